@@ -1,0 +1,33 @@
+"""The one form that every data set takes once it is read."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+SPLITS = ("train", "val", "test")
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    """One clip or image, with its captions as they were typed."""
+
+    id: str
+    media: str  # a POSIX path, absolute or under the corpus's media_root; the file may be absent
+    split: str
+    captions: tuple[str, ...] = ()
+    category: str | None = None
+    start: float | None = None  # seconds into the media file; None is its beginning
+    end: float | None = None
+    group: str | None = None  # items cut from one source share it
+
+
+@dataclass(frozen=True)
+class Corpus:
+    format: str
+    media_root: Path
+    items: tuple[Item, ...]  # ids are unique
+
+    def split(self, name: str) -> list[Item]:
+        return [item for item in self.items if item.split == name]
+
+    def media_path(self, item: Item) -> Path:
+        return self.media_root / item.media

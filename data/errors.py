@@ -1,0 +1,5 @@
+"""The error that this package raises for input that the user can put right."""
+
+
+class DataError(Exception):
+    """A data set cannot be used. The message names the item, the cause and the next step."""

@@ -1,0 +1,1 @@
+"""Networks: backbones, captioners and the search that they share."""

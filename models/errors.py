@@ -1,0 +1,15 @@
+"""The error that this package raises for input that the user can put right."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class ModelError(Exception):
+    """A network or its weights cannot be used. The message names it, the cause and the next step."""
+
+
+def suggest(name: str, valid: Iterable[str]) -> str:
+    """The sentence that follows the refusal of a name: the nearest valid one, or else all of them."""
+    choices = sorted(valid)
+    nearest = get_close_matches(name.lower(), choices, n=1)
+    return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(choices)}."

@@ -1,0 +1,1 @@
+"""Turning media files into the frames that extractors ask for."""

@@ -1,0 +1,46 @@
+"""What an extractor wants of a video or image, and what decoding hands back."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Source:
+    """A media file, or the part of it between two times in seconds."""
+
+    path: str
+    start: float | None = None
+    end: float | None = None
+
+
+@dataclass(frozen=True)
+class View:
+    """Which frames to take, and at what size. A sample is one frame, or one clip of `clip_frames`."""
+
+    count: int  # samples, evenly spaced; with a rate, the most that are taken
+    resize: int | tuple[int, int]  # the short side, or height and width
+    crop: tuple[int, int]  # height and width, cut from the centre after resizing
+    interpolation: str = "bilinear"  # or "bicubic"
+    grey: bool = False
+    rate: float = 0.0  # samples a second; 0 spaces `count` of them evenly
+    clip_frames: int = 1
+    clip_stride: int = 1  # source frames from one frame of a clip to the next
+    clip_rate: float = 0.0  # frames a second within a clip; takes the place of the stride unless 0
+
+    @property
+    def shape(self) -> tuple[int, int, int, int, int]:
+        return (self.count, self.clip_frames, *self.crop, 1 if self.grey else 3)
+
+
+@dataclass(frozen=True)
+class Samples:
+    """One view of one source. Real samples come first; the padding after them is black."""
+
+    pixels: np.ndarray  # uint8 of View.shape: (sample, clip frame, height, width, RGB or grey)
+    times: np.ndarray  # float32 (sample, clip frame): seconds into the file; NaN for padding
+
+    @property
+    def mask(self) -> np.ndarray:
+        """True for each real sample."""
+        return ~np.isnan(self.times[:, 0])
