@@ -1,0 +1,1 @@
+"""Caption metrics, with the figures that pycocoevalcap gives."""

@@ -1,0 +1,45 @@
+"""METEOR 1.5 (Denkowski and Lavie, 2014), through the jar and the settings that pycocoevalcap uses."""
+
+from collections.abc import Sequence
+
+from pipeline.scoring.java import JavaProcess, jar_path
+
+SEPARATOR = " ||| "
+
+Pair = tuple[str, tuple[str, ...]]  # a tokenised hypothesis and its references
+
+
+class Meteor:
+    """One JVM for any number of scorings, since starting it takes longer than scoring a split."""
+
+    def __init__(self, java: str) -> None:
+        jar = jar_path("meteor/meteor-1.5.jar")
+        arguments = ["-Xmx2G", "-jar", jar, "-", "-", "-stdio", "-l", "en", "-norm"]
+        self._process = JavaProcess("METEOR", java, arguments)
+        # Captioners often agree on a clip, and aligning is the slow part.
+        self._statistics: dict[Pair, str] = {}
+
+    def score(self, pairs: Sequence[Pair]) -> tuple[float, list[float]]:
+        """The score of the whole set, which pools the pairs' statistics, and that of each pair."""
+        new = [pair for pair in dict.fromkeys(pairs) if pair not in self._statistics]
+        # Only the best reference counts, so a repeated one changes nothing.
+        self._process.send(
+            [SEPARATOR.join(["SCORE", *dict.fromkeys(references), text]) for text, references in new]
+        )
+        for pair in new:
+            self._statistics[pair] = self._receive_numbers()
+        self._process.send([SEPARATOR.join(["EVAL", *(self._statistics[pair] for pair in pairs)])])
+        each = [float(self._receive_numbers()) for _ in pairs]
+        return float(self._receive_numbers()), each
+
+    def close(self) -> None:
+        self._process.close()
+
+    def _receive_numbers(self) -> str:
+        line = self._process.receive()
+        try:
+            for number in line.split(" "):
+                float(number)
+        except ValueError:
+            self._process.fail(f"answered {line[:200]!r} where numbers were due")
+        return line

@@ -1,0 +1,48 @@
+"""Captions as the metrics compare them: lower-case tokens without punctuation, joined by spaces."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from contextlib import closing
+
+from pycocoevalcap.tokenizer.ptbtokenizer import PUNCTUATIONS
+
+from data.tokens import tokenize
+from pipeline.scoring.java import JavaProcess, jar_path
+
+_BEYOND_LATIN = re.compile(r"[^\W\d\x00-\u036f\u1e00-\u1eff]")
+
+
+def tokenize_captions(captions: Sequence[str], java: str | None) -> list[str]:
+    """Stanford's Penn Treebank tokens where there is Java, and otherwise those of `data.tokens`."""
+    lines = [_one_line(caption) for caption in captions]
+    suited = [line for line in lines if _suits_ptb(line)]
+    by_ptb = iter(_ptb_tokens(suited, java) if java and suited else [])
+    return [next(by_ptb) if java and _suits_ptb(line) else " ".join(tokenize(line)) for line in lines]
+
+
+def tokenizer_name(captions: Sequence[str], java: str | None) -> str:
+    """What `tokenize_captions` uses for these captions: "ptb", "python" or "ptb+python"."""
+    return "+".join(sorted({"ptb" if java and _suits_ptb(caption) else "python" for caption in captions}))
+
+
+def _suits_ptb(caption: str) -> bool:
+    # Its rules are for English: they leave a Chinese sentence as one word, and drop some letters.
+    return _BEYOND_LATIN.search(caption) is None
+
+
+def _ptb_tokens(lines: list[str], java: str) -> list[str]:
+    jar = jar_path("tokenizer/stanford-corenlp-3.4.1.jar")
+    arguments = ["-cp", jar, "edu.stanford.nlp.process.PTBTokenizer", "-preserveLines", "-lowerCase"]
+    with closing(JavaProcess("The PTB tokeniser", java, arguments)) as process:
+        answers = process.finish(lines)
+        if len(answers) != len(lines):
+            process.fail(f"gave {len(answers)} lines for {len(lines)} captions")
+    return [
+        " ".join(token for token in line.rstrip().split(" ") if token not in PUNCTUATIONS) for line in answers
+    ]
+
+
+def _one_line(caption: str) -> str:
+    # Line breaks end a record for both Java programs, and bars end a field for METEOR.
+    return " ".join(unicodedata.normalize("NFC", caption).replace("|", " ").split())
