@@ -1,0 +1,67 @@
+"""What a family of networks provides, so that one loader serves them all."""
+
+from importlib import import_module
+from typing import Any
+
+from torch import Tensor, nn
+
+from models.backbones.card import Preprocessing
+from models.backbones.checkpoints import Checkpoint, Tensors
+from models.backbones.registry import BackboneSpec
+
+
+class Network(nn.Module):
+    """A network without its classifier. A new one has random weights.
+
+    `forward` takes normalised pixels, (batch, channels, height, width) or for a clip network (batch,
+    channels, time, height, width), and returns every layer that the spec lists.
+    """
+
+    body: Any  # the module that holds the weights, under the names that they are saved by
+    unused_keys: tuple[str, ...] = ()  # prefixes of what published checkpoints hold besides: the classifier
+
+    def __init__(self, spec: BackboneSpec) -> None:
+        super().__init__()
+        self.spec = spec
+
+    def translate(self, tensors: Tensors) -> Tensors:
+        """A published checkpoint's tensors under the body's names. Unknown keys stay, to be reported."""
+        return tensors
+
+    def preprocessing(self, checkpoint: Checkpoint) -> Preprocessing:
+        """How this checkpoint expects its pixels."""
+        assert self.spec.preprocessing, f"{self.spec.family} must say how to preprocess"
+        return self.spec.preprocessing
+
+    def prepare(self) -> None:
+        """Rearrange the body for inference, once it has its weights."""
+
+    def unmet_need(self, frames: int, height: int, width: int) -> str:
+        """What the network needs that an input of this size lacks, or "" if it can take it."""
+        return ""
+
+
+def build_network(spec: BackboneSpec) -> Network:
+    module, _, name = spec.family.partition(".")
+    return getattr(import_module(f"models.backbones.families.{module}"), name)(spec).eval()
+
+
+def pooled_and_grid(maps: Tensor) -> dict[str, Tensor]:
+    """The two usual layers, from maps of (batch, width, rows, columns) or (batch, width, time, ...)."""
+    maps = maps.float()
+    if maps.ndim == 5:
+        maps = maps.mean(2)
+    return {"pooled": maps.mean((2, 3)), "grid": maps.permute(0, 2, 3, 1)}
+
+
+def fold_batch_norms(network: nn.Module) -> None:
+    """Merge each batch norm into the convolution declared just before it, which saves a pass over memory.
+
+    Only for networks that declare their layers in the order in which they run.
+    """
+    for parent in list(network.modules()):
+        children = list(parent.named_children())
+        for (conv_name, conv), (norm_name, norm) in zip(children, children[1:], strict=False):
+            if isinstance(conv, nn.Conv2d | nn.Conv3d) and type(norm) in (nn.BatchNorm2d, nn.BatchNorm3d):
+                setattr(parent, conv_name, nn.utils.fuse_conv_bn_eval(conv, norm))  # type: ignore[arg-type]
+                setattr(parent, norm_name, nn.Identity())

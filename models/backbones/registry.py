@@ -1,0 +1,167 @@
+"""The backbones by name. Cheap to import: no torch, no timm, no network."""
+
+import re
+from dataclasses import dataclass, replace
+
+from models.backbones.card import Preprocessing
+from models.errors import ModelError, suggest
+
+RANDOM_WEIGHTS = "random"
+
+MAPS = ("pooled", "grid")
+REGIONS = ("regions", "boxes", "scores")
+
+TORCHVISION_FILES = "https://download.pytorch.org/models"
+PYTORCHVIDEO_FILES = "https://dl.fbaipublicfiles.com/pytorchvideo/model_zoo/kinetics"
+
+
+@dataclass(frozen=True)
+class BackboneSpec:
+    name: str
+    kind: str  # "image", "clip", "detector" or "pixels"
+    layers: tuple[str, ...]  # the outputs that it offers, the default first
+    weights: str  # the default source: a hub name, a URL, or "" where there is none
+    where: str  # one sentence on where to get the weights
+    family: str  # "module.Class" under models.backbones.families
+    architecture: str = ""  # which of the family's networks
+    preprocessing: Preprocessing | None = None  # None where the family reads it from the checkpoint
+
+    @property
+    def needs_weights(self) -> bool:
+        return self.kind != "pixels"
+
+
+IMAGENET = Preprocessing(256, (224, 224), "bilinear", (123.675, 116.28, 103.53), (58.395, 57.12, 57.375))
+# torchvision's port of GoogLeNet keeps TensorFlow's input range of -1 to 1.
+GOOGLENET = replace(IMAGENET, mean=(127.5,) * 3, std=(127.5,) * 3)
+WHOLE_FRAME = replace(IMAGENET, resize=(800, 1066), crop=(800, 1066))
+GREY = Preprocessing((56, 56), (56, 56), "bilinear", (0.0,) * 3, (255.0,) * 3)
+RESNEXT = Preprocessing(112, (112, 112), "bilinear", (114.7748, 107.7354, 99.475), (1.0,) * 3, clip_frames=16)
+TORCHVISION_KINETICS = Preprocessing(
+    (128, 171),
+    (112, 112),
+    "bilinear",
+    mean=(110.2008, 100.63983, 95.99475),
+    std=(58.14765, 56.46975, 55.332195),
+    clip_frames=16,
+    clip_stride=2,
+)
+
+
+def hosted_at(spec: BackboneSpec, repository: str) -> BackboneSpec:
+    return replace(spec, weights=repository, where=f"The weights are at https://huggingface.co/{repository}.")
+
+
+def _from_hub(
+    name: str, repository: str, family: str, kind: str = "image", layers: tuple[str, ...] = MAPS
+) -> BackboneSpec:
+    return hosted_at(
+        BackboneSpec(name, kind, layers, "", "", family, repository.partition("/")[2]), repository
+    )
+
+
+def _from_url(name: str, url: str, family: str, kind: str, layers: tuple[str, ...] = MAPS) -> BackboneSpec:
+    return BackboneSpec(name, kind, layers, url, f"The weights are at {url}.", family)
+
+
+def _timm(name: str, model: str) -> BackboneSpec:
+    return _from_hub(name, f"timm/{model}", "timm_models.TimmModel")
+
+
+def _vgg(name: str) -> BackboneSpec:
+    return _from_hub(name, f"timm/{name}.tv_in1k", "vgg.Vgg", layers=(*MAPS, "fc6", "fc7", "conv5"))
+
+
+def _pytorchvideo(name: str, file: str, frames: int, stride: int, side: int = 256) -> BackboneSpec:
+    spec = _from_url(name, f"{PYTORCHVIDEO_FILES}/{file}.pyth", "pytorchvideo_models.PytorchVideo", "clip")
+    preprocessing = Preprocessing(
+        side, (side, side), "bilinear", (114.75,) * 3, (57.375,) * 3, clip_frames=frames, clip_stride=stride
+    )
+    return replace(spec, architecture=name.replace("-", "_"), preprocessing=preprocessing)
+
+
+def _torchvision_video(name: str, checksum: str) -> BackboneSpec:
+    architecture = name.replace("-", "_")
+    url = f"{TORCHVISION_FILES}/{architecture}-{checksum}.pth"
+    spec = _from_url(name, url, "video_resnet.VideoResNet", "clip")
+    return replace(spec, architecture=architecture, preprocessing=TORCHVISION_KINETICS)
+
+
+_SPECS = (
+    _timm("resnet18", "resnet18.a1_in1k"),
+    _timm("resnet34", "resnet34.a1_in1k"),
+    _timm("resnet50", "resnet50.a1_in1k"),
+    _timm("resnet101", "resnet101.a1_in1k"),
+    _timm("resnet152", "resnet152.a1_in1k"),
+    _timm("inception-resnet-v2", "inception_resnet_v2.tf_in1k"),
+    _vgg("vgg16"),
+    _vgg("vgg19"),
+    replace(
+        _from_url("googlenet", f"{TORCHVISION_FILES}/googlenet-1378be20.pth", "googlenet.GoogLeNet", "image"),
+        preprocessing=GOOGLENET,
+    ),
+    replace(
+        _from_hub("dinov2-small", "facebook/dinov2-small", "dinov2.Dinov2"),
+        architecture="vit_small_patch14_dinov2",
+        preprocessing=replace(IMAGENET, interpolation="bicubic"),
+    ),
+    _from_hub("inflated-resnet18", "timm/resnet18.a1_in1k", "inflated.InflatedResNet", "clip"),
+    _from_hub("inflated-resnet50", "timm/resnet50.a1_in1k", "inflated.InflatedResNet", "clip"),
+    _from_url(
+        "c3d",
+        "https://download.openmmlab.com/mmaction/recognition/c3d/c3d_sports1m_pretrain_20201016-dcc47ddc.pth",
+        "c3d.C3D",
+        "clip",
+        layers=("fc6", "fc7", *MAPS),
+    ),
+    BackboneSpec(
+        "resnext101-3d",
+        "clip",
+        MAPS,
+        weights="",
+        where="The weights are resnext-101-kinetics.pth in its authors' folder, "
+        "https://drive.google.com/drive/folders/1zvl89AgFAApbH0At-gMuZSeQB_LpNP-M.",
+        family="resnext.ResNeXt101",
+        preprocessing=RESNEXT,
+    ),
+    _pytorchvideo("slow-r50", "SLOW_8x8_R50", frames=8, stride=8),
+    _pytorchvideo("slowfast-r50", "SLOWFAST_8x8_R50", frames=32, stride=2),
+    _pytorchvideo("slowfast-r101", "SLOWFAST_8x8_R101", frames=32, stride=2),
+    _pytorchvideo("i3d-r50", "I3D_8x8_R50", frames=8, stride=8),
+    _pytorchvideo("r2plus1d-r50", "R2PLUS1D_16x4_R50", frames=16, stride=4),
+    _pytorchvideo("x3d-xs", "X3D_XS", frames=4, stride=12, side=182),
+    _pytorchvideo("x3d-s", "X3D_S", frames=13, stride=6, side=182),
+    _pytorchvideo("x3d-m", "X3D_M", frames=16, stride=5),
+    _pytorchvideo("x3d-l", "X3D_L", frames=16, stride=5, side=356),
+    _torchvision_video("r3d-18", "b3b3357e"),
+    _torchvision_video("mc3-18", "a90a0ba3"),
+    _torchvision_video("r2plus1d-18", "91a641e6"),
+    replace(
+        _from_hub("detr", "facebook/detr-resnet-50", "detr.Detr", "detector", REGIONS),
+        preprocessing=WHOLE_FRAME,
+    ),
+    replace(
+        _from_url(
+            "faster-rcnn",
+            f"{TORCHVISION_FILES}/fasterrcnn_resnet50_fpn_coco-258fb6c6.pth",
+            "faster_rcnn.FasterRcnn",
+            "detector",
+            REGIONS,
+        ),
+        preprocessing=WHOLE_FRAME,
+    ),
+    _from_hub("cells", "timm/resnet18.a1_in1k", "cells.Cells", "detector", REGIONS),
+    BackboneSpec("grey", "pixels", ("pixels",), "", "It needs no weights.", "grey.Grey", preprocessing=GREY),
+)
+BACKBONES = {spec.name: spec for spec in _SPECS}
+
+
+def find_backbone(name: str) -> BackboneSpec:
+    """A registered backbone, or any timm model as `timm/<name>`, which timm checks when it is fetched."""
+    if name in BACKBONES:
+        return BACKBONES[name]
+    if re.fullmatch(r"timm/\w[\w.-]*", name):
+        return _timm(name, name.removeprefix("timm/"))
+    raise ModelError(
+        f"There is no backbone '{name}'. {suggest(name, BACKBONES)} Any timm model goes by timm/<its name>."
+    )
