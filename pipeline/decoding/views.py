@@ -39,6 +39,7 @@ class Samples:
 
     pixels: np.ndarray  # uint8 of View.shape: (sample, clip frame, height, width, RGB or grey)
     times: np.ndarray  # float32 (sample, clip frame): seconds into the file; NaN for padding
+    decoder: str = ""  # what read the file: "pillow" for an image, or the other decoder after a failure
 
     @property
     def mask(self) -> np.ndarray:

@@ -1,0 +1,148 @@
+"""The parent's end of the decoding process: starting it, talking to it against a deadline, killing it."""
+
+import fcntl
+import json
+import os
+import selectors
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from concurrent.futures import Future
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from pipeline.decoding.errors import Cause, DecodeError
+from pipeline.errors import PipelineError
+
+START_SECONDS = 300.0  # imports can crawl on a cluster's shared disk, through no fault of any video
+PIPE_BYTES = 1 << 20
+
+
+class Child:
+    def __init__(self) -> None:
+        self.requests = 0
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 - lives as long as the process
+        self._process = _start(self._log)
+        assert self._process.stdin and self._process.stdout
+        self._input, self._output = self._process.stdin, self._process.stdout
+        self._unread = b""
+        self._selector = selectors.PollSelector()
+        self._selector.register(self._output, selectors.EVENT_READ)
+        if sys.platform == "linux":
+            with suppress(OSError):  # a wider pipe is only quicker, and users have a quota of them
+                fcntl.fcntl(self._output, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    @property
+    def alive(self) -> bool:
+        return self._process.returncode is None
+
+    def await_start(self) -> None:
+        self._allow(START_SECONDS)
+        try:
+            while not self._read_line().endswith(b'{"ready": true}'):
+                pass  # a site's start-up hooks may print
+        except DecodeError as error:
+            if (self._process.returncode or 0) < 0:  # killed from outside, so worth another try
+                raise
+            self._log.seek(0)
+            last_words = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
+            raise PipelineError(
+                f"The decoding process did not start: {last_words or error.detail}. "
+                "Check that reelcap and its dependencies are installed in this Python."
+            ) from error
+
+    def ask(self, request: dict[str, Any], seconds: float) -> dict[str, Any]:
+        """Send a request and return the head of the answer. The deadline also covers `read_into`."""
+        self.requests += 1
+        self._allow(seconds)
+        line = json.dumps({**request, "seconds": seconds}, default=lambda number: number.item())
+        try:
+            self._input.write(line.encode() + b"\n")
+        except BrokenPipeError:
+            raise self._crash() from None
+        return json.loads(self._read_line())
+
+    def read_into(self, array: np.ndarray) -> None:
+        space = array.data.cast("B")
+        filled = min(len(self._unread), len(space))
+        space[:filled], self._unread = self._unread[:filled], self._unread[filled:]
+        while filled < len(space):
+            filled += self._receive(space[filled:])
+
+    def kill(self) -> None:
+        """There is no polite way out: the process holds nothing of value, and decord can hang on closing."""
+        self._process.kill()
+        with suppress(subprocess.TimeoutExpired):  # stuck on a dead network disk; its thread reaps it later
+            self._process.wait(timeout=10)
+        for resource in (self._selector, self._input, self._output, self._log):
+            resource.close()
+
+    def _allow(self, seconds: float) -> None:
+        self._seconds, self._deadline = seconds, time.monotonic() + seconds
+
+    def _read_line(self) -> bytes:
+        space = memoryview(bytearray(4096))
+        while b"\n" not in self._unread:
+            self._unread += space[: self._receive(space)]
+        line, _, self._unread = self._unread.partition(b"\n")
+        return line
+
+    def _receive(self, space: memoryview) -> int:
+        if not self._selector.select(self._deadline - time.monotonic()):
+            raise DecodeError(Cause.TIMED_OUT, f"no answer in {self._seconds:.3g} s")
+        received = os.readv(self._output.fileno(), [space])
+        if not received:
+            raise self._crash()
+        return received
+
+    def _crash(self) -> DecodeError:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(timeout=10)
+        status = self._process.returncode or 0
+        ending = f"signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"status {status}"
+        return DecodeError(Cause.CRASHED, f"its process ended with {ending}")
+
+
+def _start(log: IO[bytes]) -> "subprocess.Popen[bytes]":
+    """Start the process from a thread that lasts as long as it does.
+
+    Linux sends the parent-death signal when the starting *thread* ends, and the caller's may end early.
+    """
+    our_root = str(Path(__file__).resolve().parents[2])
+    environment = os.environ | {
+        "PYTHONSAFEPATH": "1",  # the user's folder may have a data/ or models/ of its own
+        "PYTHONPATH": os.pathsep.join(filter(None, [our_root, os.environ.get("PYTHONPATH")])),
+        "OPENBLAS_NUM_THREADS": "1",
+    }
+    started: Future[subprocess.Popen[bytes]] = Future()
+
+    def keep() -> None:
+        try:
+            process = subprocess.Popen(
+                [sys.executable, "-m", "pipeline.decoding.worker", str(os.getpid())],
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                env=environment,
+                process_group=0,  # out of reach of the terminal's Ctrl-C, which is the parent's to handle
+            )
+        except OSError as error:
+            advice = "Use fewer workers, or free some memory."
+            started.set_exception(PipelineError(f"The decoding process did not start: {error}. {advice}"))
+        else:
+            started.set_result(process)
+            process.wait()
+
+    threading.Thread(target=keep, name="decoder-keeper", daemon=True).start()
+    return started.result()

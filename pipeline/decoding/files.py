@@ -1,0 +1,98 @@
+"""What a file is and whether it is whole, told from its own bytes before any decoder opens it."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import BinaryIO
+
+from pipeline.decoding.errors import Cause, DecodeError
+
+# The first match names the kind. Extensions are never consulted: downloads often have the wrong one.
+SIGNATURES = {
+    "image": rb"\xff\xd8\xff|\x89PNG|BM....\0\0\0\0|II[*+]\0|MM\0[*+]|RIFF....WEBP|P[1-6]\s|....ftypavif",
+    "heic": rb"....ftyp(heic|heix|mif1)",
+    "text": rb"(\xef\xbb\xbf)?\s*(#EXTM3U|ffconcat|\[playlist\]|v=0|<)",
+    "mp4": rb"....(ftyp|moov|mdat|free|wide|skip)",
+    "avi": rb"RIFF....AVI ",
+    "matroska": rb"\x1a\x45\xdf\xa3",
+    "flv": rb"FLV\x01",
+    "asf": rb"\x30\x26\xb2\x75\x8e\x66\xcf\x11",
+}
+
+
+def identify(path: Path) -> str:
+    """The file's kind, a key of SIGNATURES or "other". Raises DecodeError if it cannot hold whole media."""
+    if not path.exists():
+        raise DecodeError(Cause.MISSING, "there is no such local file")
+    if not path.is_file():
+        raise DecodeError(Cause.NOT_MEDIA, "it is a folder, pipe or device rather than a file")
+    size = path.stat().st_size
+    if size == 0:
+        raise DecodeError(Cause.EMPTY, "it has 0 bytes")
+    with path.open("rb") as file:
+        head = file.read(64)
+        kind = next((name for name, start in SIGNATURES.items() if re.match(start, head, re.DOTALL)), "other")
+        promised = PROMISED_SIZES[kind](file, size) if kind in PROMISED_SIZES else size
+    if kind == "text":
+        raise DecodeError(Cause.NOT_MEDIA, "it is a playlist or a web page, and its links are not followed")
+    if kind == "heic":
+        raise DecodeError(Cause.UNSUPPORTED, "it is a HEIC image")
+    if promised > size:
+        raise DecodeError(Cause.TRUNCATED, f"it has {size:,} bytes of at least {promised:,}")
+    return kind
+
+
+def _mp4_size(file: BinaryIO, size: int) -> int:
+    """Walk the top-level boxes, each of which starts with its length and its name."""
+    offset, has_index = 0, False
+    while offset + 8 <= size:
+        file.seek(offset)
+        header = file.read(16)
+        length, name = int.from_bytes(header[:4]), header[4:8]
+        if length == 1:
+            length = int.from_bytes(header[8:])
+        has_index |= name == b"moov"
+        if offset + length > size and name in (b"moov", b"moof", b"mdat"):
+            return offset + length
+        if length < 8:  # the box runs to the end of the file, or this is a camera's trailer
+            break
+        offset += length
+    if not has_index:
+        raise DecodeError(Cause.TRUNCATED, "it ends before its index (the moov box)")
+    return size
+
+
+def _avi_size(file: BinaryIO, size: int) -> int:
+    """Walk the RIFF chunks, of which a file has one for each gigabyte."""
+    offset = file.seek(0)
+    while file.read(4) == b"RIFF":
+        length = int.from_bytes(file.read(4), "little")
+        if length == 0xFFFFFFFF:  # written to a pipe, so the length was never filled in
+            return size
+        offset = file.seek(offset + 8 + length)
+    return offset
+
+
+def _matroska_size(file: BinaryIO, size: int) -> int:
+    """Step over the EBML header and the segment. Live recordings leave the segment's length unknown."""
+    offset = 0
+    for _ in ("header", "segment"):
+        file.seek(offset + 4)
+        field = file.read(8)
+        if not field:
+            return offset + 5
+        width = 9 - field[0].bit_length()  # leading zeros give the number of bytes in the length
+        unknown = (1 << 7 * width) - 1
+        length = int.from_bytes(field[:width]) & unknown
+        if length == unknown:
+            return size
+        offset += 4 + width + length
+    return offset
+
+
+# Byte counts tell a cut-off file from a whole one whose header overstates its frames or duration.
+PROMISED_SIZES: dict[str, Callable[[BinaryIO, int], int]] = {
+    "mp4": _mp4_size,
+    "avi": _avi_size,
+    "matroska": _matroska_size,
+}

@@ -1,0 +1,97 @@
+"""What every reader hands over, and the resizing and cropping that make a view's pixels of it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from PIL import Image
+
+from pipeline.decoding.errors import Cause, DecodeError
+from pipeline.decoding.sampling import Timeline
+from pipeline.decoding.views import View
+
+MAX_FRAME_PIXELS = 8192 * 8192
+MAX_IMAGE_PIXELS = 16384 * 16384
+MAX_ELONGATION = 100  # resizing a sliver by its short side would make the long one enormous
+
+
+class Picture(Protocol):
+    """One decoded frame, upright."""
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """Height and width in stored pixels."""
+
+    @property
+    def pixel_aspect(self) -> float:
+        """A pixel's width over its height."""
+
+    def resized(self, height: int, width: int, interpolation: str) -> np.ndarray:
+        """Antialiased RGB, uint8 (height, width, 3)."""
+
+
+class Reader(Protocol):
+    """An open media file."""
+
+    timeline: Timeline
+
+    def pictures(self, numbers: Sequence[int]) -> Iterator[Picture]:
+        """One picture for each of the rising frame numbers. Call it once."""
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class PillowPicture:
+    image: Image.Image
+    pixel_aspect: float = 1.0
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.image.height, self.image.width
+
+    def resized(self, height: int, width: int, interpolation: str) -> np.ndarray:
+        return np.asarray(self.image.resize((width, height), Image.Resampling[interpolation.upper()]))
+
+
+def check_size(height: int, width: int, most_pixels: int = MAX_FRAME_PIXELS) -> None:
+    if height * width > most_pixels:
+        raise DecodeError(Cause.TOO_LARGE, f"{width}x{height} is over the limit of {most_pixels:,} pixels")
+    if max(height, width) > MAX_ELONGATION * min(height, width):
+        raise DecodeError(Cause.TOO_LARGE, f"{width}x{height} is over {MAX_ELONGATION} times as long as wide")
+
+
+class Renderer:
+    """Makes each view's pixels of one picture, resizing it once for each distinct size."""
+
+    def __init__(self, picture: Picture) -> None:
+        self._picture = picture
+        self._resized: dict[tuple[int, int, str], np.ndarray] = {}
+
+    def render(self, view: View) -> np.ndarray:
+        key = (*self._size_for(view), view.interpolation)
+        if key not in self._resized:
+            self._resized[key] = self._picture.resized(*key)
+        pixels = _centre_crop(self._resized[key], *view.crop)
+        return np.asarray(Image.fromarray(pixels).convert("L"))[..., None] if view.grey else pixels
+
+    def _size_for(self, view: View) -> tuple[int, int]:
+        if not isinstance(view.resize, int):
+            return view.resize
+        height, stored_width = self._picture.size
+        width = stored_width * self._picture.pixel_aspect
+        # The long side is rounded down, as in torchvision's Resize, which the backbones were evaluated with.
+        long_side = int(view.resize * max(height, width) / min(height, width))
+        return (view.resize, long_side) if height <= width else (long_side, view.resize)
+
+
+def _centre_crop(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
+    """A picture smaller than the crop is centred on black."""
+    rows, columns = max(height - pixels.shape[0], 0), max(width - pixels.shape[1], 0)
+    if rows or columns:
+        pixels = np.pad(
+            pixels, [(rows // 2, rows - rows // 2), (columns // 2, columns - columns // 2), (0, 0)]
+        )
+    top, left = round((pixels.shape[0] - height) / 2), round((pixels.shape[1] - width) / 2)
+    return pixels[top : top + height, left : left + width]

@@ -1,0 +1,127 @@
+"""Decoding in a child process, so that a hang or a crash costs one attempt and never the run."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import asdict, replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from pipeline.decoding import DECODERS
+from pipeline.decoding.child import Child
+from pipeline.decoding.errors import Cause, DecodeError
+from pipeline.decoding.views import Samples, Source, View
+from pipeline.errors import PipelineError
+
+FILES_PER_PROCESS = 250  # then a fresh one, which bounds whatever the libraries leak
+PATIENCE = (1, 2)  # each decoder's attempts, as multiples of the deadline
+BYTES_PER_TIMEOUT = 200e6  # a deadline grows by one `timeout` for this much file ...
+FRAMES_PER_TIMEOUT = 500  # ... and for this many frames asked for
+
+Result = TypeVar("Result")
+
+
+class DecoderProcess:
+    """Owns one decoding process, started on first use. Use it from one thread at a time."""
+
+    def __init__(self, decoder: str = "pyav", timeout: float = 60.0, threads: int = 1) -> None:
+        installed = [name for name in DECODERS if name != "decord" or find_spec("decord")]
+        if decoder not in DECODERS:
+            raise PipelineError(f"There is no decoder {decoder!r}. Choose one of: {', '.join(DECODERS)}.")
+        if decoder not in installed:
+            raise PipelineError(f"The decoder {decoder!r} is not installed here. Set decoder = pyav.")
+        self._decoders = [decoder, *(name for name in installed if name != decoder)]
+        self._timeout = timeout
+        self._threads = threads
+        self._child: Child | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @property
+    def pid(self) -> int | None:
+        """The child's process id, while there is one."""
+        return self._child.pid if self._child else None
+
+    def close(self) -> None:
+        child, self._child = self._child, None
+        if child:
+            child.kill()
+
+    def decode(self, source: Source, views: Sequence[View]) -> list[Samples]:
+        """One pass over the file gives the samples of every view. Raises DecodeError."""
+
+        def receive(child: Child, answer: dict[str, Any]) -> list[Samples]:
+            return [_read_samples(child, *pair) for pair in zip(views, answer["decoders"], strict=True)]
+
+        return self._persist(source, views, receive)
+
+    def duration(self, source: Source) -> float:
+        """The seconds of video between the source's start and end; 0 for an image. Raises DecodeError."""
+        return self._persist(source, None, lambda child, answer: answer["duration"])
+
+    def _persist(
+        self, source: Source, views: Sequence[View] | None, receive: Callable[[Child, dict[str, Any]], Result]
+    ) -> Result:
+        # An absolute path survives a change of folder, and FFmpeg cannot take it for a URL or an option.
+        source = replace(source, path=str(Path(source.path).absolute()))
+        request = {
+            "source": asdict(source),
+            "views": None if views is None else [asdict(view) for view in views],
+            "threads": self._threads,
+        }
+        seconds = self._deadline(source, views or ())
+        failures: dict[str, DecodeError] = {}
+        for decoder in self._decoders:
+            for patience in PATIENCE:
+                try:
+                    return self._attempt({**request, "decoder": decoder}, seconds * patience, receive)
+                except DecodeError as error:
+                    if error.conclusive:
+                        raise
+                    failures[decoder] = error
+                    if not error.transient:
+                        break
+        # A failure that may pass is told first, lest a sound file be called broken; then one that was
+        # met in the frames, ahead of a decoder's refusal to try.
+        raise min(failures.values(), key=lambda e: (not e.transient, e.cause == Cause.UNSUPPORTED))
+
+    def _attempt(
+        self, request: dict[str, Any], seconds: float, receive: Callable[[Child, dict[str, Any]], Result]
+    ) -> Result:
+        try:
+            child = self._running_child()
+            answer = child.ask(request, seconds)
+            if "cause" not in answer:
+                return receive(child, answer)
+        except BaseException:  # an interrupt too: the rest of this answer must not be read as the next
+            self.close()
+            raise
+        raise DecodeError(Cause(answer["cause"]), answer["detail"])
+
+    def _running_child(self) -> Child:
+        if self._child and (not self._child.alive or self._child.requests >= FILES_PER_PROCESS):
+            self.close()
+        if self._child is None:
+            self._child = Child()
+            self._child.await_start()
+        return self._child
+
+    def _deadline(self, source: Source, views: Sequence[View]) -> float:
+        size = 0
+        with suppress(OSError, ValueError):  # the child says what is wrong with the path
+            size = Path(source.path).stat().st_size
+        frames = sum(view.count * view.clip_frames for view in views)
+        return self._timeout * (1 + size / BYTES_PER_TIMEOUT + frames / FRAMES_PER_TIMEOUT)
+
+
+def _read_samples(child: Child, view: View, decoder: str) -> Samples:
+    samples = Samples(np.zeros(view.shape, np.uint8), np.empty(view.shape[:2], np.float32), decoder)
+    child.read_into(samples.times)
+    child.read_into(samples.pixels[: samples.mask.sum()])
+    return samples

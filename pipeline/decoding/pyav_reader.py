@@ -1,0 +1,169 @@
+"""Reading video with PyAV, decoding only what the wanted frames depend on."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+
+import av
+import numpy as np
+from av.video.reformatter import Interpolation, VideoReformatter
+
+from pipeline.decoding.containers import frame_index, main_stream, open_container, pixel_aspect, video_packets
+from pipeline.decoding.errors import Cause, DecodeError
+from pipeline.decoding.pictures import Picture, check_size
+
+SEEK_DISTANCE = 250  # frames; over fewer, reading packets and dropping them is as quick as a seek
+MOST_LOST_FRAMES = 12  # a frame that does not decode is replaced by a neighbour at most this far away
+SCALER_FLAGS = Interpolation.FULL_CHR_H_INT | Interpolation.ACCURATE_RND
+
+
+@dataclass(frozen=True)
+class Orientation:
+    """How stored pixels are turned upright: transposed first, then reversed along either axis."""
+
+    transposed: bool = False
+    row_step: int = 1
+    column_step: int = 1
+
+    @classmethod
+    def of(cls, frame: av.VideoFrame) -> "Orientation":
+        # The matrix, unlike the angle drawn from it, tells a mirrored video from one that is upside down.
+        matrix = frame.side_data.get("DISPLAYMATRIX")
+        if matrix is None:
+            return cls()
+        (a, b, _), (c, d, _), _ = np.frombuffer(bytes(matrix), np.int32).reshape(3, 3).tolist()
+        transposed = abs(b) > abs(a)
+        down, across = (b, c) if transposed else (d, a)
+        return cls(transposed, -1 if down < 0 else 1, -1 if across < 0 else 1)
+
+
+@dataclass(frozen=True)
+class PyAVPicture:
+    frame: av.VideoFrame
+    orientation: Orientation
+    stored_aspect: float
+    scalers: dict[tuple[int, int, str], VideoReformatter]  # shared by a file's frames: slow to set up
+
+    @property
+    def size(self) -> tuple[int, int]:
+        stored = self.frame.height, self.frame.width
+        return stored[::-1] if self.orientation.transposed else stored
+
+    @property
+    def pixel_aspect(self) -> float:
+        return 1 / self.stored_aspect if self.orientation.transposed else self.stored_aspect
+
+    def resized(self, height: int, width: int, interpolation: str) -> np.ndarray:
+        turn = self.orientation
+        if turn.transposed:
+            height, width = width, height
+        scaler = self.scalers.setdefault((height, width, interpolation), VideoReformatter())
+        flags = Interpolation[interpolation.upper()] | SCALER_FLAGS
+        pixels = scaler.reformat(
+            self.frame, width, height, "rgb24", interpolation=flags, threads=1
+        ).to_ndarray()
+        return (pixels.swapaxes(0, 1) if turn.transposed else pixels)[:: turn.row_step, :: turn.column_step]
+
+
+class PyAVReader:
+    def __init__(self, path: Path, threads: int = 1) -> None:
+        self._path = path
+        self._threads = threads
+        self._index = frame_index(path)
+        self.timeline = self._index.timeline
+        self._open()
+
+    def pictures(self, numbers: Sequence[int]) -> Iterator[Picture]:
+        scalers: dict[tuple[int, int, str], VideoReformatter] = {}
+        orientation = None
+        for frame in self._frames(numbers):
+            check_size(frame.height, frame.width)  # the size can change in mid-stream
+            orientation = orientation or Orientation.of(frame)
+            yield PyAVPicture(frame, orientation, self._aspect, scalers)
+
+    def close(self) -> None:
+        self._container.close()
+
+    def _open(self) -> None:
+        self._container = open_container(self._path)
+        self._stream = main_stream(self._container)
+        self._aspect = pixel_aspect(self._stream)
+        self._stream.codec_context.thread_count = self._threads
+        self._stream.codec_context.thread_type = "AUTO"
+        self._packets = self._labelled_packets()
+        self._furthest: int | None = None  # the highest label given to the decoder
+
+    def _labelled_packets(self) -> Iterator[av.Packet]:
+        for place, packet in enumerate(video_packets(self._container, self._stream)):
+            if not self._index.stamped:
+                packet.pts = place
+            yield packet
+
+    def _frames(self, numbers: Sequence[int]) -> Iterator[av.VideoFrame]:
+        wanted = set(self._index.labels[list(numbers)].tolist())
+        decoded: Iterator[tuple[int, av.VideoFrame]] = iter(())
+        reached, frame = -1, None
+        for number in numbers:
+            key = self._index.key_before(number)
+            if self._furthest is None or key > self._furthest:
+                decoded = self._decode(self._packets_from(key, reached), wanted)
+            while reached < number and (following := next(decoded, None)):
+                reached, frame = following
+            if frame is None or abs(reached - number) > MOST_LOST_FRAMES:
+                time = self.timeline.times[number]
+                raise DecodeError(Cause.DAMAGED, f"the frames around {time:.1f} s do not decode")
+            yield frame
+
+    def _packets_from(self, key: int, reached: int) -> Iterator[av.Packet]:
+        """The packets from a key frame on, for a decoder that starts afresh."""
+        # An MPEG program stream stamps only some frames, and FFmpeg's guesses at the rest change with a seek.
+        can_seek = self._index.stamped and self._container.format.name != "mpeg"
+        if can_seek and self._index.number(key) - reached > SEEK_DISTANCE and (packet := self._seek(key)):
+            return chain([packet], self._packets)
+        if self._stream.codec_context.is_open:
+            self._stream.codec_context.flush_buffers()
+        for packet in self._packets:
+            if packet.pts == key:
+                return chain([packet], self._packets)
+        raise DecodeError(Cause.IO_ERROR, "the file changed while it was being read")
+
+    def _seek(self, key: int) -> av.Packet | None:
+        """The key frame's packet, or None with the file back at its start if seeking does not find it."""
+        # Some formats seek by decoding time and land past the mark, hence a second try from further back.
+        earlier = self._index.key_before(max(self._index.number(key) - SEEK_DISTANCE // 2, 0))
+        for target in (key, earlier):
+            try:
+                self._container.seek(target, stream=self._stream)
+            except av.FFmpegError:
+                break
+            self._packets = self._labelled_packets()
+            packet = next((p for p in self._packets if p.pts is not None and p.pts >= key), None)
+            if packet is not None and packet.pts == key:
+                return packet
+        self.close()
+        self._open()
+        return None
+
+    def _decode(self, packets: Iterator[av.Packet], wanted: set[int]) -> Iterator[tuple[int, av.VideoFrame]]:
+        """Frames with their numbers, in the order in which they are shown."""
+        index, codec = self._index, self._stream.codec_context
+        # H.264 marks the frames that no other depends on, so the unwanted ones among them can be passed over.
+        can_skip = index.in_display_order and codec.name == "h264"
+        number = None
+        for packet in chain(packets, [None]):
+            if packet is not None and packet.pts is not None:
+                self._furthest = packet.pts if self._furthest is None else max(self._furthest, packet.pts)
+                if can_skip:
+                    codec.skip_frame = "DEFAULT" if packet.pts in wanted else "NONREF"
+            try:
+                frames = codec.decode(packet)
+            except av.InvalidDataError:
+                continue  # it matters only if a wanted frame is lost with it
+            for frame in frames:
+                if frame.pts is not None and (index.in_display_order or frame.key_frame):
+                    number = index.number(frame.pts)
+                elif number is not None:
+                    number += 1
+                if number is not None:
+                    yield number, frame

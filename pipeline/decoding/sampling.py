@@ -1,0 +1,102 @@
+"""Which frames a view takes. Plain arithmetic on frame times, the same for every decoder."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline.decoding.errors import Cause, DecodeError
+from pipeline.decoding.views import View
+
+CLOCK_TICK = 1e-3  # seconds; Matroska and FLV round frame times to this
+ROUNDING = 1e-7  # seconds; keeps an instant on a frame's boundary from slipping into the frame before
+LINGERING = 0.5  # seconds for which a frame from before a cut must stay on screen to be part of the cut
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """When each frame appears, in rising seconds, and when the last one goes."""
+
+    times: np.ndarray
+    end: float
+
+    @property
+    def duration(self) -> float:
+        return self.end - float(self.times[0])
+
+    def shown_at(self, instants: np.ndarray) -> np.ndarray:
+        """The frame on screen at each instant; the first or the last outside the timeline."""
+        return np.maximum(np.searchsorted(self.times, instants + ROUNDING, side="right") - 1, 0)
+
+    def cut(self, start: float | None, end: float | None) -> tuple[int, "Timeline"]:
+        """The number of the first frame between two times, and the timeline of the frames there."""
+        start = 0.0 if start is None else max(start, 0.0)
+        if not start < self.end:
+            raise DecodeError(Cause.BAD_TIMES, f"it starts at {start:g} s in a video of {self.end:g} s")
+        end = self.end if end is None else min(end, self.end)
+        if not start < end:
+            raise DecodeError(Cause.BAD_TIMES, f"it starts at {start:g} s and ends at {end:g} s")
+        first, stop = np.searchsorted(self.times, [start - CLOCK_TICK / 2, end - CLOCK_TICK / 2]).tolist()
+        if first > 0 and (first == stop or self.times[first] - start > LINGERING):
+            first -= 1
+        return first, Timeline(np.maximum(self.times[first : max(stop, first + 1)], start), end)
+
+    def steadied(self) -> "Timeline":
+        """Without the clock's jitter if the frame rate is constant, so that all containers sample alike."""
+        if len(self.times) == 1:
+            return self
+        even, step = np.linspace(self.times[0], self.times[-1], len(self.times), retstep=True)
+        end = float(even[-1] + step)
+        if np.abs(even - self.times).max() > step / 4:
+            return self
+        return Timeline(even, end if abs(end - self.end) < step / 4 else self.end)
+
+
+def choose_frames(timeline: Timeline, view: View) -> np.ndarray:
+    """Frame numbers as (sample, clip frame), for the real samples alone: at least one, and no two alike."""
+    timeline = timeline.steadied()
+    last_start = _last_start(timeline, view)
+    instants = _instants_at_rate(timeline, view)
+    if instants is not None:
+        starts = np.unique(_starts_around(instants, timeline, view).clip(0, last_start))
+    else:
+        count = min(view.count, last_start + 1)
+        instants = timeline.times[0] + (np.arange(count) + 0.5) * timeline.duration / count
+        starts = _moved_apart(_starts_around(instants, timeline, view), last_start)
+    steps = np.arange(view.clip_frames)
+    if view.clip_rate:
+        return timeline.shown_at(timeline.times[starts, None] + steps / view.clip_rate)
+    return np.minimum(starts[:, None] + steps * view.clip_stride, len(timeline.times) - 1)
+
+
+def _instants_at_rate(timeline: Timeline, view: View) -> np.ndarray | None:
+    """The middle of each period of the view's rate, or None where even spacing takes its place."""
+    if not view.rate:
+        return None
+    periods = int(np.ceil((timeline.duration - ROUNDING) * view.rate - 0.5))
+    if periods > view.count:
+        return None
+    if periods < 1:
+        return np.array([timeline.times[0] + timeline.duration / 2])
+    return timeline.times[0] + (np.arange(periods) + 0.5) / view.rate
+
+
+def _last_start(timeline: Timeline, view: View) -> int:
+    """The last frame from which a whole clip fits; the first if none does."""
+    if view.clip_rate:
+        latest = timeline.end - (view.clip_frames - 1) / view.clip_rate
+        return max(int(np.searchsorted(timeline.times, latest - ROUNDING)) - 1, 0)
+    return max(len(timeline.times) - 1 - (view.clip_frames - 1) * view.clip_stride, 0)
+
+
+def _starts_around(instants: np.ndarray, timeline: Timeline, view: View) -> np.ndarray:
+    """The first frames of clips that are centred on the instants."""
+    if view.clip_rate:
+        return timeline.shown_at(instants - (view.clip_frames // 2) / view.clip_rate)
+    return timeline.shown_at(instants) - (view.clip_frames // 2) * view.clip_stride
+
+
+def _moved_apart(starts: np.ndarray, last: int) -> np.ndarray:
+    """Rising starts from 0 to `last`, where clips at either end or a frame held for long made some equal."""
+    order = np.arange(len(starts))
+    slack = np.maximum.accumulate(starts - order)
+    return slack.clip(0, last - order[-1]) + order

@@ -1,0 +1,74 @@
+"""The decoding process: answers one request at a time from standard input.
+
+A request is a line of JSON. The answer is a line of JSON, then each view's times and pixels as raw bytes.
+"""
+
+import ctypes
+import json
+import math
+import os
+import signal
+import sys
+from typing import Any, BinaryIO
+
+from pipeline.decoding.errors import Cause, DecodeError
+from pipeline.decoding.reading import read_duration, read_samples
+from pipeline.decoding.views import Samples, Source, View
+
+PR_SET_PDEATHSIG = 1
+GRACE = 5  # seconds past a deadline, by which a living parent has killed this process itself
+
+
+def main(parent: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    # A hung decoder holds the GIL, so only the kernel can be relied on to end this process.
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
+    if os.getppid() != parent:
+        return
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # whatever a library prints must stay out of the answers
+    _send(answers, {"ready": True}, [])
+    for line in sys.stdin.buffer:
+        request = json.loads(line)
+        signal.alarm(math.ceil(request["seconds"]) + GRACE)  # for systems without a parent-death signal
+        answer = _answer(request)
+        signal.alarm(0)
+        _send(answers, *answer)
+
+
+def _answer(request: dict[str, Any]) -> tuple[dict[str, Any], list[Samples]]:
+    source = Source(**request["source"])
+    try:
+        if request["views"] is None:
+            return {"duration": read_duration(source, request["decoder"])}, []
+        views = [_view(fields) for fields in request["views"]]
+        results = read_samples(source, views, request["decoder"], request["threads"])
+        return {"decoders": [samples.decoder for samples in results]}, results
+    except DecodeError as error:
+        cause, detail = error.cause, error.detail
+    except MemoryError:
+        cause, detail = Cause.CRASHED, "it ran out of memory"
+    except OSError as error:
+        cause, detail = Cause.IO_ERROR, error.strerror or str(error)
+    except Exception as error:  # the libraries raise many kinds of error on bad bytes
+        cause, detail = Cause.DAMAGED, f"{request['decoder']} raised {type(error).__name__}: {error}"
+    return {"cause": cause, "detail": " ".join(detail.split())}, []
+
+
+def _view(fields: dict[str, Any]) -> View:
+    restored: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()}
+    return View(**restored)
+
+
+def _send(answers: BinaryIO, header: dict[str, Any], results: list[Samples]) -> None:
+    answers.write(json.dumps(header).encode() + b"\n")
+    for samples in results:
+        answers.write(samples.times.data)
+        answers.write(samples.pixels[: samples.mask.sum()].data)
+    answers.flush()
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))
