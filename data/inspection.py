@@ -1,0 +1,66 @@
+"""What a corpus holds, and what is wrong with it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from data.corpus import SPLITS, Corpus, Item
+from data.media import is_file, relative_media
+
+_FINDINGS = {
+    "missing_media_ids": "Items whose media are missing",
+    "media_without_captions": "Media on disk with no captions",
+    "items_without_captions": "Items with no captions",
+    "items_in_two_splits": "Items in two splits",
+    "sources_in_two_splits": "Source videos or groups in two splits",
+}
+_EXAMPLES_SHOWN = 3
+
+
+def inspect_corpus(corpus: Corpus) -> dict[str, Any]:
+    """A summary that can be written as JSON. Each finding is a whole list of ids or paths."""
+    root = corpus.media_root
+    missing = [item.id for item in corpus.items if not is_file(corpus.media_path(item))]
+    captioned = {item.media.removeprefix(f"{root.as_posix()}/") for item in corpus.items if item.captions}
+    splits = {name: corpus.split(name) for name in SPLITS}
+    repeated_clips = _across_splits(corpus, lambda item: (item.media, item.start, item.end))
+    shared_groups = _across_splits(corpus, lambda item: item.group or item.media)
+    shared_files = _across_splits(corpus, lambda item: item.media)
+    sources = {items[0].group or items[0].media for items in shared_groups}
+    sources |= {items[0].media for items in shared_files if len({item.group for item in items}) > 1}
+    return {
+        "format": corpus.format,
+        "media_root": str(root),
+        "splits": {
+            name: {"items": len(items), "captions": sum(len(item.captions) for item in items)}
+            for name, items in splits.items()
+        },
+        "missing_media": len(missing),
+        "missing_media_ids": missing,
+        "media_without_captions": [path for path in relative_media(root) if path not in captioned],
+        "items_without_captions": [item.id for item in corpus.items if not item.captions],
+        "items_in_two_splits": [min((item.id for item in items), key=len) for items in repeated_clips],
+        "sources_in_two_splits": sorted(sources),
+    }
+
+
+def format_inspection(summary: dict[str, Any]) -> str:
+    lines = [f"Format: {summary['format']}", f"Media:  {summary['media_root']}", ""]
+    lines.append(f"{'split':<6}{'items':>10}{'captions':>11}")
+    for name, counts in summary["splits"].items():
+        remark = "  (no references)" if counts["items"] and not counts["captions"] else ""
+        lines.append(f"{name:<6}{counts['items']:>10,}{counts['captions']:>11,}{remark}")
+    lines.append("")
+    for key, title in _FINDINGS.items():
+        found = summary[key]
+        examples = found[:_EXAMPLES_SHOWN] + ["..."] * (len(found) > _EXAMPLES_SHOWN)
+        lines.append(f"{title}: {len(found):,}" + (f" ({', '.join(examples)})" if found else ""))
+    return "\n".join(lines)
+
+
+def _across_splits(corpus: Corpus, key: Callable[[Item], Hashable]) -> list[list[Item]]:
+    """The sets of items that have the same key and not the same split."""
+    alike = defaultdict(list)
+    for item in corpus.items:
+        alike[key(item)].append(item)
+    return [items for items in alike.values() if len({item.split for item in items}) > 1]

@@ -1,0 +1,78 @@
+"""From the path that a user gives to a format and its files."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from data.errors import DataError
+from data.media import is_hidden
+from data.readers.entries import Format, Sources
+from data.readers.files import check_size, take_sample
+from data.readers.registry import FORMATS, OWN_TABLE
+
+ANNOTATION_SUFFIXES = frozenset(
+    {".csv", ".json", ".jsonl", ".ndjson", ".tab", ".token", ".tsv", ".txt", ".xlsx"}
+)
+_LEVELS_SEARCHED = 3  # deep enough for data/train/metadata.csv
+_MOST_FILES_OF_A_KIND = 200  # more in one folder are notes on single videos, not a data set's annotations
+_ANNOTATION_FOLDER = re.compile(r"(.*[_-])?(annotations?|captions?|labels|metadata|splits|text)", re.I)
+
+
+def recognise(path: Path) -> tuple[Format, Sources] | None:
+    """The annotations at a path, or None for a folder without any. Those nearest the top win."""
+    if not path.exists():
+        raise DataError(f"{path} does not exist. Give a data set's folder or its annotation file.")
+    if not path.is_dir():
+        if not path.is_file():
+            raise DataError(f"{path} is not a regular file. Save the annotations in one.")
+        check_size(path, path.stat().st_size)
+        # The table's reader can best say what an unknown file lacks.
+        return _recognise_among([path]) or (OWN_TABLE, Sources([path]))
+    return next(filter(None, map(_recognise_among, candidates_by_level(path))), None)
+
+
+def default_media_root(path: Path) -> Path:
+    if path.is_dir():
+        return path
+    return path.parent.parent if _ANNOTATION_FOLDER.fullmatch(path.parent.name) else path.parent
+
+
+def candidates_by_level(folder: Path) -> Iterator[list[Path]]:
+    """The files that may be annotations: the folder's own, then those one level down, and so on."""
+    folders = [folder]
+    for _ in range(_LEVELS_SEARCHED):
+        listings = [_list(parent) for parent in folders]
+        yield sorted(path for files, _ in listings for path in files)
+        folders = [child for _, children in listings for child in children if os.access(child, os.R_OK)]
+
+
+def _list(folder: Path) -> tuple[list[Path], list[Path]]:
+    files, folders = [], []
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if is_hidden(entry.name):
+                continue
+            if entry.is_dir():
+                folders.append(folder / entry.name)
+            elif f".{entry.name.rpartition('.')[2].lower()}" in ANNOTATION_SUFFIXES and entry.is_file():
+                files.append(folder / entry.name)
+    counts = Counter(path.suffix for path in files)
+    return [path for path in files if counts[path.suffix] <= _MOST_FILES_OF_A_KIND], folders
+
+
+def _recognise_among(paths: list[Path]) -> tuple[Format, Sources] | None:
+    claimed: dict[str, list[Path]] = {}
+    for sample in map(take_sample, paths):
+        name = next((name for name, known in FORMATS.items() if known.recognises(sample)), None)
+        if name:
+            claimed.setdefault(name, []).append(sample.path)
+    if len(claimed) > 1:
+        claimed.pop(OWN_TABLE.name, None)  # published data sets gather stray tables, such as predictions
+    if len(claimed) > 1:
+        choices = " and ".join(f"{files[0]} ({name})" for name, files in claimed.items())
+        raise DataError(f"There is more than one data set here: {choices}. Name the file that you mean.")
+    for name, files in claimed.items():
+        return FORMATS[name], FORMATS[name].gather(files)
+    return None

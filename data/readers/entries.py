@@ -1,0 +1,151 @@
+"""What every reader yields, and how that becomes a corpus's items."""
+
+import logging
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from data.corpus import SPLITS, Item
+from data.errors import DataError
+from data.limits import MOST_CAPTION_CHARACTERS, MOST_ID_CHARACTERS
+from data.media import MediaFolder
+from data.readers.files import Sample
+from data.splits import make_splits
+
+_NOT_TEXT = re.compile("[\x00\ud800-\udfff]")
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """What one row says of an item. Rows with the same id and split are joined."""
+
+    where: str  # the file and row, for messages
+    id: str
+    media: str
+    split: str | None = None
+    captions: Sequence[str] = ()
+    category: str | None = None
+    start: float | None = None
+    end: float | None = None
+    group: str | None = None
+
+
+@dataclass(frozen=True)
+class Sources:
+    """The files of one data set."""
+
+    captions: list[Path]
+    companions: list[Path] = field(default_factory=list)  # split lists, id mappings
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    recognises: Callable[[Sample], bool]  # whether the file holds this format's captions
+    read: Callable[[Sources, MediaFolder], Iterable[Entry]]
+    gather: Callable[[list[Path]], Sources] = Sources  # which recognised files to read, and with what
+    aliases: Callable[[Sources], dict[str, str]] = lambda sources: {}
+
+
+@contextmanager
+def at(where: str) -> Iterator[None]:
+    """Puts the file and row before the message of a DataError."""
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f"{where}: {error}") from error
+
+
+def assemble(entries: Iterable[Entry]) -> tuple[Item, ...]:
+    """One item for each id, in the order of first mention."""
+    rows_by_id: dict[str, list[Entry]] = {}
+    for entry in entries:
+        rows_by_id.setdefault(entry.id, []).append(entry)
+    has_splits = any(row.split for rows in rows_by_id.values() for row in rows)
+    made = {} if has_splits else make_splits(map(_split_key, rows_by_id.values()))
+
+    items: list[Item] = []
+    repeated = []
+    for item_id, rows in rows_by_id.items():
+        _check_rows(rows)
+        splits = _given_splits(rows) if has_splits else [made[_split_key(rows)]]
+        if len(splits) == 1:
+            items.append(_join(item_id, splits[0], rows))
+            continue
+        # Published splits leak too, so this is reported rather than refused. The held-out copy keeps
+        # the id, because predictions are matched by it.
+        repeated.append(item_id)
+        for split in splits:
+            copy_id = item_id if split == splits[-1] else f"{item_id}@{split}"
+            while copy_id != item_id and copy_id in rows_by_id:
+                copy_id += "@"
+            items.append(_join(copy_id, split, [row for row in rows if row.split == split]))
+    if repeated:
+        logger.warning(
+            "Items in two splits, which flatters the scores: %d, such as %s. `reelcap inspect` lists them.",
+            *(len(repeated), repeated[0]),
+        )
+    return tuple(items)
+
+
+def _split_key(rows: list[Entry]) -> str:
+    return next((row.group for row in rows if row.group), rows[0].id)
+
+
+def _given_splits(rows: list[Entry]) -> list[str]:
+    given = {row.split for row in rows}
+    splits = [split for split in SPLITS if split in given]
+    if None in given and len(splits) != 1:
+        row = next(row for row in rows if row.split is None)
+        raise DataError(
+            f"{row.where}: {row.id!r} has no split, though other rows have. Give every item a split, or none."
+        )
+    return splits
+
+
+def _check_rows(rows: list[Entry]) -> None:
+    first = rows[0]
+    if not 0 < len(first.id) <= MOST_ID_CHARACTERS:
+        raise DataError(
+            f"{first.where}: the id has {len(first.id):,} characters. "
+            f"Give it between 1 and {MOST_ID_CHARACTERS:,}."
+        )
+    for row in rows:
+        if (row.media, row.start, row.end) != (first.media, first.start, first.end):
+            raise DataError(
+                f"{row.where}: the id {row.id!r} has another file or other times in {first.where}. "
+                "Give each clip its own id."
+            )
+        for caption in row.captions:
+            if len(caption) > MOST_CAPTION_CHARACTERS:
+                raise DataError(
+                    f"{row.where}: the caption has {len(caption):,} characters, and the limit is "
+                    f"{MOST_CAPTION_CHARACTERS:,}. Shorten it, or look for a quote that is not closed."
+                )
+        if _NOT_TEXT.search("".join((row.id, row.category or "", *row.captions))):
+            raise DataError(f"{row.where}: the text holds a NUL or half a character. Type it again.")
+
+
+def _join(item_id: str, split: str, rows: list[Entry]) -> Item:
+    first = rows[0]
+    captions = tuple(text for row in rows for caption in row.captions if (text := caption.strip()))
+    category = _agreed("category", [(row, row.category) for row in rows if row.category])
+    group = _agreed("group", [(row, row.group) for row in rows if row.group])
+    return Item(item_id, first.media, split, captions, category, first.start, first.end, group)
+
+
+def _agreed(what: str, stated: list[tuple[Entry, str]]) -> str | None:
+    if not stated:
+        return None
+    first_row, first_value = stated[0]
+    for row, value in stated:
+        if value != first_value:
+            raise DataError(
+                f"{row.where}: {row.id!r} has the {what} {value!r}, but {first_value!r} in "
+                f"{first_row.where}. Give it one {what}."
+            )
+    return first_value

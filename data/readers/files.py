@@ -1,0 +1,138 @@
+"""Annotation files as text, in whatever encoding they were saved."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from data.errors import DataError
+from data.limits import MOST_ANNOTATION_BYTES
+
+_SAMPLE_BYTES = 2**16
+# Western text has accents one or two at a time. Longer runs are another script's code page, and a
+# UTF-8 sequence means a damaged UTF-8 file; either would be read as nonsense without a word.
+_NOT_WINDOWS_1252 = re.compile(rb"[\x80-\xff]{5}|[\xc2\xc3][\x80-\xbf]|\xe2\x80|[\x81\x8d\x8f\x90\x9d]")
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The two ends of a file: enough to tell its format without reading it."""
+
+    path: Path
+    head: str
+    tail: str
+
+    @property
+    def first_line(self) -> str:
+        return self.head.lstrip().partition("\n")[0].rstrip()
+
+    def has_json_keys(self, *keys: str) -> bool:
+        return self.path.suffix.lower() == ".json" and all(
+            re.search(rf'"{key}"\s*:', self.head + self.tail) for key in keys
+        )
+
+    @property
+    def is_json_object(self) -> bool:
+        return self.first_line.startswith("{")
+
+
+def take_sample(path: Path) -> Sample:
+    with path.open("rb") as file:
+        head = file.read(_SAMPLE_BYTES)
+        file.seek(max(path.stat().st_size - _SAMPLE_BYTES, 0) // 4 * 4)  # not inside a wide character
+        tail = file.read()
+    encoding = json.detect_encoding(head)
+    return Sample(path, *(_with_line_feeds(end.decode(encoding, "replace")) for end in (head, tail)))
+
+
+def check_size(path: Path, size: int) -> None:
+    if size > MOST_ANNOTATION_BYTES:
+        raise DataError(
+            f"{path} holds {size / 2**20:,.0f} MiB, and the limit for an annotation file is "
+            f"{MOST_ANNOTATION_BYTES / 2**20:,.0f} MiB. Use a part of it."
+        )
+
+
+def read_text(path: Path) -> str:
+    """The text of a UTF-8, UTF-16 or Windows-1252 file, its lines ending in line feeds."""
+    check_size(path, path.stat().st_size)
+    content = path.read_bytes()
+    encoding = json.detect_encoding(content)
+    try:
+        return _with_line_feeds(content.decode(encoding))
+    except UnicodeDecodeError as error:
+        if encoding == "utf-8" and not _NOT_WINDOWS_1252.search(content):
+            return _with_line_feeds(content.decode("cp1252"))
+        line = content.count(b"\n", 0, error.start) + 1
+        raise DataError(
+            f"{path}, line {line}: the text is not UTF-8, UTF-16 or Windows-1252. Save the file as UTF-8."
+        ) from error
+
+
+def read_lines(path: Path) -> Iterator[tuple[str, str]]:
+    """Each line that is not blank, after where it is ("FILE, line N")."""
+    name = str(path)
+    # Not splitlines, which also breaks at characters that a caption may hold.
+    for number, line in enumerate(read_text(path).split("\n"), start=1):
+        if stripped := line.strip():
+            yield f"{name}, line {number}", stripped
+
+
+def match_lines(path: Path, pattern: re.Pattern[str], expected: str) -> Iterator[tuple[str, re.Match[str]]]:
+    for where, line in read_lines(path):
+        match = pattern.fullmatch(line)
+        if match is None:
+            raise unexpected_line(where, line, expected)
+        yield where, match
+
+
+def unexpected_line(where: str, line: str, expected: str) -> DataError:
+    return DataError(f"{where}: {line[:60]!r} is not {expected}. Correct or remove the line.")
+
+
+def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
+    """Numbers stay the text that was typed, since they are ids as often as not."""
+    try:
+        return json.loads(text, parse_int=str, parse_float=str, parse_constant=lambda _: None)
+    except json.JSONDecodeError as error:
+        raise DataError(
+            f"{path}, line {first_line + error.lineno - 1}, column {error.colno}: this is not JSON "
+            f"({error.msg}). Correct it, or download the file again if it is cut short."
+        ) from error
+    except RecursionError as error:
+        raise DataError(f"{path} is nested too deeply to be annotations. Name another file.") from error
+
+
+def read_json(path: Path) -> Any:
+    return parse_json(read_text(path), path)
+
+
+def json_objects(value: Any, path: Path | str, what: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each object of a JSON list, after where it is ("FILE, image N")."""
+    if not isinstance(value, list):
+        raise DataError(f"{path} has no list of {what}s. Use the file as it is published.")
+    name = str(path)
+    for number, entry in enumerate(value, start=1):
+        if not isinstance(entry, dict):
+            raise DataError(f"{name}, {what} {number} is not a JSON object. Correct or remove it.")
+        yield f"{name}, {what} {number}", entry
+
+
+def json_text(entry: dict[str, Any], key: str, where: str, required: bool = True) -> str:
+    value = entry.get(key)
+    if isinstance(value, str):
+        return value.strip()
+    if value is None and not required:
+        return ""
+    raise DataError(f'{where}: "{key}" is missing or is not text. Correct or remove the entry.')
+
+
+def files_beside(path: Path, pattern: str) -> list[Path]:
+    """The files in the same folder whose whole names match, in any letter case."""
+    return sorted(other for other in path.parent.iterdir() if re.fullmatch(pattern, other.name, re.I))
+
+
+def _with_line_feeds(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -1,0 +1,220 @@
+"""Rows of text cells out of delimited text, JSON Lines and workbooks, whatever the columns mean."""
+
+import csv
+import datetime
+import io
+import json
+import re
+import warnings
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from data.errors import DataError
+from data.readers.files import Sample, check_size, json_objects, parse_json, read_text
+
+DELIMITERS = ",\t;|"
+ROWS_ABOVE_HEADER = 50  # how far down a header is looked for
+
+Row = tuple[str, list[str]]  # where it is, and its cells
+IsHeader = Callable[[Sequence[str]], bool]
+
+
+@dataclass(frozen=True)
+class Sheet:
+    header: Row  # its cells as column_key gives them
+    rows: list[Row]  # none blank, and each as wide as the header
+    delimiter: str = ""
+
+
+def column_key(name: str) -> str:
+    """`File Name`, `file_name` and `fileName` are one column."""
+    return re.sub(r"[\W_]+", "", name.lower())
+
+
+def first_header(sample: Sample) -> set[str]:
+    return {column_key(name) for name in re.split(f"[{DELIMITERS}]", sample.first_line[:1000])}
+
+
+def is_workbook(path: Path) -> bool:
+    return path.suffix.lower() in (".xlsx", ".xlsm")
+
+
+def is_json(path: Path) -> bool:
+    return path.suffix.lower() in (".json", ".jsonl", ".ndjson")
+
+
+def read_sheet(path: Path, is_header: IsHeader) -> Sheet | None:
+    """The rows under the first row that is_header accepts, or None if there is no such row."""
+    if is_workbook(path):
+        return read_workbook(path, is_header)
+    if is_json(path):
+        return _read_json_rows(path, is_header)
+    return parse_delimited(read_text(path), path, is_header)
+
+
+def read_records(path: Path, columns: set[str]) -> Iterator[tuple[str, dict[str, str]]]:
+    """Each row of a published table by column key, after where it is."""
+    sheet = read_sheet(path, columns.issubset)
+    if sheet is None:
+        raise DataError(
+            f"{path} lacks one of the columns {sorted(columns)}. Use the file as it is published."
+        )
+    for where, cells in sheet.rows:
+        yield where, dict(zip(sheet.header[1], cells, strict=True))
+
+
+def find_header(text: str, is_header: IsHeader) -> tuple[int, str] | None:
+    """The number of lines above the header, and the delimiter."""
+    for skipped, line in enumerate(islice(io.StringIO(text[: 2**16]), ROWS_ABOVE_HEADER)):
+        for delimiter in DELIMITERS:
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+            if len(cells) > 1 and is_header([column_key(cell) for cell in cells]):
+                return skipped, delimiter
+    return None
+
+
+def parse_delimited(text: str, path: Path, is_header: IsHeader) -> Sheet | None:
+    found = find_header(text, is_header)
+    if found is None:
+        return None
+    skipped, delimiter = found
+    return under_header(split_rows(text, path, delimiter, skipped), delimiter)
+
+
+def split_rows(text: str, path: Path, delimiter: str, skipped: int = 0) -> list[Row]:
+    try:
+        return _split_rows(text, path, delimiter, skipped, quoted=True)
+    except DataError:
+        if delimiter != "\t":
+            raise
+        # Spreadsheets quote tab-separated cells and scripts do not, so there a quote may be just a quote.
+        return _split_rows(text, path, delimiter, skipped, quoted=False)
+
+
+def _split_rows(text: str, path: Path, delimiter: str, skipped: int, quoted: bool) -> list[Row]:
+    # Strict parsing is what notices an unclosed quote, but it also refuses a space after a closed one.
+    text = re.sub(rf'(?<=[^"{delimiter} \n])" +(?=[{delimiter}\n]|\Z)', '"', text) if quoted else text
+    reader = csv.reader(
+        islice(io.StringIO(text), skipped, None),
+        delimiter=delimiter,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+        skipinitialspace=True,
+        strict=True,
+    )
+    rows: list[Row] = []
+    name, line = str(path), skipped + 1
+    try:
+        for cells in reader:
+            rows.append((f"{name}, row {line}", [cell.strip() for cell in cells]))
+            line = skipped + reader.line_num + 1
+    except csv.Error as error:
+        raise DataError(
+            f"{name}, row {line}: a cell is too long or its quotes do not pair up ({error}). "
+            'Put the whole cell in quotes, and write each quote inside it twice ("").'
+        ) from error
+    return rows
+
+
+def under_header(rows: list[Row], delimiter: str = "") -> Sheet:
+    header_where, names = rows[0]
+    while names and not names[-1]:
+        names = names[:-1]
+    width = len(names)
+    kept = []
+    for where, cells in rows[1:]:
+        if delimiter and any(cells[width:]):
+            raise DataError(
+                f"{where}: there are more cells than the header's {width}. "
+                f"Put quotes around a cell that holds {delimiter!r}."
+            )
+        cells = cells[:width] + [""] * (width - len(cells))
+        if any(cells) and cells != names:  # files joined end to end repeat their header
+            kept.append((where, cells))
+    return Sheet((header_where, [column_key(name) for name in names]), kept, delimiter)
+
+
+def _read_json_rows(path: Path, is_header: IsHeader) -> Sheet | None:
+    text = read_text(path)
+    if text.lstrip().startswith("["):
+        records = list(json_objects(parse_json(text, path), path, "row"))
+    elif path.suffix.lower() == ".json" and not re.match(r"\s*\{.*\}[ \t]*(\n|\Z)", text):
+        parse_json(text, path)  # says where it is broken, if it is
+        return None
+    else:
+        lines = enumerate(text.split("\n"), start=1)
+        records = [(f"{path}, row {n}", parse_json(line, path, n)) for n, line in lines if line.strip()]
+    rows = []
+    for where, record in records:
+        if not isinstance(record, dict):
+            raise DataError(f"{where} is not a JSON object. Write one object a line.")
+        rows.append((where, {column_key(key): _json_cell(value) for key, value in record.items()}))
+    keys = list(dict.fromkeys(key for _, record in rows for key in record))
+    if not is_header(keys):
+        return None
+    cells = [(where, [record.get(key, "") for key in keys]) for where, record in rows]
+    return under_header([(str(path), keys), *cells])
+
+
+def _json_cell(value: Any) -> str:
+    if value is None:
+        return ""
+    return value.strip() if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def read_workbook(path: Path, is_header: IsHeader, most_rows: int | None = None) -> Sheet | None:
+    """The one worksheet that has such a header."""
+    found = {}
+    for title, rows in _worksheets(path, most_rows).items():
+        for skipped, (_, cells) in enumerate(rows[:ROWS_ABOVE_HEADER]):
+            if is_header([column_key(cell) for cell in cells]):
+                found[title] = under_header(rows[skipped:])
+                break
+    if len(found) > 1:
+        raise DataError(
+            f"{path} has captions on the sheets {' and '.join(map(repr, found))}. "
+            "Put them on one sheet, with a split column if they are splits."
+        )
+    return next(iter(found.values()), None)
+
+
+def _worksheets(path: Path, most_rows: int | None) -> dict[str, list[Row]]:
+    import openpyxl  # slow to import, and most data sets are not workbooks
+
+    sheets = {}
+    try:
+        with zipfile.ZipFile(path) as archive:
+            check_size(path, sum(member.file_size for member in archive.infolist()))
+        with (
+            warnings.catch_warnings(action="ignore"),  # about styles, which are not read
+            closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as workbook,
+        ):
+            for sheet in workbook.worksheets:
+                sheet.reset_dimensions()  # some programs record a wrong size, which would cut rows off
+                sheets[sheet.title] = [
+                    (f"{path}, sheet {sheet.title!r}, row {number}", [_workbook_cell(cell) for cell in row])
+                    for number, row in enumerate(islice(sheet.iter_rows(), most_rows), start=1)
+                ]
+    except DataError:
+        raise
+    except Exception as error:  # a damaged workbook fails in zipfile, zlib, the XML parser or openpyxl
+        raise DataError(
+            f"{path} cannot be read as a workbook ({error}). Save it again, or as CSV."
+        ) from error
+    return sheets
+
+
+def _workbook_cell(cell: Any) -> str:
+    value = cell.value
+    if value is None:
+        return ""
+    if isinstance(value, datetime.timedelta):
+        return str(value.total_seconds())
+    if type(value) in (int, float) and value == int(value):
+        # The id 007 is stored as the number 7 with the format 000.
+        return str(int(value)).zfill(len(cell.number_format) if set(cell.number_format) == {"0"} else 0)
+    return str(value).replace("\r\n", "\n").strip()

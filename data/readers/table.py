@@ -1,0 +1,215 @@
+"""The user's own table: a media path and a caption a row, as CSV, TSV, JSON Lines or a workbook."""
+
+import ast
+import json
+import posixpath
+import re
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from pathlib import Path
+
+from data.errors import DataError
+from data.media import MediaFolder, has_media_suffix, is_file, media_stem, without_media_suffix
+from data.readers import sheets
+from data.readers.columns import find_columns, is_header
+from data.readers.entries import Entry, Format, Sources, at
+from data.readers.files import Sample, read_text
+from data.readers.media_only import shortest_distinct
+from data.readers.times import format_time, parse_time, shows_decimal_commas
+from data.splits import SPLIT_SYNONYMS, parse_split, split_in_name
+
+_URL = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
+_TIME_ROLES = ("start", "end", "duration")
+
+
+@dataclass(frozen=True, slots=True)
+class TableRow:
+    """A row before its clip has an id, which depends on the other rows where none is typed."""
+
+    where: str
+    typed_path: str
+    source: str  # the file's path without its suffix, the same wherever the media lie
+    media: str
+    captions: list[str]
+    id: str
+    name: str  # a video_id, which clips cut from one video share
+    split: str | None
+    category: str
+    group: str
+    start: float | None
+    end: float | None
+
+
+def recognises(sample: Sample) -> bool:
+    if sheets.is_workbook(sample.path):
+        return sheets.read_workbook(sample.path, is_header, sheets.ROWS_ABOVE_HEADER) is not None
+    if sheets.is_json(sample.path):
+        return is_header([sheets.column_key(key) for key in set(re.findall(r'"([^"\n]*)"\s*:', sample.head))])
+    return bool(sheets.find_header(sample.head, is_header) or _headerless_delimiter(sample.first_line))
+
+
+def gather(files: list[Path]) -> Sources:
+    splits = {_file_split(path) for path in files}
+    if len(files) > 1 and (None in splits or len(splits) < len(files)):
+        raise DataError(
+            f"There are several tables of captions: {', '.join(map(str, files[:5]))}. "
+            "Name the file that you mean, or call them train, val and test."
+        )
+    return Sources(files)
+
+
+def read(sources: Sources, media: MediaFolder) -> Iterator[Entry]:
+    rows = []
+    for path in sources.captions:
+        # A lone my_test_clips.csv is a whole data set, but a lone test.csv is a split.
+        is_a_split = len(sources.captions) > 1 or path.stem.lower() in SPLIT_SYNONYMS
+        file_split = _file_split(path) if is_a_split else None
+        rows += [replace(row, split=row.split or file_split) for row in read_rows(path, media)]
+    return name_rows(rows)
+
+
+def read_rows(path: Path, media: MediaFolder) -> Iterator[TableRow]:
+    sheet = sheets.read_sheet(path, is_header) or _read_headerless(path)
+    with at(sheet.header[0]):
+        columns = find_columns(sheet.header[1])
+    decimal_commas = sheet.delimiter == ";" or shows_decimal_commas(
+        columns.cell(cells, role) for _, cells in sheet.rows for role in _TIME_ROLES
+    )
+    locate = cache(partial(_locate, folder=path.parent, media=media))
+    for where, cells in sheet.rows:
+        cell = partial(columns.cell, cells)
+        with at(where):
+            typed_path, source, file = locate(cell("media"))
+            start, end = _clip_times(*(parse_time(cell(role), decimal_commas) for role in _TIME_ROLES))
+            split = parse_split(cell("split")) if cell("split") else None
+            captions = [
+                text for index in columns.captions for text in _captions(cells[index], sheet.delimiter)
+            ]
+        yield TableRow(
+            where,
+            typed_path,
+            source,
+            file,
+            captions,
+            id=cell("id"),
+            name=cell("name"),
+            split=split,
+            category=cell("category"),
+            group=cell("group"),
+            start=start,
+            end=end,
+        )
+
+
+def name_rows(rows: list[TableRow]) -> Iterator[Entry]:
+    """Gives each row its clip's id and group."""
+    typed_ids = {(row.media, row.start, row.end): row.id for row in rows if row.id}
+    unnamed = {clip: row for row in rows if (clip := (row.media, row.start, row.end)) not in typed_ids}
+    choices = [_possible_ids(row) for row in unnamed.values()] + [[taken] for taken in typed_ids.values()]
+    ids = typed_ids | dict(zip(unnamed, shortest_distinct(choices), strict=False))
+    groups = {row.media: row.source for row in reversed(rows)}
+    groups |= {row.media: row.group for row in reversed(rows) if row.group}
+    for row in rows:
+        item_id = row.id or ids[row.media, row.start, row.end]
+        group = row.group or groups[row.media]
+        yield Entry(
+            row.where, item_id, row.media, row.split, row.captions, row.category, row.start, row.end, group
+        )
+
+
+def _possible_ids(row: TableRow) -> list[str]:
+    times = ""
+    if row.start is not None or row.end is not None:
+        times = f"_{format_time(row.start or 0)}_{'end' if row.end is None else format_time(row.end)}"
+    from_file = [name + times for name in (media_stem(row.typed_path), row.source, row.media)]
+    return [row.name, row.name + times, *from_file] if row.name else from_file
+
+
+def _locate(typed: str, folder: Path, media: MediaFolder) -> tuple[str, str, str]:
+    """The path made plain, the name of its source, and where its file lies."""
+    if not typed:
+        raise DataError("the row names no video or image. Fill in its path, or remove the row.")
+    if _URL.match(typed):
+        raise DataError(f"{typed!r} is a URL, and media are local files. Download it and give its path.")
+    if re.search("[\x00\n\ud800-\udfff]", typed) or typed.startswith('["'):
+        raise DataError(f"{typed[:60]!r} is not one path. Name one file a row, and check the row's quotes.")
+    plain = posixpath.normpath(typed.replace("\\", "/"))
+    plain = plain.removeprefix(f"{folder.as_posix()}/").removeprefix(f"{media.root.as_posix()}/")
+    # A table in a folder below the media's root, such as train/metadata.csv, means the files beside it.
+    below = folder.relative_to(media.root).as_posix() if folder.is_relative_to(media.root) else "."
+    beside = posixpath.normpath(posixpath.join(below, plain))
+    if is_file(media.root / beside):
+        return plain, without_media_suffix(beside), beside
+    if folder.name.lower() in SPLIT_SYNONYMS:  # never the file of that name in another split's folder
+        own = posixpath.normpath(posixpath.join(below if below != "." else folder.name, plain))
+        if below != "." or is_file(media.root / own):
+            found = plain if is_file(media.root / plain) else media.by_path(own)
+            return plain, without_media_suffix(own), found
+    return plain, without_media_suffix(plain), media.by_path(plain)
+
+
+def _clip_times(
+    start: float | None, end: float | None, duration: float | None
+) -> tuple[float | None, float | None]:
+    if end is None and start is not None and duration is not None:
+        end = round(start + duration, 6)
+    if end is not None and end <= (start or 0):
+        raise DataError(f"the clip ends at {end:g} s, which is not after its start. Correct the times.")
+    return start, end
+
+
+def _captions(cell: str, delimiter: str) -> list[str]:
+    """One caption, or those of a list as JSON or pandas writes it."""
+    if delimiter and "\n" in cell:
+        for line in cell.split("\n")[1:]:
+            if delimiter in line and any(has_media_suffix(part.strip()) for part in line.split(delimiter)):
+                raise DataError("a quote that is not closed takes in the rows below. Close or remove it.")
+    if not delimiter and cell.startswith(('{"', '[{"', "[[")):
+        raise DataError("the caption is a nested JSON value. Write a sentence, or a list of sentences.")
+    if re.fullmatch(r"""\[\s*(["'].*["']\s*)?\]""", cell, re.DOTALL):
+        for parse in (json.loads, ast.literal_eval):
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    listed = parse(cell)
+            except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                continue
+            if all(isinstance(caption, str) for caption in listed):
+                return list(listed)
+    return [cell]
+
+
+def _file_split(path: Path) -> str | None:
+    return split_in_name(path.stem) or SPLIT_SYNONYMS.get(path.parent.name.lower())
+
+
+def _headerless_delimiter(line: str) -> str | None:
+    """The delimiter of a first line that is a media file and then a sentence."""
+    for delimiter in sheets.DELIMITERS:
+        first, _, rest = line.partition(delimiter)
+        rest = rest.strip()
+        is_one_cell = delimiter not in rest or rest.startswith('"')
+        if (
+            has_media_suffix(first.strip('" '))
+            and is_one_cell
+            and re.search(r"[^\W\d] \w|[^\x00-\x7f]", rest)
+        ):
+            return delimiter
+    return None
+
+
+def _read_headerless(path: Path) -> sheets.Sheet:
+    if not sheets.is_workbook(path) and not sheets.is_json(path):
+        text = read_text(path)
+        if delimiter := _headerless_delimiter(text.lstrip().partition("\n")[0]):
+            return sheets.under_header(
+                [(str(path), ["media", "caption"]), *sheets.split_rows(text, path, delimiter)], delimiter
+            )
+    raise DataError(
+        f"{path} is in no known format, and no row near its top names a column of media and one of "
+        "captions. Head those two columns `video` and `caption`."
+    )
+
+
+FORMAT = Format("table", recognises, read, gather)
