@@ -11,6 +11,7 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
+from models.backbones.card import BackboneCard
 from models.errors import ModelError
 
 Tensors = dict[str, Tensor]
@@ -24,6 +25,7 @@ KEYS_SHOWN = 5
 class Checkpoint:
     tensors: Tensors = field(default_factory=dict)
     config: dict[str, Any] = field(default_factory=dict)  # the config.json of a hub repository
+    card: BackboneCard | None = None  # of a backbone that was fetched before
 
 
 def read_tensors(file: Path) -> Tensors:

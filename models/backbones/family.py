@@ -1,9 +1,13 @@
 """What a family of networks provides, so that one loader serves them all."""
 
+from collections import OrderedDict
 from importlib import import_module
+from itertools import takewhile
 from typing import Any
 
+import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from models.backbones.card import Preprocessing
 from models.backbones.checkpoints import Checkpoint, Tensors
@@ -52,6 +56,21 @@ def pooled_and_grid(maps: Tensor) -> dict[str, Tensor]:
     if maps.ndim == 5:
         maps = maps.mean(2)
     return {"pooled": maps.mean((2, 3)), "grid": maps.permute(0, 2, 3, 1)}
+
+
+def pooled_to(maps: Tensor, side: int) -> Tensor:
+    """Maps of (batch, width, rows, columns), averaged into (batch, side, side, width)."""
+    # As a product with averaging matrices, since MPS has adaptive pooling only for sizes that divide.
+    rows, columns = (
+        functional.adaptive_avg_pool1d(torch.eye(size), side).to(maps.device) for size in maps.shape[2:]
+    )
+    with torch.autocast(maps.device.type, enabled=False):
+        return torch.einsum("bdhw,hr,wc->brcd", maps.float(), rows, columns)
+
+
+def layers_before(last: str, network: nn.Module) -> nn.Sequential:
+    """The network up to its layer named `last`, under the same names."""
+    return nn.Sequential(OrderedDict(takewhile(lambda child: child[0] != last, network.named_children())))
 
 
 def fold_batch_norms(network: nn.Module) -> None:

@@ -73,7 +73,8 @@ def _vgg(name: str) -> BackboneSpec:
 
 
 def _pytorchvideo(name: str, file: str, frames: int, stride: int, side: int = 256) -> BackboneSpec:
-    spec = _from_url(name, f"{PYTORCHVIDEO_FILES}/{file}.pyth", "pytorchvideo_models.PytorchVideo", "clip")
+    family = {"slowfast": "SlowFast", "x3d": "X3D"}.get(name.partition("-")[0], "PytorchVideo")
+    spec = _from_url(name, f"{PYTORCHVIDEO_FILES}/{file}.pyth", f"pytorchvideo_models.{family}", "clip")
     preprocessing = Preprocessing(
         side, (side, side), "bilinear", (114.75,) * 3, (57.375,) * 3, clip_frames=frames, clip_stride=stride
     )

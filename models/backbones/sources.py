@@ -12,17 +12,18 @@ from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import urlopen
 
-from huggingface_hub import hf_hub_download
+from huggingface_hub import constants, get_hf_file_metadata, hf_hub_download, hf_hub_url
 from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 from tqdm import tqdm
 
-from models.backbones.card import WEIGHTS_FILE
+from models.backbones.card import CARD_FILE, WEIGHTS_FILE, BackboneCard
 from models.backbones.checkpoints import Checkpoint, read_tensors
 from models.errors import ModelError
 
 HUB_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 HUB_CONFIG = "config.json"
 CHECKPOINT_SUFFIXES = (".safetensors", ".pth", ".pt", ".pyth", ".bin", ".ckpt", ".pickle", ".pkl", ".tar")
+REFUSALS = (401, 403, 404)  # the hub answers 401 for a repository that does not exist
 SILENCE_SECONDS = 15  # how long a server may say nothing
 
 
@@ -34,7 +35,11 @@ def read_checkpoint(source: str) -> Checkpoint:
         return _read_hub(source)
     path = Path(source).expanduser()
     try:
-        return _read_folder(path) if path.is_dir() else Checkpoint(read_tensors(path))
+        if path.is_dir():
+            return _read_folder(path)
+        if path.name == WEIGHTS_FILE and path.with_name(CARD_FILE).is_file():
+            return _read_folder(path.parent)
+        return Checkpoint(read_tensors(path))
     except OSError as error:
         raise ModelError(f"{path} cannot be read ({error.strerror}).") from error
 
@@ -58,11 +63,16 @@ def _is_hub_name(source: str) -> bool:
 
 def _read_folder(folder: Path) -> Checkpoint:
     """A copy of a hub repository, or a folder that was fetched before."""
-    names = (*HUB_WEIGHTS, WEIGHTS_FILE)
-    for name in names:
+    if (folder / CARD_FILE).is_file():
+        try:
+            card = BackboneCard.load(folder)
+        except (ValueError, KeyError, TypeError) as error:
+            raise ModelError(f"{folder / CARD_FILE} is damaged ({error}).") from error
+        return Checkpoint(read_tensors(folder / WEIGHTS_FILE), card=card)
+    for name in HUB_WEIGHTS:
         if (folder / name).is_file():
             return Checkpoint(read_tensors(folder / name), _read_config(folder / HUB_CONFIG))
-    raise ModelError(f"{folder} is a folder with none of {', '.join(names)}.")
+    raise ModelError(f"{folder} is a folder with no {' or '.join(HUB_WEIGHTS)}; name the file itself.")
 
 
 def _read_config(file: Path | None) -> dict[str, Any]:
@@ -90,24 +100,40 @@ def _download(url: str, folder: Path) -> Path:
 
 
 def _read_hub(repository: str) -> Checkpoint:
-    for name in HUB_WEIGHTS:
-        if file := _hub_file(repository, name):
-            return Checkpoint(read_tensors(file), _read_config(_hub_file(repository, HUB_CONFIG)))
+    with _silenced("huggingface_hub", "httpx", "httpx2"):
+        offline = not _hub_answers(repository)
+        for name in HUB_WEIGHTS:
+            if file := _hub_file(repository, name, offline):
+                config = _read_config(_hub_file(repository, HUB_CONFIG, offline))
+                return Checkpoint(read_tensors(file), config)
+    if offline:
+        raise ModelError("the Hugging Face hub cannot be reached, and its local cache has no copy.")
     raise ModelError(f"the hub repository has no {' or '.join(HUB_WEIGHTS)}.")
 
 
-def _hub_file(repository: str, name: str) -> Path | None:
-    """The file in the hub's local cache, or None if the repository has none of that name."""
+def _hub_answers(repository: str) -> bool:
+    """Ask once. Left to itself, the hub's client retries for minutes before it gives up."""
     try:
-        with _silenced("huggingface_hub", "httpx"):
-            return Path(hf_hub_download(repository, name))
-    except LocalEntryNotFoundError as error:
-        raise ModelError("the Hugging Face hub cannot be reached, and its cache has no copy.") from error
-    except EntryNotFoundError:
-        return None
+        get_hf_file_metadata(hf_hub_url(repository, HUB_CONFIG), timeout=constants.HF_HUB_ETAG_TIMEOUT)
+    except Exception as error:
+        return _status(error) in REFUSALS
+    return True
+
+
+def _status(error: BaseException | None) -> int | None:
+    return getattr(getattr(error, "response", None), "status_code", None)
+
+
+def _hub_file(repository: str, name: str, offline: bool) -> Path | None:
+    """The file in the hub's local cache, or None if there is none of that name."""
+    try:
+        return Path(hf_hub_download(repository, name, local_files_only=offline))
     except Exception as error:  # the HTTP library, and so its errors, differ between versions of the client
-        status = getattr(getattr(error, "response", None), "status_code", None)
-        if status in (401, 403, 404):
+        not_cached = isinstance(error, LocalEntryNotFoundError)
+        if isinstance(error, EntryNotFoundError) and (offline or not not_cached):
+            return None
+        status = _status(error) or _status(error.__cause__)
+        if status in REFUSALS:
             raise ModelError(f"there is no such file, nor an open hub repository (HTTP {status}).") from error
         raise ModelError(f"the download from the hub failed ({status or type(error).__name__}).") from error
 

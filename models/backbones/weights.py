@@ -36,11 +36,15 @@ def fetch_backbone(name: str, weights: str, folder: Path) -> BackboneCard:
         except ModelError as error:
             raise ModelError(f"Cannot load {name} from {public_name(source)}: {error} {advice}") from error
 
-    preprocessing = network.preprocessing(checkpoint)
+    origin, preprocessing = public_name(source), network.preprocessing(checkpoint)
+    if checkpoint.card:  # random weights stay known as random, however often they are passed on
+        origin = checkpoint.card.weights
+        if checkpoint.card.name == name:
+            preprocessing = checkpoint.card.preprocessing
     save_file(tensors, folder / WEIGHTS_FILE)
     with (folder / WEIGHTS_FILE).open("rb") as stream:
         digest = hashlib.file_digest(stream, "sha256").hexdigest()
-    card = BackboneCard(name, public_name(source), digest, preprocessing)
+    card = BackboneCard(name, origin, digest, preprocessing)
     card.save(folder)
     return card
 

@@ -9,6 +9,7 @@ from torch.nn import functional
 from models.backbones.card import Preprocessing
 from models.backbones.checkpoints import Checkpoint
 from models.backbones.families.timm_models import TimmModel
+from models.backbones.family import pooled_to
 
 SIDE = 3
 
@@ -20,12 +21,7 @@ class Cells(TimmModel):
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         maps = self.body.forward_features(images).float()
-        # As a product with averaging matrices, since MPS has adaptive pooling only for sizes that divide.
-        rows, columns = (
-            functional.adaptive_avg_pool1d(torch.eye(size), SIDE).to(maps.device) for size in maps.shape[2:]
-        )
-        with torch.autocast(maps.device.type, enabled=False):
-            regions = torch.einsum("bdhw,hr,wc->brcd", maps, rows, columns).flatten(1, 2)  # row by row
+        regions = pooled_to(maps, SIDE).flatten(1, 2)  # row by row
         centres = (torch.arange(SIDE, device=maps.device) + 0.5) / SIDE
         middles = torch.cartesian_prod(centres, centres).flip(1)  # (cells, 2): x, y
         boxes = functional.pad(middles, (0, 2), value=1 / SIDE)

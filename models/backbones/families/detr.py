@@ -12,7 +12,7 @@ from torchvision.models import resnet50
 
 from models.backbones.checkpoints import Tensors, rename_keys
 from models.backbones.families.detections import best_first
-from models.backbones.family import Network, fold_batch_norms
+from models.backbones.family import Network, fold_batch_norms, layers_before
 from models.backbones.registry import BackboneSpec
 
 WIDTH = 256
@@ -75,10 +75,7 @@ def sine_positions(rows: int, columns: int, device: torch.device) -> Tensor:
 class DetrBody(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.backbone = nn.Sequential()
-        for name, layer in resnet50().named_children():
-            if name not in ("avgpool", "fc"):
-                self.backbone.add_module(name, layer)
+        self.backbone = layers_before("avgpool", resnet50())
         self.input_projection = nn.Conv2d(2048, WIDTH, 1)
         self.encoder = nn.ModuleList(Layer(reads_image=False) for _ in range(LAYERS))
         self.query_position_embeddings = nn.Embedding(QUERIES, WIDTH)
@@ -90,7 +87,7 @@ class DetrBody(nn.Module):
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """For each query: its state, its class logits, and its box as centre and size."""
         maps = self.input_projection(self.backbone(images))
-        positions = sine_positions(*maps.shape[2:], device=maps.device)  # type: ignore[call-arg, misc]
+        positions = sine_positions(maps.shape[2], maps.shape[3], maps.device)
         cells = maps.flatten(2).transpose(1, 2)  # (batch, rows * columns, WIDTH)
         for layer in self.encoder:
             cells = layer(cells, positions)

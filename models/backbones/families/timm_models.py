@@ -2,7 +2,6 @@
 
 import math
 import sys
-from dataclasses import replace
 from difflib import get_close_matches
 from typing import Any
 

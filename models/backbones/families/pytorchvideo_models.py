@@ -1,0 +1,65 @@
+"""pytorchvideo's Kinetics networks: Slow, I3D, R(2+1)D, SlowFast and X3D.
+
+Only its models are imported. `pytorchvideo.transforms` needs a module that torchvision no longer has.
+"""
+
+import warnings
+
+import torch
+from torch import Tensor, nn
+
+from models.backbones.family import Network, fold_batch_norms, pooled_and_grid
+from models.backbones.registry import BackboneSpec
+
+with warnings.catch_warnings(action="ignore"):  # it uses parts of torch that are deprecated
+    from pytorchvideo.models import hub
+
+FAST_FRAMES_PER_SLOW = 4
+
+
+class PytorchVideo(Network):
+    """A stem and four stages, then a head of which the classifier is dropped."""
+
+    head_blocks = 1
+
+    def __init__(self, spec: BackboneSpec) -> None:
+        super().__init__(spec)
+        self.body = getattr(hub, spec.architecture)()
+        self.body.blocks[-1].proj = nn.Identity()
+        self.unused_keys = (f"blocks.{len(self.body.blocks) - 1}.proj.",)
+
+    def prepare(self) -> None:
+        fold_batch_norms(self.body)
+
+    def last_maps(self, clips: Tensor | list[Tensor]) -> Tensor:
+        for block in self.body.blocks[: -self.head_blocks]:
+            clips = block(clips)
+        return clips  # type: ignore[return-value]
+
+    def forward(self, clips: Tensor) -> dict[str, Tensor]:
+        return pooled_and_grid(self.last_maps(clips))
+
+
+class SlowFast(PytorchVideo):
+    """The fast pathway sees every frame, and the slow one a quarter. Their channels are joined."""
+
+    head_blocks = 2  # one pools and joins the pathways
+
+    def unmet_need(self, frames: int, height: int, width: int) -> str:
+        return f"a multiple of {FAST_FRAMES_PER_SLOW} frames" if frames % FAST_FRAMES_PER_SLOW else ""
+
+    def forward(self, clips: Tensor) -> dict[str, Tensor]:
+        frames = clips.shape[2]
+        chosen = torch.linspace(0, frames - 1, frames // FAST_FRAMES_PER_SLOW).long()
+        slow, fast = self.last_maps([clips[:, :, chosen], clips])
+        return pooled_and_grid(torch.cat([slow.float().mean(2), fast.float().mean(2)], dim=1))
+
+
+class X3D(PytorchVideo):
+    """The head widens the grid's average once more, so the pooled vector is wider than the grid."""
+
+    def forward(self, clips: Tensor) -> dict[str, Tensor]:
+        head = self.body.blocks[-1].pool
+        maps = head.pre_act(head.pre_norm(head.pre_conv(self.last_maps(clips))))
+        pooled = head.post_act(head.post_conv(maps.mean((2, 3, 4), keepdim=True)))
+        return {**pooled_and_grid(maps), "pooled": pooled.flatten(1)}

@@ -1,0 +1,58 @@
+"""3D ResNeXt-101 (Hara et al., 2018), under the names of resnext-101-kinetics.pth."""
+
+from collections import OrderedDict
+
+from torch import Tensor, nn
+
+from models.backbones.family import Network, fold_batch_norms, pooled_and_grid
+from models.backbones.registry import BackboneSpec
+
+GROUPS = 32
+STAGES = ((3, 128, 1), (4, 256, 2), (23, 512, 2), (3, 1024, 2))  # blocks, inner width, stride
+
+
+class Block(nn.Module):
+    """Narrow to `width`, convolve in groups, widen to twice `width`, and add the input."""
+
+    def __init__(self, incoming: int, width: int, stride: int) -> None:
+        super().__init__()
+        self.conv1 = nn.Conv3d(incoming, width, 1, bias=False)
+        self.bn1 = nn.BatchNorm3d(width)
+        self.conv2 = nn.Conv3d(width, width, 3, stride, padding=1, groups=GROUPS, bias=False)
+        self.bn2 = nn.BatchNorm3d(width)
+        self.conv3 = nn.Conv3d(width, 2 * width, 1, bias=False)
+        self.bn3 = nn.BatchNorm3d(2 * width)
+        self.downsample = nn.Sequential()
+        if incoming != 2 * width:
+            self.downsample.append(nn.Conv3d(incoming, 2 * width, 1, stride, bias=False))
+            self.downsample.append(nn.BatchNorm3d(2 * width))
+
+    def forward(self, maps: Tensor) -> Tensor:
+        inner = self.bn1(self.conv1(maps)).relu_()
+        inner = self.bn2(self.conv2(inner)).relu_()
+        return (self.bn3(self.conv3(inner)) + self.downsample(maps)).relu_()
+
+
+class ResNeXt101(Network):
+    unused_keys = ("fc.",)
+
+    def __init__(self, spec: BackboneSpec) -> None:
+        super().__init__(spec)
+        layers: OrderedDict[str, nn.Module] = OrderedDict(
+            conv1=nn.Conv3d(3, 64, 7, stride=(1, 2, 2), padding=3, bias=False),
+            bn1=nn.BatchNorm3d(64),
+            relu=nn.ReLU(inplace=True),
+            maxpool=nn.MaxPool3d(3, stride=2, padding=1),
+        )
+        incoming = 64
+        for number, (blocks, width, stride) in enumerate(STAGES, start=1):
+            rest = (Block(2 * width, width, stride=1) for _ in range(blocks - 1))
+            layers[f"layer{number}"] = nn.Sequential(Block(incoming, width, stride), *rest)
+            incoming = 2 * width
+        self.body = nn.Sequential(layers)
+
+    def prepare(self) -> None:
+        fold_batch_norms(self.body)
+
+    def forward(self, clips: Tensor) -> dict[str, Tensor]:
+        return pooled_and_grid(self.body(clips))
