@@ -1,0 +1,1 @@
+"""Labels that are derived from captions."""

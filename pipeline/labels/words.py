@@ -1,0 +1,115 @@
+"""What an English word can be, from the word lists in TextBlob's and LemmInflect's wheels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import lru_cache
+
+from data.tokens import tokenize
+
+
+class Form(Enum):
+    BASE = auto()  # push
+    THIRD_PERSON = auto()  # pushes
+    ING = auto()  # pushing
+    PAST = auto()  # pushed, taken
+
+
+@dataclass(frozen=True, slots=True)
+class Word:
+    """Which of its readings a word has in a caption is left to the rules, which see its neighbours."""
+
+    text: str
+    tag: str  # its commonest Penn Treebank tag
+    noun: str | None = None  # its lemma as a noun, if it can be one
+    verb: str | None = None  # and as a verb
+    form: Form | None = None
+    listed: bool = True  # in a dictionary of English
+
+    @property
+    def plural(self) -> bool:
+        return self.noun not in (None, self.text) or self.text in _PLURALS
+
+    @property
+    def may_be_past(self) -> bool:
+        """True also of "cut" and "hit", whose past looks like their base form."""
+        return self.form is Form.PAST or self.text in _UNCHANGED_IN_PAST
+
+    def tagged(self, *prefixes: str) -> bool:
+        return self.tag.startswith(prefixes)
+
+
+BE = frozenset({"is", "are", "was", "were", "am", "be", "been", "being"})
+
+_PLURALS = frozenset({"people", "they", "we", "i", "you", "police", "both", "some", "two", "three"})
+_UNCHANGED_IN_PAST = frozenset({"cut", "hit", "put", "set", "hurt", "shut", "split", "spread", "read", "run"})
+_FUNCTION_TAGS = ("DT", "PDT", "IN", "TO", "CC", "CD", "PRP", "W", "MD", "EX", "RP", "POS")
+# The lexicon is drawn from newspapers and tweets. These are the readings that captions have instead.
+_TAGS = {
+    **dict.fromkeys(("up", "down", "out", "off", "away", "back"), "RP"),
+    **dict.fromkeys(("someone", "somebody", "something", "everyone", "everybody"), "PRP"),
+    **dict.fromkeys(("men", "women", "children"), "NNS"),
+    **dict.fromkeys(("and", "or", "but"), "CC"),
+    **dict.fromkeys(("bear", "square", "oval", "cub", "salt"), "NN"),
+    "there": "EX",
+    "'s": "POS",
+}
+_CONTRACTIONS = {"'s": "'s", "n't": "not", "'re": "are", "'m": "am", "'ve": "have", "'ll": "will"}
+_BEFORE_IS = frozenset({"he", "she", "it", "there", "that", "who", "here", "what"})
+
+
+def read_words(caption: str) -> list[Word]:
+    texts: list[str] = []
+    for token in tokenize(caption):
+        for text in _expand(token):
+            if text in ("'s", "s") and texts:  # MSVD and MSR-VTT have lost their apostrophes
+                text = "is" if texts[-1] in _BEFORE_IS else "'s"
+            texts.append(text)
+    return [look_up(text) for text in texts]
+
+
+def is_english(words: Sequence[Word]) -> bool:
+    """Whether most words are English ones. Short ones say little: "a", "in" and "die" are everywhere."""
+    telling = [word for word in words if len(word.text) > 3] or words
+    return 2 * sum(word.listed for word in telling) >= len(telling) > 0
+
+
+def word_at(words: Sequence[Word], position: int) -> Word:
+    return words[position] if 0 <= position < len(words) else Word("", ".")
+
+
+@lru_cache(maxsize=100_000)
+def look_up(text: str) -> Word:
+    from lemminflect import getAllLemmas, getAllLemmasOOV
+    from textblob.en import lexicon
+
+    tag = _TAGS.get(text) or lexicon.get(text)
+    if tag and tag.startswith(_FUNCTION_TAGS):
+        return Word(text, tag)
+    lemmas = getAllLemmas(text)
+    listed = bool(lemmas)
+    if not lemmas and text.isascii() and text.isalpha():  # rare or misspelt: go by its ending
+        if len(text) > 5 and text.endswith(("ing", "ed")):
+            lemmas = getAllLemmasOOV(text, "VERB")
+        elif tag == "NNS":
+            lemmas = getAllLemmasOOV(text, "NOUN")
+    verb = lemmas.get("VERB", (None,))[0]
+    form = _form(text, verb) if verb else None
+    tag = tag or ("CD" if text.isdigit() else "VB" if verb and "NOUN" not in lemmas else "NN")
+    noun = lemmas["NOUN"][0] if "NOUN" in lemmas else text if tag.startswith("NN") else None
+    return Word(text, tag, noun, verb, form, listed)
+
+
+def _form(text: str, lemma: str) -> Form:
+    if text == lemma:
+        return Form.BASE
+    if text.endswith("ing"):
+        return Form.ING
+    return Form.THIRD_PERSON if text.endswith("s") else Form.PAST
+
+
+def _expand(token: str) -> list[str]:
+    for ending, word in _CONTRACTIONS.items():
+        if token.endswith(ending):
+            return [token.removesuffix(ending), word]
+    return [token]
