@@ -29,6 +29,8 @@ def _subject(words: Sequence[Word]) -> str | None:
     start = 0
     if word_at(words, 0).tagged("IN"):  # "in a kitchen a woman cooks"
         start = next((at for at in range(2, len(words)) if words[at].tagged("DT", "PRP", "CD")), 0)
+    elif word_at(words, 0).text == "it" and word_at(words, 1).verb == "be":  # "it is a cat drinking"
+        start = 2
     return _first_head(words[start:])
 
 
@@ -59,10 +61,8 @@ def _head(words: Sequence[Word]) -> str | None:
     for position, word in enumerate(words):
         if word.tag == "PRP" and head is None:
             return word.text
-        if word.text == "of" and (head is None or head.noun in CONTAINERS):
-            head = None
-        elif word.tagged("POS"):  # "a man's hand"
-            head = None
+        if word.tagged("POS") or (word.text == "of" and (head is None or head.noun in CONTAINERS)):
+            head = None  # it is yet to come in "a man's hand" and "a group of men"
         elif _ends_phrase(words, position, head):
             break
         elif word.noun:

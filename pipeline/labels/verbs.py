@@ -40,8 +40,15 @@ def main_verb(words: Sequence[Word]) -> Verb | None:
         actions = [verb for verb in actions if verb.kind is not Kind.DOUBTFUL]
     # The first clause that has a verb is the main one.
     actions = [verb for verb in actions if not _has(words[actions[0].position : verb.start], SUBORDINATORS)]
-    first_has_object = actions and word_at(words, actions[0].position + 1).tagged("DT", "PRP")
-    return actions[0] if first_has_object else min(actions, key=lambda verb: verb.kind, default=finite)
+    if actions and _stands_as_main(words, actions[0]):
+        return actions[0]
+    return min(actions, key=lambda verb: verb.kind, default=finite)
+
+
+def _stands_as_main(words: Sequence[Word], verb: Verb) -> bool:
+    """True for "a man applied shaving cream", but not for "a man dressed in black singing"."""
+    following = word_at(words, verb.position + 1)
+    return following.tagged("DT", "PRP") or (verb.kind is Kind.PAST and not following.tagged("IN", "NN"))
 
 
 def _main_clause_verb(words: Sequence[Word], verbs: list[Verb]) -> Verb | None:
@@ -59,15 +66,14 @@ def _main_clause_verb(words: Sequence[Word], verbs: list[Verb]) -> Verb | None:
 
 def _is_in_subject(words: Sequence[Word], verb: Verb, later: list[Verb]) -> bool:
     """Whether a seeming verb is a noun, like "games" in "people in video games are running"."""
-    if verb.start != verb.position or not words[verb.position].tagged("NN") or not later:
+    rival = next((other for other in later if other.kind is Kind.FINITE), None)
+    if rival is None or not words[verb.start].tagged("NN") or words[rival.start].tagged("NN"):
         return False
-    between = words[verb.position + 1 : later[0].start]
-    new_clause = _has(between, RELATIVES | SUBORDINATORS | {"then"}) or any(w.tagged("CC") for w in between)
-    return (
-        later[0].kind is Kind.FINITE
-        and not new_clause
-        and (not word_at(between, 0).tagged("DT", "PRP") or words[0].tagged("IN"))
-    )
+    between = words[verb.position + 1 : rival.start]
+    if _has(between, RELATIVES | SUBORDINATORS | {"then", "and", "but"}):
+        return False
+    # A noun phrase right after it is its object, unless it ends an opening such as "in video games".
+    return words[0].tagged("IN") or not word_at(between, 0).tagged("DT", "PRP")
 
 
 def _verbs(words: Sequence[Word]) -> Iterator[Verb]:
@@ -94,15 +100,20 @@ def _verb_group(words: Sequence[Word], start: int) -> Verb | None:
         word, auxiliary, following = words[position], words[last], word_at(words, position + 1)
         if word.text in _AUXILIARIES or _is_passive_get(word, following):
             last = position
-        elif word.tagged("RB") or word.text in ("all", "both"):
-            continue
-        elif auxiliary.text in BE and word.noun and word.form is not Form.ING and following.form is Form.ING:
+        elif word.tagged("RB") or word.text in ("all", "both") or _is_compound(auxiliary, word, following):
             continue
         elif _is_helped(word, auxiliary):
             return Verb(start, position, kind, passive=auxiliary.verb in ("be", "get") and word.may_be_past)
         else:
             break
     return Verb(start, last, kind) if words[last].verb else None
+
+
+def _is_compound(auxiliary: Word, word: Word, following: Word) -> bool:
+    """As in "is water skiing"."""
+    return (
+        auxiliary.text in BE and bool(word.noun) and word.form is not Form.ING and following.form is Form.ING
+    )
 
 
 def _is_passive_get(word: Word, following: Word) -> bool:
@@ -132,7 +143,7 @@ def _kind(words: Sequence[Word], position: int) -> Kind | None:
         return None
     if word.form is Form.PAST or word.tagged("VBD", "VBN"):
         return Kind.FINITE if following.tagged("DT", "PRP", "CD") else Kind.PAST
-    if following.text in _AUXILIARIES or (following.text == "of" and word.tagged("NN")):
+    if following.text in _AUXILIARIES or (following.text == "of" and word.noun):
         return None
     return Kind.FINITE if _is_present_tense(words, position) else Kind.DOUBTFUL
 

@@ -51,9 +51,13 @@ _TAGS = {
     **dict.fromkeys(("men", "women", "children"), "NNS"),
     **dict.fromkeys(("and", "or", "but"), "CC"),
     **dict.fromkeys(("bear", "square", "oval", "cub", "salt"), "NN"),
+    **dict.fromkeys(("de", "la", "le", "el", "en", "un", "des", "du", "da"), "FW"),
     "there": "EX",
     "'s": "POS",
 }
+_ONLY_ENGLISH = frozenset({"the", "and", "with"})
+_NOUN_LEMMAS = {"leaves": "leaf"}  # the dictionary gives "leave" first
+_PASTIMES = ("boarding", "boxing", "surfing", "diving", "skating", "skiing")  # listed as nouns alone
 _CONTRACTIONS = {"'s": "'s", "n't": "not", "'re": "are", "'m": "am", "'ve": "have", "'ll": "will"}
 _BEFORE_IS = frozenset({"he", "she", "it", "there", "that", "who", "here", "what"})
 
@@ -69,9 +73,10 @@ def read_words(caption: str) -> list[Word]:
 
 
 def is_english(words: Sequence[Word]) -> bool:
-    """Whether most words are English ones. Short ones say little: "a", "in" and "die" are everywhere."""
-    telling = [word for word in words if len(word.text) > 3] or words
-    return 2 * sum(word.listed for word in telling) >= len(telling) > 0
+    """Names and misspellings are in no dictionary either, so half of the words are enough."""
+    return 2 * sum(word.listed for word in words) >= len(words) > 0 or any(
+        word.text in _ONLY_ENGLISH for word in words
+    )
 
 
 def word_at(words: Sequence[Word], position: int) -> Word:
@@ -93,11 +98,13 @@ def look_up(text: str) -> Word:
             lemmas = getAllLemmasOOV(text, "VERB")
         elif tag == "NNS":
             lemmas = getAllLemmasOOV(text, "NOUN")
+    elif "VERB" not in lemmas and text.endswith(_PASTIMES):
+        lemmas |= getAllLemmasOOV(text, "VERB")
     verb = lemmas.get("VERB", (None,))[0]
     form = _form(text, verb) if verb else None
     tag = tag or ("CD" if text.isdigit() else "VB" if verb and "NOUN" not in lemmas else "NN")
     noun = lemmas["NOUN"][0] if "NOUN" in lemmas else text if tag.startswith("NN") else None
-    return Word(text, tag, noun, verb, form, listed)
+    return Word(text, tag, _NOUN_LEMMAS.get(text, noun), verb, form, listed)
 
 
 def _form(text: str, lemma: str) -> Form:

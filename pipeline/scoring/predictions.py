@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from data.corpus import Corpus
+from data.readers.files import read_text
 from pipeline.errors import PipelineError
 from pipeline.scoring.java import find_java
 from pipeline.scoring.scorer import Scorer, Scores
@@ -69,11 +70,9 @@ def score_file(path: Path, corpus: Corpus, split: str, aliases: Mapping[str, str
 
 def _read_entries(path: Path) -> list[Any]:
     try:
-        content = json.loads(path.read_bytes())
+        content = json.loads(read_text(path))
     except OSError as error:
         raise PipelineError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
-    except UnicodeDecodeError:
-        raise PipelineError(f"{path} is not Unicode text. Save it as JSON in UTF-8.") from None
     except (ValueError, RecursionError) as error:
         raise PipelineError(f"{path} is not valid JSON: {error}. {EXPECTED}") from None
     if not isinstance(content, list) or not content:
@@ -99,14 +98,13 @@ def _by_item_id(path: Path, corpus: Corpus, split: str, aliases: Mapping[str, st
         problem = f"{path}: {len(strangers)} of its {len(id_of)} ids are not in the {split} split."
         if other := split_of.get(id_of[strangers[0]]):
             raise PipelineError(f"{problem} {strangers[0]!r} is in {other}: score that split, or remove it.")
-        raise PipelineError(
-            f"{problem} The data set has no {strangers[0]!r}: use its ids, such as {corpus.split(split)[0].id!r}."
-        )
+        example = corpus.split(split)[0].id
+        raise PipelineError(f"{problem} No item is named {strangers[0]!r}: use ids such as {example!r}.")
 
     name_of: dict[str, str] = {}
     for name, item_id in id_of.items():
         if name_of.setdefault(item_id, name) != name:
             raise PipelineError(
-                f"{path}: {name_of[item_id]!r} and {name!r} are the same item. Keep one caption for each item."
+                f"{path}: {name_of[item_id]!r} and {name!r} are the same item. Keep one of the two."
             )
     return {item_id: predictions[name] for item_id, name in name_of.items()}
