@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from data.media import MediaFolder
 from data.readers.entries import Entry, Format, Sources
 from data.readers.files import Sample
-from data.readers.sheets import first_header, read_records
+from data.readers.sheets import has_columns, read_records
 from data.splits import HELD_OUT_SHARE, position, split_in_name
 
 _COLUMNS = {"id", "subject", "script", "descriptions"}
 
 
 def recognises(sample: Sample) -> bool:
-    return _COLUMNS.issubset(first_header(sample))
+    return has_columns(sample, _COLUMNS)
 
 
 def read(sources: Sources, media: MediaFolder) -> Iterator[Entry]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from data.errors import DataError
-from data.media import is_hidden
+from data.media import has_media_suffix, is_hidden, relative_media
 from data.readers.entries import Format, Sources
 from data.readers.files import check_size, take_sample
 from data.readers.registry import FORMATS, OWN_TABLE
@@ -17,7 +17,7 @@ ANNOTATION_SUFFIXES = frozenset(
 )
 _LEVELS_SEARCHED = 3  # deep enough for data/train/metadata.csv
 _MOST_FILES_OF_A_KIND = 200  # more in one folder are notes on single videos, not a data set's annotations
-_ANNOTATION_FOLDER = re.compile(r"(.*[_-])?(annotations?|captions?|labels|metadata|splits|text)", re.I)
+_ANNOTATION_FOLDER = re.compile(r"annotations?|captions?|labels|metadata|flickr_?8k_text", re.IGNORECASE)
 
 
 def recognise(path: Path) -> tuple[Format, Sources] | None:
@@ -27,6 +27,10 @@ def recognise(path: Path) -> tuple[Format, Sources] | None:
     if not path.is_dir():
         if not path.is_file():
             raise DataError(f"{path} is not a regular file. Save the annotations in one.")
+        if has_media_suffix(path.name):
+            raise DataError(f"{path} is one video or image. Give its folder, or a table of captions.")
+        if path.stat().st_size == 0:
+            raise DataError(f"{path} is empty. Save or download it again.")
         check_size(path, path.stat().st_size)
         # The table's reader can best say what an unknown file lacks.
         return _recognise_among([path]) or (OWN_TABLE, Sources([path]))
@@ -34,9 +38,11 @@ def recognise(path: Path) -> tuple[Format, Sources] | None:
 
 
 def default_media_root(path: Path) -> Path:
+    """The data set's folder, which for annotations/captions.json is the one above."""
     if path.is_dir():
         return path
-    return path.parent.parent if _ANNOTATION_FOLDER.fullmatch(path.parent.name) else path.parent
+    is_kept_apart = _ANNOTATION_FOLDER.fullmatch(path.parent.name) and not relative_media(path.parent)
+    return path.parent.parent if is_kept_apart else path.parent
 
 
 def candidates_by_level(folder: Path) -> Iterator[list[Path]]:

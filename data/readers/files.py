@@ -63,6 +63,10 @@ def read_text(path: Path) -> str:
     try:
         return _with_line_feeds(content.decode(encoding))
     except UnicodeDecodeError as error:
+        if encoding == "utf-8" and b"\0" in content:
+            raise DataError(
+                f"{path} is not a text file. Unpack it if it is an archive, or save it as CSV or .xlsx."
+            ) from error
         if encoding == "utf-8" and not _NOT_WINDOWS_1252.search(content):
             return _with_line_feeds(content.decode("cp1252"))
         line = content.count(b"\n", 0, error.start) + 1
@@ -93,9 +97,14 @@ def unexpected_line(where: str, line: str, expected: str) -> DataError:
 
 
 def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
-    """Numbers stay the text that was typed, since they are ids as often as not."""
+    """Numbers stay text, since they are ids as often as not. pandas writes the id 12 as 12.0."""
     try:
-        return json.loads(text, parse_int=str, parse_float=str, parse_constant=lambda _: None)
+        return json.loads(
+            text,
+            parse_int=str,
+            parse_float=lambda number: number.removesuffix(".0"),
+            parse_constant=lambda _: None,
+        )
     except json.JSONDecodeError as error:
         raise DataError(
             f"{path}, line {first_line + error.lineno - 1}, column {error.colno}: this is not JSON "

@@ -21,8 +21,7 @@ def read(sources: Sources, media: MediaFolder) -> Iterator[Entry]:
     for path in sources.captions:
         content = read_json(path)
         captions = defaultdict(list)
-        sentences = content.get("sentences", content.get("annotations", []))
-        for where, sentence in json_objects(sentences, path, "sentence"):
+        for where, sentence in json_objects(content.get("sentences", []), path, "sentence"):
             captions[json_text(sentence, "video_id", where)].append(json_text(sentence, "caption", where))
         for where, video in json_objects(content.get("videos"), path, "video"):
             video_id = json_text(video, "video_id", where)

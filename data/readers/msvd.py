@@ -7,10 +7,10 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from data.media import MediaFolder
+from data.media import MediaFolder, is_file
 from data.readers.entries import Entry, Format, Sources
 from data.readers.files import Sample, files_beside, match_lines, read_lines, unexpected_line
-from data.readers.sheets import first_header, read_records
+from data.readers.sheets import has_columns, read_records
 from data.splits import split_in_name
 
 _CLIP = r"[\w-]{11}_\d+_\d+"
@@ -28,7 +28,7 @@ _LAST_TRAIN_NUMBER, _LAST_VAL_NUMBER = 1200, 1300
 def recognises(sample: Sample) -> bool:
     if _is_sents_file(sample.path):
         return bool(_SENTS_LINE.fullmatch(sample.first_line))
-    if _CORPUS_COLUMNS.issubset(first_header(sample)):
+    if has_columns(sample, _CORPUS_COLUMNS):
         return True
     first = next((line for line in sample.head.split("\n") if line.strip() and line[0] != "#"), "").strip()
     return sample.path.suffix.lower() == ".txt" and bool(
@@ -66,9 +66,9 @@ def read(sources: Sources, media: MediaFolder) -> Iterator[Entry]:
             if numbers and name not in numbers and not is_sents_file:
                 continue  # the corpus CSV names clips that were gone before the archive was made
             file = media.by_name(f"{name}.avi")
-            if name in numbers and not (media.root / file).exists():
+            if name in numbers and not is_file(media.root / file):
                 renamed = media.by_name(f"{numbers[name]}.avi")
-                file = renamed if (media.root / renamed).exists() else file
+                file = renamed if is_file(media.root / renamed) else file
             split = named_split or _standard_split(name)
             yield Entry(where, name, file, split, captions, group=name.rsplit("_", 2)[0])
 
@@ -89,7 +89,12 @@ def _rows(path: Path) -> Iterator[tuple[str, str, str]]:
             if row["language"].lower() == "english" and row["description"]:
                 # pandas writes whole numbers as 150.0 once a column has had an empty row.
                 start, end = (row[column].removesuffix(".0") for column in ("start", "end"))
-                yield where, f"{row['videoid']}_{start}_{end}", row["description"]
+                name = f"{row['videoid']}_{start}_{end}"
+                if not re.fullmatch(_CLIP, name, re.ASCII):
+                    raise unexpected_line(
+                        where, name, "a YouTube id with a start and an end in whole seconds"
+                    )
+                yield where, name, row["description"]
 
 
 def _is_sents_file(path: Path) -> bool:

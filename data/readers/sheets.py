@@ -36,8 +36,8 @@ def column_key(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.lower())
 
 
-def first_header(sample: Sample) -> set[str]:
-    return {column_key(name) for name in re.split(f"[{DELIMITERS}]", sample.first_line[:1000])}
+def has_columns(sample: Sample, columns: set[str]) -> bool:
+    return not is_json(sample.path) and find_header(sample.head, columns.issubset) is not None
 
 
 def is_workbook(path: Path) -> bool:
@@ -97,8 +97,9 @@ def split_rows(text: str, path: Path, delimiter: str, skipped: int = 0) -> list[
 
 
 def _split_rows(text: str, path: Path, delimiter: str, skipped: int, quoted: bool) -> list[Row]:
-    # Strict parsing is what notices an unclosed quote, but it also refuses a space after a closed one.
-    text = re.sub(rf'(?<=[^"{delimiter} \n])" +(?=[{delimiter}\n]|\Z)', '"', text) if quoted else text
+    if quoted:
+        # Strict parsing is what notices an unclosed quote, but it also refuses a space after a closed one.
+        text = re.sub(rf'(?<![^{delimiter}\n]) *+("(?:[^"]++|"")*+") *', r"\1", text)
     reader = csv.reader(
         islice(io.StringIO(text), skipped, None),
         delimiter=delimiter,

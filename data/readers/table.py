@@ -2,6 +2,7 @@
 
 import ast
 import json
+import logging
 import posixpath
 import re
 import warnings
@@ -22,6 +23,8 @@ from data.splits import SPLIT_SYNONYMS, parse_split, split_in_name
 
 _URL = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
 _TIME_ROLES = ("start", "end", "duration")
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +49,10 @@ def recognises(sample: Sample) -> bool:
     if sheets.is_workbook(sample.path):
         return sheets.read_workbook(sample.path, is_header, sheets.ROWS_ABOVE_HEADER) is not None
     if sheets.is_json(sample.path):
-        return is_header([sheets.column_key(key) for key in set(re.findall(r'"([^"\n]*)"\s*:', sample.head))])
+        keys = re.findall(r'"([^"\n]*)"\s*:', sample.head)
+        # A .json file that is one object is some program's record, whatever keys lie deep inside it.
+        is_rows = sample.path.suffix.lower() != ".json" or re.match(r"\s*(\[|\{.*\}\s*\n\s*\{)", sample.head)
+        return bool(is_rows) and is_header([sheets.column_key(key) for key in set(keys)])
     return bool(sheets.find_header(sample.head, is_header) or _headerless_delimiter(sample.first_line))
 
 
@@ -81,6 +87,11 @@ def read_rows(path: Path, media: MediaFolder) -> Iterator[TableRow]:
     for where, cells in sheet.rows:
         cell = partial(columns.cell, cells)
         with at(where):
+            if "#NAME?" in (cell("media"), cell("id"), cell("name")):
+                raise DataError(
+                    "a spreadsheet took a name that starts with - for a formula, and left #NAME?. "
+                    "Format the column as text and type it again."
+                )
             typed_path, source, file = locate(cell("media"))
             start, end = _clip_times(*(parse_time(cell(role), decimal_commas) for role in _TIME_ROLES))
             split = parse_split(cell("split")) if cell("split") else None
@@ -105,11 +116,14 @@ def read_rows(path: Path, media: MediaFolder) -> Iterator[TableRow]:
 
 def name_rows(rows: list[TableRow]) -> Iterator[Entry]:
     """Gives each row its clip's id and group."""
+    if uncaptioned := [row.where for row in rows if not any(row.captions)]:
+        logger.warning("Rows with no caption: %d, the first in %s", len(uncaptioned), uncaptioned[0])
     typed_ids = {(row.media, row.start, row.end): row.id for row in rows if row.id}
     unnamed = {clip: row for row in rows if (clip := (row.media, row.start, row.end)) not in typed_ids}
     choices = [_possible_ids(row) for row in unnamed.values()] + [[taken] for taken in typed_ids.values()]
     ids = typed_ids | dict(zip(unnamed, shortest_distinct(choices), strict=False))
     groups = {row.media: row.source for row in reversed(rows)}
+    groups |= {row.media: row.name for row in reversed(rows) if row.name}
     groups |= {row.media: row.group for row in reversed(rows) if row.group}
     for row in rows:
         item_id = row.id or ids[row.media, row.start, row.end]
@@ -137,17 +151,13 @@ def _locate(typed: str, folder: Path, media: MediaFolder) -> tuple[str, str, str
         raise DataError(f"{typed[:60]!r} is not one path. Name one file a row, and check the row's quotes.")
     plain = posixpath.normpath(typed.replace("\\", "/"))
     plain = plain.removeprefix(f"{folder.as_posix()}/").removeprefix(f"{media.root.as_posix()}/")
-    # A table in a folder below the media's root, such as train/metadata.csv, means the files beside it.
+    # train/metadata.csv means the files in train, never those of the same name in test.
+    is_in_split_folder = folder != media.root and folder.name.lower() in SPLIT_SYNONYMS
+    meant = posixpath.normpath(posixpath.join(folder.name, plain)) if is_in_split_folder else plain
     below = folder.relative_to(media.root).as_posix() if folder.is_relative_to(media.root) else "."
-    beside = posixpath.normpath(posixpath.join(below, plain))
-    if is_file(media.root / beside):
-        return plain, without_media_suffix(beside), beside
-    if folder.name.lower() in SPLIT_SYNONYMS:  # never the file of that name in another split's folder
-        own = posixpath.normpath(posixpath.join(below if below != "." else folder.name, plain))
-        if below != "." or is_file(media.root / own):
-            found = plain if is_file(media.root / plain) else media.by_path(own)
-            return plain, without_media_suffix(own), found
-    return plain, without_media_suffix(plain), media.by_path(plain)
+    beside_table = posixpath.normpath(posixpath.join(below, plain))
+    file = next((path for path in (beside_table, plain) if is_file(media.root / path)), None)
+    return plain, without_media_suffix(meant), file or media.by_path(meant)
 
 
 def _clip_times(

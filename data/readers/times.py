@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable
 
 from data.errors import DataError
@@ -10,6 +11,7 @@ _NO_TIME = {"", "-", "n/a", "#n/a", "na", "nan", "none", "null"}
 _SECONDS = re.compile(r"((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)\s*(?:s|secs?|seconds?)?")
 _CLOCK = re.compile(r"(?:(\d+):(?=[0-5]?\d:))?(\d+):([0-5]\d(?:\.\d+)?)")
 _MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
+_GROUPED = re.compile(r"([1-9]\d{0,2})(?: (?=\d{3}(?:[.,]\d+)?$)|,(?=\d{3}\.\d+$)|\.(?=\d{3},\d+$))")
 
 
 def shows_decimal_commas(times: Iterable[str]) -> bool:
@@ -19,7 +21,7 @@ def shows_decimal_commas(times: Iterable[str]) -> bool:
 
 def parse_time(typed: str, decimal_commas: bool) -> float | None:
     """Seconds from `65.5`, `65,5`, `1:05.5` or `00:01:05.5`; None from an empty cell."""
-    text = typed.lower()
+    text = unicodedata.normalize("NFKC", typed).lower()
     if text in _NO_TIME:
         return None
     if _MAYBE_THOUSANDS.fullmatch(text) and not decimal_commas:
@@ -27,6 +29,8 @@ def parse_time(typed: str, decimal_commas: bool) -> float | None:
             f"the time {typed!r} may be {text.replace(',', '.')} or {text.replace(',', '')} seconds. "
             "Write the one that you mean."
         )
+    if grouped := _GROUPED.match(text):  # 1,200.5 and 1.200,5 can each be read in one way only
+        text = grouped[1] + text[grouped.end() :]
     text = text.replace(",", ".")
     seconds = math.inf
     if match := _SECONDS.fullmatch(text):
