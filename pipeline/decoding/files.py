@@ -1,6 +1,7 @@
 """What a file is and whether it is whole, told from its own bytes before any decoder opens it."""
 
 import re
+import struct
 from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
@@ -9,15 +10,19 @@ from pipeline.decoding.errors import Cause, DecodeError
 
 # The first match names the kind. Extensions are never consulted: downloads often have the wrong one.
 SIGNATURES = {
-    "image": rb"\xff\xd8\xff|\x89PNG|BM....\0\0\0\0|II[*+]\0|MM\0[*+]|RIFF....WEBP|P[1-6]\s|....ftypavif",
+    "image": rb"\xff\xd8\xff|\x89PNG|BM....\0\0\0\0|II[*+]\0|MM\0[*+]|P[1-6]\s|....ftypavif",
+    "webp": rb"RIFF....WEBP",
     "heic": rb"....ftyp(heic|heix|mif1)",
     "text": rb"(\xef\xbb\xbf)?\s*(#EXTM3U|ffconcat|\[playlist\]|v=0|<)",
     "mp4": rb"....(ftyp|moov|mdat|free|wide|skip)",
     "avi": rb"RIFF....AVI ",
     "matroska": rb"\x1a\x45\xdf\xa3",
     "flv": rb"FLV\x01",
-    "asf": rb"\x30\x26\xb2\x75\x8e\x66\xcf\x11",
+    "asf": rb"\x30\x26\xb2\x75",
+    "gif": rb"GIF8",
+    "mpeg": rb"\0\0\x01\xba",
 }
+IMAGE_KINDS = ("image", "webp")
 
 
 def identify(path: Path) -> str:
@@ -62,8 +67,8 @@ def _mp4_size(file: BinaryIO, size: int) -> int:
     return size
 
 
-def _avi_size(file: BinaryIO, size: int) -> int:
-    """Walk the RIFF chunks, of which a file has one for each gigabyte."""
+def _riff_size(file: BinaryIO, size: int) -> int:
+    """Walk the RIFF chunks, of which an AVI has one for each gigabyte."""
     offset = file.seek(0)
     while file.read(4) == b"RIFF":
         length = int.from_bytes(file.read(4), "little")
@@ -90,9 +95,26 @@ def _matroska_size(file: BinaryIO, size: int) -> int:
     return offset
 
 
+def _flv_size(file: BinaryIO, size: int) -> int:
+    """The metadata's "filesize", where the writer gave one."""
+    file.seek(0)
+    field = re.search(rb"\0\x08filesize\0(.{8})", file.read(4096), re.DOTALL)
+    return int(struct.unpack(">d", field[1])[0]) if field else size
+
+
+def _asf_size(file: BinaryIO, size: int) -> int:
+    """The size in the File Properties object, 40 bytes past the start of its GUID."""
+    file.seek(0)
+    field = re.search(rb"\xa1\xdc\xab\x8c\x47\xa9\xcf\x11.{32}(.{8})", file.read(4096), re.DOTALL)
+    return int.from_bytes(field[1], "little") if field else size
+
+
 # Byte counts tell a cut-off file from a whole one whose header overstates its frames or duration.
 PROMISED_SIZES: dict[str, Callable[[BinaryIO, int], int]] = {
     "mp4": _mp4_size,
-    "avi": _avi_size,
+    "avi": _riff_size,
+    "webp": _riff_size,
     "matroska": _matroska_size,
+    "flv": _flv_size,
+    "asf": _asf_size,
 }

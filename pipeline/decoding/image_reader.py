@@ -31,8 +31,8 @@ class ImageReader:
                 raise DecodeError(Cause.TRUNCATED, "the image ends before its last row") from error
             raise DecodeError(Cause.DAMAGED, f"the image cannot be read ({error})") from error
 
-    def pictures(self, numbers: Sequence[int]) -> Iterator[Picture]:
-        return (PillowPicture(self._image) for _ in numbers)
+    def pictures(self, numbers: Sequence[int]) -> Iterator[tuple[int, Picture]]:
+        return ((number, PillowPicture(self._image)) for number in numbers)
 
     def close(self) -> None:
         self._image.close()

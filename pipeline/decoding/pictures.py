@@ -36,8 +36,11 @@ class Reader(Protocol):
 
     timeline: Timeline
 
-    def pictures(self, numbers: Sequence[int]) -> Iterator[Picture]:
-        """One picture for each of the rising frame numbers. Call it once."""
+    def pictures(self, numbers: Sequence[int]) -> Iterator[tuple[int, Picture]]:
+        """For each of the rising frame numbers, that frame or a neighbour if it is lost, with its number.
+
+        Call it once.
+        """
 
     def close(self) -> None: ...
 

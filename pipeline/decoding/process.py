@@ -57,7 +57,8 @@ class DecoderProcess:
         """One pass over the file gives the samples of every view. Raises DecodeError."""
 
         def receive(child: Child, answer: dict[str, Any]) -> list[Samples]:
-            return [_read_samples(child, *pair) for pair in zip(views, answer["decoders"], strict=True)]
+            origins = zip(views, answer["origins"], strict=True)
+            return [_read_samples(child, view, *origin) for view, origin in origins]
 
         return self._persist(source, views, receive)
 
@@ -120,8 +121,9 @@ class DecoderProcess:
         return self._timeout * (1 + size / BYTES_PER_TIMEOUT + frames / FRAMES_PER_TIMEOUT)
 
 
-def _read_samples(child: Child, view: View, decoder: str) -> Samples:
-    samples = Samples(np.zeros(view.shape, np.uint8), np.empty(view.shape[:2], np.float32), decoder)
+def _read_samples(child: Child, view: View, decoder: str, size: list[int]) -> Samples:
+    pixels, times = np.zeros(view.shape, np.uint8), np.empty(view.shape[:2], np.float32)
+    samples = Samples(pixels, times, decoder, (size[0], size[1]))
     child.read_into(samples.times)
     child.read_into(samples.pixels[: samples.mask.sum()])
     return samples

@@ -1,5 +1,6 @@
 """Reading video with PyAV, decoding only what the wanted frames depend on."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -9,33 +10,17 @@ import av
 import numpy as np
 from av.video.reformatter import Interpolation, VideoReformatter
 
-from pipeline.decoding.containers import frame_index, main_stream, open_container, pixel_aspect, video_packets
+from pipeline.decoding.containers import Orientation, main_stream, open_container, pixel_aspect, video_packets
 from pipeline.decoding.errors import Cause, DecodeError
+from pipeline.decoding.frame_index import frame_index
 from pipeline.decoding.pictures import Picture, check_size
 
 SEEK_DISTANCE = 250  # frames; over fewer, reading packets and dropping them is as quick as a seek
-MOST_LOST_FRAMES = 12  # a frame that does not decode is replaced by a neighbour at most this far away
+MOST_LOST_SECONDS = 1.0  # a frame that does not decode is replaced by the next, or by one this near
+# Without these, colour is scaled at half the width and the picture comes out a level or so too dark.
 SCALER_FLAGS = Interpolation.FULL_CHR_H_INT | Interpolation.ACCURATE_RND
 
-
-@dataclass(frozen=True)
-class Orientation:
-    """How stored pixels are turned upright: transposed first, then reversed along either axis."""
-
-    transposed: bool = False
-    row_step: int = 1
-    column_step: int = 1
-
-    @classmethod
-    def of(cls, frame: av.VideoFrame) -> "Orientation":
-        # The matrix, unlike the angle drawn from it, tells a mirrored video from one that is upside down.
-        matrix = frame.side_data.get("DISPLAYMATRIX")
-        if matrix is None:
-            return cls()
-        (a, b, _), (c, d, _), _ = np.frombuffer(bytes(matrix), np.int32).reshape(3, 3).tolist()
-        transposed = abs(b) > abs(a)
-        down, across = (b, c) if transposed else (d, a)
-        return cls(transposed, -1 if down < 0 else 1, -1 if across < 0 else 1)
+Scalers = dict[tuple[int, int, str], tuple[VideoReformatter, VideoReformatter]]
 
 
 @dataclass(frozen=True)
@@ -43,7 +28,7 @@ class PyAVPicture:
     frame: av.VideoFrame
     orientation: Orientation
     stored_aspect: float
-    scalers: dict[tuple[int, int, str], VideoReformatter]  # shared by a file's frames: slow to set up
+    scalers: Scalers  # shared by a file's frames: slow to set up
 
     @property
     def size(self) -> tuple[int, int]:
@@ -58,11 +43,11 @@ class PyAVPicture:
         turn = self.orientation
         if turn.transposed:
             height, width = width, height
-        scaler = self.scalers.setdefault((height, width, interpolation), VideoReformatter())
+        scaler, packer = self.scalers[height, width, interpolation]
         flags = Interpolation[interpolation.upper()] | SCALER_FLAGS
-        pixels = scaler.reformat(
-            self.frame, width, height, "rgb24", interpolation=flags, threads=1
-        ).to_ndarray()
+        # Scaling into planes and then packing them gives the same pixels as one step, in less time.
+        planes = scaler.reformat(self.frame, width, height, "gbrp", interpolation=flags, threads=1)
+        pixels = packer.reformat(planes, format="rgb24", threads=1).to_ndarray()
         return (pixels.swapaxes(0, 1) if turn.transposed else pixels)[:: turn.row_step, :: turn.column_step]
 
 
@@ -74,13 +59,13 @@ class PyAVReader:
         self.timeline = self._index.timeline
         self._open()
 
-    def pictures(self, numbers: Sequence[int]) -> Iterator[Picture]:
-        scalers: dict[tuple[int, int, str], VideoReformatter] = {}
+    def pictures(self, numbers: Sequence[int]) -> Iterator[tuple[int, Picture]]:
+        scalers: Scalers = defaultdict(lambda: (VideoReformatter(), VideoReformatter()))
         orientation = None
-        for frame in self._frames(numbers):
+        for number, frame in self._frames(numbers):
             check_size(frame.height, frame.width)  # the size can change in mid-stream
             orientation = orientation or Orientation.of(frame)
-            yield PyAVPicture(frame, orientation, self._aspect, scalers)
+            yield number, PyAVPicture(frame, orientation, self._aspect, scalers)
 
     def close(self) -> None:
         self._container.close()
@@ -100,20 +85,20 @@ class PyAVReader:
                 packet.pts = place
             yield packet
 
-    def _frames(self, numbers: Sequence[int]) -> Iterator[av.VideoFrame]:
+    def _frames(self, numbers: Sequence[int]) -> Iterator[tuple[int, av.VideoFrame]]:
         wanted = set(self._index.labels[list(numbers)].tolist())
         decoded: Iterator[tuple[int, av.VideoFrame]] = iter(())
         reached, frame = -1, None
         for number in numbers:
             key = self._index.key_before(number)
             if self._furthest is None or key > self._furthest:
-                decoded = self._decode(self._packets_from(key, reached), wanted)
+                decoded = self._index.numbered(self._decode(self._packets_from(key, reached), wanted))
             while reached < number and (following := next(decoded, None)):
                 reached, frame = following
-            if frame is None or abs(reached - number) > MOST_LOST_FRAMES:
-                time = self.timeline.times[number]
+            time, found_time = self.timeline.times[[number, reached]]
+            if frame is None or (abs(reached - number) > 1 and abs(found_time - time) > MOST_LOST_SECONDS):
                 raise DecodeError(Cause.DAMAGED, f"the frames around {time:.1f} s do not decode")
-            yield frame
+            yield reached, frame
 
     def _packets_from(self, key: int, reached: int) -> Iterator[av.Packet]:
         """The packets from a key frame on, for a decoder that starts afresh."""
@@ -145,25 +130,19 @@ class PyAVReader:
         self._open()
         return None
 
-    def _decode(self, packets: Iterator[av.Packet], wanted: set[int]) -> Iterator[tuple[int, av.VideoFrame]]:
-        """Frames with their numbers, in the order in which they are shown."""
-        index, codec = self._index, self._stream.codec_context
+    def _decode(self, packets: Iterator[av.Packet], wanted: set[int]) -> Iterator[av.VideoFrame]:
+        codec = self._stream.codec_context
         # H.264 marks the frames that no other depends on, so the unwanted ones among them can be passed over.
-        can_skip = index.in_display_order and codec.name == "h264"
-        number = None
-        for packet in chain(packets, [None]):
+        can_skip = self._index.in_display_order and codec.name == "h264"
+        for packet in chain(packets, [None]):  # None draws out the frames that the decoder holds back
             if packet is not None and packet.pts is not None:
                 self._furthest = packet.pts if self._furthest is None else max(self._furthest, packet.pts)
-                if can_skip:
-                    codec.skip_frame = "DEFAULT" if packet.pts in wanted else "NONREF"
+                codec.skip_frame = "NONREF" if can_skip and packet.pts not in wanted else "DEFAULT"
             try:
                 frames = codec.decode(packet)
-            except av.InvalidDataError:
-                continue  # it matters only if a wanted frame is lost with it
-            for frame in frames:
-                if frame.pts is not None and (index.in_display_order or frame.key_frame):
-                    number = index.number(frame.pts)
-                elif number is not None:
-                    number += 1
-                if number is not None:
-                    yield number, frame
+            except av.FFmpegError as error:
+                if isinstance(error, MemoryError):
+                    raise
+                can_skip = False  # the frame that stands in for a lost one must not depend on what is wanted
+            else:
+                yield from frames

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from pipeline.decoding import READERS
 from pipeline.decoding.errors import Cause, DecodeError
-from pipeline.decoding.files import identify
+from pipeline.decoding.files import IMAGE_KINDS, identify
 from pipeline.decoding.image_reader import ImageReader
 from pipeline.decoding.pictures import Reader, Renderer
 from pipeline.decoding.sampling import Timeline, choose_frames
@@ -17,8 +18,7 @@ from pipeline.decoding.views import Samples, Source, View
 
 
 def open_reader(path: Path, decoder: str, threads: int = 1) -> Reader:
-    kind = identify(path)
-    if kind == "image":
+    if identify(path) in IMAGE_KINDS:
         return ImageReader(path)
     try:
         reader_class = resolve_name(READERS[decoder])
@@ -31,27 +31,26 @@ def read_samples(source: Source, views: Sequence[View], decoder: str, threads: i
     with closing(open_reader(Path(source.path), decoder, threads)) as reader:
         first, timeline = _part(reader, source)
         choices = [first + choose_frames(timeline, view) for view in views]
-        name = "pillow" if isinstance(reader, ImageReader) else decoder
-        results = [blank_samples(view, name) for view in views]
+        results = [
+            Samples(np.zeros(v.shape, np.uint8), np.full(v.shape[:2], np.nan, np.float32)) for v in views
+        ]
         numbers = sorted({number for chosen in choices for number in chosen.ravel().tolist()})
-        for number, picture in zip(numbers, reader.pictures(numbers), strict=True):
-            renderer = Renderer(picture)
+        size = (0, 0)
+        for number, (found, picture) in zip(numbers, reader.pictures(numbers), strict=True):
+            renderer, size = Renderer(picture), picture.size
             for view, chosen, samples in zip(views, choices, results, strict=True):
                 places = np.nonzero(chosen == number)
                 if len(places[0]):
                     samples.pixels[places] = renderer.render(view)
-                    samples.times[places] = reader.timeline.times[number]
-    return results
+                    samples.times[places] = reader.timeline.times[found]
+        name = "pillow" if isinstance(reader, ImageReader) else decoder
+    return [replace(samples, decoder=name, source_size=size) for samples in results]
 
 
 def read_duration(source: Source, decoder: str) -> float:
     with closing(open_reader(Path(source.path), decoder)) as reader:
         end = _part(reader, source)[1].end
     return max(end - max(source.start or 0.0, 0.0), 0.0)
-
-
-def blank_samples(view: View, decoder: str) -> Samples:
-    return Samples(np.zeros(view.shape, np.uint8), np.full(view.shape[:2], np.nan, np.float32), decoder)
 
 
 def _part(reader: Reader, source: Source) -> tuple[int, Timeline]:

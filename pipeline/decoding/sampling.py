@@ -40,14 +40,20 @@ class Timeline:
             first -= 1
         return first, Timeline(np.maximum(self.times[first : max(stop, first + 1)], start), end)
 
-    def steadied(self) -> "Timeline":
-        """Without the clock's jitter if the frame rate is constant, so that all containers sample alike."""
+    @property
+    def is_steady(self) -> bool:
+        """Whether the frame rate is constant, but for the rounding of the file's clock."""
         if len(self.times) == 1:
+            return False
+        even, step = np.linspace(self.times[0], self.times[-1], len(self.times), retstep=True)
+        return bool(np.abs(even - self.times).max() <= step / 4)
+
+    def steadied(self) -> "Timeline":
+        """Without the clock's rounding, so that one video is sampled alike in every container."""
+        if not self.is_steady:
             return self
         even, step = np.linspace(self.times[0], self.times[-1], len(self.times), retstep=True)
         end = float(even[-1] + step)
-        if np.abs(even - self.times).max() > step / 4:
-            return self
         return Timeline(even, end if abs(end - self.end) < step / 4 else self.end)
 
 

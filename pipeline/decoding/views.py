@@ -40,6 +40,7 @@ class Samples:
     pixels: np.ndarray  # uint8 of View.shape: (sample, clip frame, height, width, RGB or grey)
     times: np.ndarray  # float32 (sample, clip frame): seconds into the file; NaN for padding
     decoder: str = ""  # what read the file: "pillow" for an image, or the other decoder after a failure
+    source_size: tuple[int, int] = (0, 0)  # upright height and width in stored pixels, before resizing
 
     @property
     def mask(self) -> np.ndarray:

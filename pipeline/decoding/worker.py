@@ -45,7 +45,7 @@ def _answer(request: dict[str, Any]) -> tuple[dict[str, Any], list[Samples]]:
             return {"duration": read_duration(source, request["decoder"])}, []
         views = [_view(fields) for fields in request["views"]]
         results = read_samples(source, views, request["decoder"], request["threads"])
-        return {"decoders": [samples.decoder for samples in results]}, results
+        return {"origins": [(samples.decoder, samples.source_size) for samples in results]}, results
     except DecodeError as error:
         cause, detail = error.cause, error.detail
     except MemoryError:

@@ -1,0 +1,75 @@
+"""Reading video with decord, for the files that it reads faithfully.
+
+decord gives wrong frames without a word on some ordinary files. So it only decodes: the frames' times
+and the checks on the file come from the index that PyAV uses too, and what it would get wrong is refused.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import av
+import decord
+from PIL import Image
+
+from pipeline.decoding.containers import Orientation, main_stream, open_container, pixel_aspect
+from pipeline.decoding.errors import Cause, DecodeError
+from pipeline.decoding.frame_index import frame_index
+from pipeline.decoding.pictures import Picture, PillowPicture
+
+FORMATS = ("mov", "avi", "matroska", "flv")  # decord cannot be kept from following a playlist's links
+SEEK_DISTANCE = 250  # frames
+MOST_FRAMES_WITHOUT_SEEKING = 10_000
+MOST_LOST_FRAMES = 12  # decord repeats the frame before in their place, without limit unless given one
+
+
+class DecordReader:
+    def __init__(self, path: Path, threads: int = 1) -> None:
+        with open_container(path) as container:
+            stream = main_stream(container)
+            file_format = container.format.name.partition(",")[0]
+            codec, video_streams = stream.codec_context.name, len(container.streams.video)
+            self._stored_size = stream.codec_context.height, stream.codec_context.width
+            self._stored_aspect = pixel_aspect(stream)
+            mirrored = False
+            with suppress(av.FFmpegError, StopIteration):  # PyAV's failure may be why decord is asked
+                mirrored = Orientation.of(next(container.decode(stream))).mirrored
+        index = frame_index(path)
+        self.timeline = index.timeline
+        frames = len(index.labels)
+        # Elsewhere, as in WebM or at a variable frame rate, decord's seeks land on other frames.
+        self._can_seek = file_format == "mov" and codec == "h264" and self.timeline.is_steady
+
+        _refuse_if(file_format not in FORMATS, f"the {file_format} format")
+        _refuse_if(video_streams > 1, "a file with several video streams")
+        _refuse_if(mirrored, "a mirrored video")
+        _refuse_if(index.hidden > 0, "a file with frames that are not to be shown")
+        _refuse_if(frames > MOST_FRAMES_WITHOUT_SEEKING and not self._can_seek, "a long file of this kind")
+        try:
+            self._video = decord.VideoReader(str(path), num_threads=threads, fault_tol=MOST_LOST_FRAMES)
+        except (decord.DECORDError, RuntimeError) as error:
+            raise DecodeError(Cause.UNSUPPORTED, f"decord cannot open this {codec} video") from error
+        _refuse_if(len(self._video) != frames, "a file whose header misstates its length")
+
+    def pictures(self, numbers: Sequence[int]) -> Iterator[tuple[int, Picture]]:
+        position = 0
+        for number in numbers:
+            if self._can_seek and number - position > SEEK_DISTANCE:
+                self._video.seek_accurate(number)
+                position = number
+            for _ in range(number - position):  # not skip_frames(), which seeks
+                self._video.next()
+            pixels = self._video.next().asnumpy()
+            position = number + 1
+            _refuse_if(pixels.shape[2] != 3, "frames of this width")  # it takes row padding for channels
+            turned = pixels.shape[:2] != self._stored_size  # decord has applied the rotation itself
+            aspect = 1 / self._stored_aspect if turned else self._stored_aspect
+            yield number, PillowPicture(Image.fromarray(pixels), aspect)
+
+    def close(self) -> None:
+        del self._video  # stops the thread that decodes ahead
+
+
+def _refuse_if(condition: bool, what: str) -> None:
+    if condition:
+        raise DecodeError(Cause.UNSUPPORTED, f"decord does not read {what} faithfully")
