@@ -48,7 +48,9 @@ def main_verb(words: Sequence[Word]) -> Verb | None:
 def _stands_as_main(words: Sequence[Word], verb: Verb) -> bool:
     """True for "a man applied shaving cream", but not for "a man dressed in black singing"."""
     following = word_at(words, verb.position + 1)
-    return following.tagged("DT", "PRP") or (verb.kind is Kind.PAST and not following.tagged("IN", "NN"))
+    if verb.kind is Kind.PAST:
+        return following.form is Form.ING or not following.tagged("IN", "NN")
+    return following.tagged("DT", "PRP")
 
 
 def _main_clause_verb(words: Sequence[Word], verbs: list[Verb]) -> Verb | None:

@@ -57,7 +57,6 @@ _TAGS = {
 }
 _ONLY_ENGLISH = frozenset({"the", "and", "with"})
 _NOUN_LEMMAS = {"leaves": "leaf"}  # the dictionary gives "leave" first
-_PASTIMES = ("boarding", "boxing", "surfing", "diving", "skating", "skiing")  # listed as nouns alone
 _CONTRACTIONS = {"'s": "'s", "n't": "not", "'re": "are", "'m": "am", "'ve": "have", "'ll": "will"}
 _BEFORE_IS = frozenset({"he", "she", "it", "there", "that", "who", "here", "what"})
 
@@ -69,7 +68,8 @@ def read_words(caption: str) -> list[Word]:
             if text in ("'s", "s") and texts:  # MSVD and MSR-VTT have lost their apostrophes
                 text = "is" if texts[-1] in _BEFORE_IS else "'s"
             texts.append(text)
-    return [look_up(text) for text in texts]
+    words = [look_up(text) for text in texts]
+    return [_as_verb(word) if _is_unlisted_verb(words, at) else word for at, word in enumerate(words)]
 
 
 def is_english(words: Sequence[Word]) -> bool:
@@ -98,13 +98,28 @@ def look_up(text: str) -> Word:
             lemmas = getAllLemmasOOV(text, "VERB")
         elif tag == "NNS":
             lemmas = getAllLemmasOOV(text, "NOUN")
-    elif "VERB" not in lemmas and text.endswith(_PASTIMES):
-        lemmas |= getAllLemmasOOV(text, "VERB")
     verb = lemmas.get("VERB", (None,))[0]
     form = _form(text, verb) if verb else None
     tag = tag or ("CD" if text.isdigit() else "VB" if verb and "NOUN" not in lemmas else "NN")
     noun = lemmas["NOUN"][0] if "NOUN" in lemmas else text if tag.startswith("NN") else None
     return Word(text, tag, _NOUN_LEMMAS.get(text, noun), verb, form, listed)
+
+
+def _is_unlisted_verb(words: Sequence[Word], position: int) -> bool:
+    """Its place gives away a verb that the dictionary lacks: "is meowing", "a chef sautes the onions"."""
+    word, previous, following = (word_at(words, position + offset) for offset in (0, -1, 1))
+    if word.verb or not word.tagged("NN", "VB") or word.text.endswith("thing"):
+        return False
+    if word.text.endswith("ing"):
+        return previous.text in BE
+    return word.text.endswith("s") and not word.listed and previous.tagged("NN") and following.tagged("DT")
+
+
+def _as_verb(word: Word) -> Word:
+    from lemminflect import getAllLemmasOOV
+
+    lemma = getAllLemmasOOV(word.text, "VERB").get("VERB", (word.text,))[0]
+    return Word(word.text, "VB", None, lemma, _form(word.text, lemma), word.listed)
 
 
 def _form(text: str, lemma: str) -> Form:

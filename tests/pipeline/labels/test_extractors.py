@@ -15,7 +15,7 @@ FOR_BOTH = {
     "A woman is slicing two tomatoes.": "woman slice tomato",
     "a boy is riding a horse": "boy ride horse",
     "the children are dancing": "child dance -",
-    "a kitten plays with a ball": "kitten play ball",
+    "a child plays with a ball": "child play ball",
     "a man in a blue shirt opened the door": "man open door",
     "a woman wearing a hat is singing a song": "woman sing song",
     "a girl who is wearing a coat feeds the ducks": "girl feed duck",
@@ -49,6 +49,9 @@ FOR_RULES = {
     "a black and white dog barks": "dog bark -",
     "a boy gets hit by a ball": "ball hit boy",
     "the soccer highlights of the week are shown": "- show highlight",
+    "a cat is meowing": "cat meow -",
+    "a chef sautes the onions": "chef saute onion",
+    "the man applied shaving cream": "man apply cream",
     "add the onions": "- add onion",
     "a dog is on a bed": "dog be bed",
 }
