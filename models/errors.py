@@ -11,5 +11,6 @@ class ModelError(Exception):
 def suggest(name: str, valid: Iterable[str]) -> str:
     """The sentence that follows the refusal of a name: the nearest valid one, or else all of them."""
     choices = sorted(valid)
-    nearest = get_close_matches(name.lower(), choices, n=1)
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    nearest = [by_lower_case[match] for match in get_close_matches(name.lower(), by_lower_case, n=1)]
     return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(choices)}."

@@ -1,0 +1,27 @@
+"""Luigi's side: what depends on what, and where each output lies.
+
+`luigi --module tasks RunAll` runs everything. The names below are the stages that can be run alone.
+"""
+
+from tasks.console import set_up_luigi
+from tasks.corpus import BuildVocabulary, ExtractSVO, ReadCorpus
+from tasks.features import DecodeVideos, DetectRegions, ExtractFeatures, FetchWeights
+from tasks.results import Predict, RunAll, Score
+from tasks.training import BuildMemory, Train
+
+__all__ = [
+    "BuildMemory",
+    "BuildVocabulary",
+    "DecodeVideos",
+    "DetectRegions",
+    "ExtractFeatures",
+    "ExtractSVO",
+    "FetchWeights",
+    "Predict",
+    "ReadCorpus",
+    "RunAll",
+    "Score",
+    "Train",
+]
+
+set_up_luigi(__all__)

@@ -1,0 +1,1 @@
+"""The captioners, one file a paper. `registry` describes them without importing torch."""

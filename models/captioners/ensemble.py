@@ -1,0 +1,71 @@
+"""Several captioners that write as one, by averaging their word distributions at each step."""
+
+import math
+from collections.abc import Mapping
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+
+from models.captioners.base import Captioner
+from models.captioners.batch import Batch, Rows, Sizes, Videos
+from models.captioners.spec import Spec
+
+
+def _own(rows: Rows, member: str) -> Rows:
+    return {
+        name.removeprefix(f"{member}/"): values
+        for name, values in rows.items()
+        if name.startswith(f"{member}/")
+    }
+
+
+def _joined(by_member: Mapping[str, Rows]) -> Rows:
+    return {f"{member}/{name}": values for member, rows in by_member.items() for name, values in rows.items()}
+
+
+class Ensemble(Captioner):
+    """Its members share a vocabulary. A member's name is also the variant in which it writes alone."""
+
+    def __init__(
+        self, spec: Spec, sizes: Sizes, members: Mapping[str, Captioner], shares: Mapping[str, float]
+    ) -> None:
+        super().__init__(spec, sizes)
+        self.members = nn.ModuleDict(members)
+        self.shares = shares
+
+    def active(self) -> dict[str, Captioner]:
+        names = [self.variant] if self.variant else [name for name, share in self.shares.items() if share]
+        return {name: cast(Captioner, self.members[name]) for name in names}
+
+    def encode(self, videos: Videos) -> Rows:
+        return _joined({name: member.encode(videos) for name, member in self.active().items()})
+
+    def start(self, encoded: Rows) -> Rows:
+        return _joined({name: member.start(_own(encoded, name)) for name, member in self.active().items()})
+
+    def step(self, encoded: Rows, state: Rows, words: Tensor) -> tuple[Tensor, Rows]:
+        state = _joined(
+            {
+                name: member.advance(_own(encoded, name), _own(state, name), member.embedding(words))
+                for name, member in self.active().items()
+            }
+        )
+        return self.predict(state), state
+
+    def predict(self, state: Rows) -> Tensor:
+        each = {name: member.predict(_own(state, name)) for name, member in self.active().items()}
+        if len(each) == 1:
+            return each.popitem()[1]
+        total = sum(self.shares.values())
+        return torch.stack([each[name] + math.log(self.shares[name] / total) for name in each]).logsumexp(0)
+
+    def unroll(self, encoded: Rows, words: Tensor, sampling: float = 0.0) -> Rows:
+        members = self.active().items()
+        return _joined(
+            {name: member.unroll(_own(encoded, name), words, sampling) for name, member in members}
+        )
+
+    def loss(self, batch: Batch) -> Tensor:
+        """Each member learns by itself."""
+        return torch.stack([member.loss(batch) for member in self.active().values()]).sum()

@@ -1,0 +1,40 @@
+"""Ways to choose a given number of frames without learning, which a picker has to beat."""
+
+import zlib
+
+import torch
+from torch import Tensor
+
+from models.captioners.batch import Features
+
+K_MEANS_ROUNDS = 10
+
+
+def random_picks(frames: Features, counts: Tensor) -> Tensor:
+    """Seeded by each video's own features, so that its batch company changes nothing."""
+    picks = torch.zeros_like(frames.mask, device="cpu")
+    for row, (values, mask, count) in enumerate(
+        zip(frames.values, frames.mask, counts.tolist(), strict=True)
+    ):
+        generator = torch.Generator().manual_seed(zlib.crc32(values[0].float().cpu().numpy().tobytes()))
+        picks[row, torch.randperm(int(mask.sum()), generator=generator)[:count]] = True
+    return picks.to(frames.mask.device)
+
+
+def k_means_picks(frames: Features, counts: Tensor) -> Tensor:
+    """The frame nearest to the centre of each cluster of features."""
+    picks = torch.zeros_like(frames.mask)
+    for row, (values, mask, count) in enumerate(
+        zip(frames.values, frames.mask, counts.tolist(), strict=True)
+    ):
+        points = values[mask].float()
+        centres = points[((torch.arange(count) + 0.5) * len(points) / count).long()]
+        for _ in range(K_MEANS_ROUNDS):
+            members = (
+                torch.cdist(points, centres).argmin(1) == torch.arange(count, device=points.device)[:, None]
+            )
+            sizes = members.sum(1, keepdim=True)
+            centres = torch.where(sizes > 0, members.float() @ points / sizes.clamp_min(1), centres)
+        for distances in torch.cdist(centres, points):
+            picks[row, distances.masked_fill(picks[row, : len(points)], torch.inf).argmin()] = True
+    return picks

@@ -1,0 +1,62 @@
+"""Layers that several papers share."""
+
+import torch
+from torch import Tensor, nn
+
+
+class FeatureInput(nn.Module):
+    """A backbone's features, standardised by the training split and thinned by dropout."""
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, width: int, dropout: float) -> None:
+        super().__init__()
+        self.dropout = nn.Dropout(dropout)
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("scale", torch.ones(width))
+
+    def fit(self, mean: Tensor, deviation: Tensor) -> None:
+        self.mean.copy_(mean)
+        # A channel that hardly ever fires would otherwise be blown up the one time that it does.
+        self.scale.copy_(1 / deviation.clamp_min(0.25 * deviation.mean() + 1e-6))
+
+    def forward(self, values: Tensor) -> Tensor:
+        # One mask a sample: a grid's cells are so alike that they would fill in one another's gaps.
+        shape = (*values.shape[:2], 1, -1) if values.ndim == 4 else (*values.shape[:2], -1)
+        return (values - self.mean) * self.dropout(self.scale.expand(shape))
+
+
+def masked_softmax(scores: Tensor, mask: Tensor | None) -> Tensor:
+    return (scores if mask is None else scores.masked_fill(~mask, -torch.inf)).softmax(-1)
+
+
+def weighted_sum(weights: Tensor, values: Tensor) -> Tensor:
+    """(batch, n) and (batch, n, width) to (batch, width)."""
+    return torch.bmm(weights[:, None].to(values.dtype), values).squeeze(1)
+
+
+def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
+    return weighted_sum(mask / mask.sum(-1, keepdim=True), values)
+
+
+class AdditiveAttention(nn.Module):
+    """softmax over x of w . tanh(W x + U h + b). W x does not change from word to word: see `key`."""
+
+    def __init__(self, key_width: int, query_width: int, width: int) -> None:
+        super().__init__()
+        self.key = nn.Linear(key_width, width)
+        self.query = nn.Linear(query_width, width, bias=False)
+        self.score = nn.Linear(width, 1, bias=False)  # a bias would cancel in the softmax
+
+    def scores(self, keys: Tensor, query: Tensor) -> Tensor:
+        return self.score((keys + self.query(query)[:, None]).tanh_()).squeeze(-1)  # (batch, n)
+
+    def forward(self, keys: Tensor, query: Tensor, mask: Tensor | None = None) -> Tensor:
+        return masked_softmax(self.scores(keys, query), mask)
+
+
+def word_embedding(words: int, width: int) -> nn.Embedding:
+    embedding = nn.Embedding(words, width)
+    nn.init.uniform_(embedding.weight, -0.1, 0.1)
+    return embedding

@@ -1,0 +1,205 @@
+"""MARN: Memory-Attended Recurrent Network for Video Captioning. Pei et al., CVPR 2019.
+
+An attention decoder writes from the video at hand. A second decoder scores each word against a memory
+of all the training videos that it was said of, and the two distributions are mixed.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from models.captioners.base import Captioner, word_loss
+from models.captioners.batch import Batch, Rows, Sizes, Videos, owners_of_words, packed, take
+from models.captioners.layers import AdditiveAttention, FeatureInput, weighted_sum, word_embedding
+from models.captioners.registry import MarnSpec
+
+CHUNK = {"cpu": 2**19, "other": 2**26}  # elements of the memory decoder's tanh that exist at one time
+
+
+class PairScores(torch.autograd.Function):
+    """q[n,i] = v . tanh(steps[n] + words[i]), a few rows at a time.
+
+    The whole tanh is steps x vocabulary x width: 29 GB at the paper's sizes. It is never kept, and the
+    backward pass works it out again.
+    """
+
+    @staticmethod
+    def rows(words: Tensor) -> int:
+        return max(1, CHUNK.get(words.device.type, CHUNK["other"]) // words.numel())
+
+    @staticmethod
+    def forward(ctx: Any, steps: Tensor, words: Tensor, v: Tensor) -> Tensor:
+        ctx.save_for_backward(steps, words, v)
+        scores, rows = steps.new_empty(len(steps), len(words)), PairScores.rows(words)
+        for part, out in zip(steps.split(rows), scores.split(rows), strict=True):
+            out.copy_((part[:, None] + words).tanh_() @ v)
+        return scores
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:  # type: ignore[override]
+        steps, words, v = ctx.saved_tensors
+        of_steps, of_words, of_v = torch.empty_like(steps), torch.zeros_like(words), torch.zeros_like(v)
+        rows = PairScores.rows(words)
+        for part, of_scores, out in zip(
+            steps.split(rows), grad.split(rows), of_steps.split(rows), strict=True
+        ):
+            tanh = (part[:, None] + words).tanh_()  # (row, word, width)
+            of_v += of_scores.flatten() @ tanh.flatten(0, 1)
+            # The slope of tanh is 1 - tanh ** 2. Here is the second term; the first needs no loop.
+            squares = tanh.square_().mul_(of_scores[..., None])
+            out.copy_(squares.sum(1))
+            of_words += squares.sum(0)
+        return v * (grad.sum(1)[:, None] - of_steps), v * (grad.sum(0)[:, None] - of_words), of_v
+
+
+class WordMemory(nn.Module):
+    """For each word: its visual context g, its embedding e and its videos' categories u."""
+
+    context: Tensor
+    embedding: Tensor
+    category: Tensor
+
+    def __init__(self, spec: MarnSpec, sizes: Sizes) -> None:
+        super().__init__()
+        self.register_buffer("context", torch.zeros(sizes.words, spec.embedding))
+        self.register_buffer("embedding", torch.zeros(sizes.words, spec.embedding))
+        self.register_buffer("category", torch.zeros(sizes.words, sizes.categories))
+
+
+class MemoryDecoder(nn.Module):
+    """q[t,i] = v . tanh(W_c c[t] + W_e1 e[t-1] + W_h h[t-1] + b  +  W_g g[i] + W_e2 e[i] + W_u u[i])."""
+
+    def __init__(self, spec: MarnSpec, sizes: Sizes, query_width: int) -> None:
+        super().__init__()
+        widths = {
+            "context": spec.embedding * spec.memory_context,
+            "embedding": spec.embedding * spec.memory_embedding,
+            "category": sizes.categories * spec.memory_category,
+        }
+        self.step = nn.Linear(query_width, spec.memory_width)
+        self.parts = nn.ModuleDict(
+            {part: nn.Linear(width, spec.memory_width, bias=False) for part, width in widths.items() if width}
+        )
+        # As large as this from the start, since the logits can span no more than twice its absolute sum.
+        self.v = nn.Parameter(torch.randn(spec.memory_width) * 4 / spec.memory_width**0.5)
+
+    def forward(self, query: Tensor, memory: WordMemory) -> Tensor:
+        words = self.v.new_zeros(len(memory.context), len(self.v))
+        for part, layer in self.parts.items():
+            words = words + layer(getattr(memory, part))
+        steps = self.step(query).to(self.v.dtype)
+        with torch.autocast(query.device.type, enabled=False):
+            return PairScores.apply(steps, words, self.v).log_softmax(-1)
+
+
+class Marn(Captioner):
+    spec: MarnSpec
+    mix: Tensor  # lambda
+
+    def __init__(self, spec: MarnSpec, sizes: Sizes) -> None:
+        super().__init__(spec, sizes)
+        widths = {stream: sizes.features[stream] for stream in spec.inputs()}
+        reads = (len(widths) + 1) * spec.embedding  # [c[t]; e[t-1]]
+        self.inputs = nn.ModuleDict(
+            {s: FeatureInput(width, spec.feature_dropout) for s, width in widths.items()}
+        )
+        self.project = nn.ModuleDict({s: nn.Linear(width, spec.embedding) for s, width in widths.items()})
+        self.attention = AdditiveAttention(spec.embedding, spec.width, spec.attention_width)  # one for both
+        self.embedding = word_embedding(sizes.words, spec.embedding)
+        self.cell = {"gru": nn.GRUCell, "lstm": nn.LSTMCell}[spec.cell](reads, spec.width)
+        self.dropout = nn.Dropout(spec.dropout)
+        self.output = nn.Linear(spec.width, sizes.words)
+        self.memory = WordMemory(spec, sizes)
+        self.memory_decoder = MemoryDecoder(spec, sizes, reads + spec.width)
+        self.register_buffer("mix", torch.tensor(0.0))
+
+    def encode(self, videos: Videos) -> Rows:
+        encoded = {}
+        for stream, project in self.project.items():
+            values, mask, _ = videos.inputs[stream]
+            features = project(self.inputs[stream](values))  # f' or v': (video, sample, embedding)
+            encoded |= {
+                stream: features,
+                f"{stream}_keys": self.attention.key(features),
+                f"{stream}_mask": mask,
+            }
+        return encoded
+
+    def start(self, encoded: Rows) -> Rows:
+        zeros = encoded["2d"].new_zeros(len(encoded["2d"]), self.spec.width)
+        return {"hidden": zeros, "cell": zeros} if self.spec.cell == "lstm" else {"hidden": zeros}
+
+    def advance(self, encoded: Rows, state: Rows, word: Tensor) -> Rows:
+        before, new = state["hidden"], {}
+        for stream in self.project:
+            new[f"{stream}_attention"] = self.attention(
+                encoded[f"{stream}_keys"], before, encoded[f"{stream}_mask"]
+            )
+        contexts = [weighted_sum(new[f"{stream}_attention"], encoded[stream]) for stream in self.project]
+        new["read"], new["before"] = torch.cat([*contexts, word], 1), before
+        if self.spec.cell == "lstm":
+            new["hidden"], new["cell"] = self.cell(new["read"], (before, state["cell"]))
+        else:
+            new["hidden"] = self.cell(new["read"], before)
+        return new
+
+    def base_log_probs(self, state: Rows) -> Tensor:
+        return self.output(self.dropout(state["hidden"])).log_softmax(-1)
+
+    def memory_log_probs(self, state: Rows) -> Tensor:
+        return self.memory_decoder(torch.cat([state["read"], state["before"]], 1), self.memory)
+
+    def predict(self, state: Rows) -> Tensor:
+        """P = (1 - lambda) P_b + lambda P_m."""
+        if self.variant == "memory":
+            return self.memory_log_probs(state)
+        if self.variant == "base" or self.mix == 0:
+            return self.base_log_probs(state)
+        base, memory = self.base_log_probs(state), self.memory_log_probs(state)
+        return torch.logaddexp(base + torch.log1p(-self.mix), memory + self.mix.log())
+
+    def loss(self, batch: Batch) -> Tensor:
+        """The base decoder's: L_c + beta L_a, where L_a asks neighbouring frames for like attention."""
+        encoded, _ = self.encode_captions(batch)
+        states = self.unroll(encoded, batch.words)
+        real_pairs = encoded["2d_mask"][owners_of_words(batch.words), 1:]
+        incoherence = (states["2d_attention"].diff(dim=1).abs() * real_pairs).sum(1).mean()
+        return word_loss(self.base_log_probs(states), batch) + self.spec.coherence * incoherence
+
+    def memory_loss(self, batch: Batch) -> Tensor:
+        # The base decoder is frozen, since the memory would go stale if it moved. Its dropout stays on:
+        # it knows the training videos better than any others, and the memory decoder should not count on that.
+        self.inputs.train(self.memory_decoder.training)
+        with torch.no_grad():
+            states = self.unroll(self.encode_captions(batch)[0], batch.words)
+        return word_loss(self.memory_log_probs(states), batch)
+
+    @torch.no_grad()
+    def build_memory(self, batches: Iterable[Batch]) -> None:
+        """Remember what the base decoder attends to as it reads each word of the training captions.
+
+        All of a video's captions have to be in one batch, so that it counts once for each of its words.
+        """
+        sums = {stream: torch.zeros_like(self.memory.context) for stream in self.project}
+        weights = {stream: torch.zeros_like(self.memory.context[:, 0]) for stream in self.project}
+        categories = torch.zeros_like(self.memory.category)
+        for batch in batches:
+            encoded = self.encode(batch.videos)
+            states = self.unroll(take(encoded, batch.owner), batch.words)
+            words, videos = packed(batch.words, batch.words), packed(batch.owner[:, None], batch.words)
+            for stream in self.project:
+                attention = states[f"{stream}_attention"]  # padding has none, so it adds nothing
+                best, samples = attention.topk(min(self.spec.top_k, attention.shape[1]))
+                sums[stream].index_add_(
+                    0, words, weighted_sum(best, encoded[stream][videos[:, None], samples])
+                )
+                weights[stream].index_add_(0, words, best.sum(1))
+            pairs = torch.stack([words, videos]).unique(dim=1)
+            categories.index_add_(0, pairs[0], batch.videos.category[pairs[1]])
+        contexts = [sums[stream] / weights[stream].clamp_min(1e-12)[:, None] for stream in self.project]
+        self.memory.context.copy_(torch.stack(contexts).sum(0))
+        self.memory.embedding.copy_(self.embedding.weight)
+        self.memory.category.copy_(functional.normalize(categories, p=1))

@@ -1,0 +1,168 @@
+"""PickNet: Less Is More: Picking Informative Frames for Video Captioning. Chen et al., ECCV 2018.
+
+A small picker glances at each frame in grey and decides whether the CNN need look at it. A plain
+encoder and decoder caption the picked frames. The picker learns by reinforcement.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from models.captioners.base import Captioner, word_loss
+from models.captioners.batch import Batch, Features, Rows, Sizes, Videos, take
+from models.captioners.frame_choice import k_means_picks, random_picks
+from models.captioners.layers import FeatureInput, word_embedding
+from models.captioners.registry import PickNetSpec
+from models.captioners.search import greedy_search
+
+CALIBRATION_RATE = 0.1
+
+
+class Picker(nn.Module):
+    """pi = softmax(W_2 ReLU(W_1 (g[t] - g_last) + b_1) + b_2), over dropping and picking."""
+
+    threshold: Tensor  # the log-odds above which a frame is picked when nothing is drawn; 0 in the paper
+
+    def __init__(self, pixels: int, width: int) -> None:
+        super().__init__()
+        self.policy = nn.Sequential(nn.Linear(pixels, width), nn.ReLU(), nn.Linear(width, 2))
+        self.register_buffer("threshold", torch.tensor(0.0))
+
+    @torch.no_grad()
+    def forward(self, glances: Features, draw: bool = False) -> Tensor:
+        """The picks, (video, frame). The first frame is always one."""
+        grey = glances.values.to(self.threshold.dtype)
+        picks, last = torch.ones_like(glances.mask), grey[:, 0]
+        for t in range(1, grey.shape[1]):
+            log_odds = self.policy(grey[:, t] - last).float().diff().squeeze(1)
+            wanted = torch.rand_like(log_odds) < log_odds.sigmoid() if draw else log_odds > self.threshold
+            picks[:, t] = wanted & glances.mask[:, t]
+            last = torch.where(picks[:, t, None], grey[:, t], last)
+        return picks
+
+    def log_chance(self, glances: Features, picks: Tensor) -> Tensor:
+        """The sum over t of log pi(a[t]), without the first frame, which was no choice."""
+        grey = glances.values.to(self.threshold.dtype)
+        last_picked = (picks * torch.arange(picks.shape[1], device=picks.device)).cummax(1).values[:, :-1]
+        log_pi = self.policy(grey[:, 1:] - grey.take_along_dim(last_picked[..., None], 1)).log_softmax(-1)
+        return (log_pi.gather(2, picks[:, 1:, None].long()).squeeze(2) * glances.mask[:, 1:]).sum(1)
+
+
+def cosine_diversity(features: Tensor, picks: Tensor) -> Tensor:
+    """The mean cosine distance between pairs of picked frames (Eq. 5)."""
+    unit = functional.normalize(features, dim=-1)
+    pairs = (picks[:, :, None] & picks[:, None]).triu(1)
+    return ((1 - unit @ unit.mT) * pairs).sum((1, 2)) / pairs.sum((1, 2)).clamp_min(1)
+
+
+def deviation_diversity(features: Tensor, picks: Tensor) -> Tensor:
+    """The sum, over the features' dimensions, of their standard deviations among picked frames."""
+    shares = (picks / picks.sum(1, keepdim=True))[..., None]
+    mean = (shares * features).sum(1, keepdim=True)
+    return (shares * (features - mean) ** 2).sum(1).sqrt().sum(1)
+
+
+DIVERSITIES = {"cosine": cosine_diversity, "deviation": deviation_diversity}
+
+
+class PickNet(Captioner):
+    spec: PickNetSpec
+
+    def __init__(self, spec: PickNetSpec, sizes: Sizes) -> None:
+        super().__init__(spec, sizes)
+        has_category = spec.category and sizes.categories > 0
+        self.inputs = nn.ModuleDict({"2d": FeatureInput(sizes.features["2d"], spec.feature_dropout)})
+        self.project = nn.Linear(sizes.features["2d"], spec.embedding)
+        self.encoder = nn.LSTM(spec.embedding, spec.width, batch_first=True)
+        self.embed_category = (
+            nn.Linear(sizes.categories, spec.embedding, bias=False) if has_category else None
+        )
+        self.embedding = word_embedding(sizes.words, spec.embedding)
+        self.decoder = nn.GRUCell(spec.width + (1 + has_category) * spec.embedding, spec.width)
+        self.dropout = nn.Dropout(spec.dropout)
+        self.output = nn.Linear(spec.width, sizes.words)
+        self.picker = Picker(sizes.features["glances"], spec.picker_width)
+
+    def pick(self, videos: Videos) -> Tensor:
+        frames = videos.inputs["2d"]
+        if self.variant == "all-frames":
+            return frames.mask
+        picks = self.picker(videos.inputs["glances"]) & frames.mask
+        baseline = {"random": random_picks, "k-means": k_means_picks}.get(self.variant)
+        return baseline(frames, picks.sum(1)) if baseline else picks
+
+    def samples_needed(self, name: str, known: Mapping[str, Features]) -> Tensor | None:
+        return self.picker(known["glances"]) if name == "2d" else None
+
+    def encode_picks(self, videos: Videos, picks: Tensor) -> Rows:
+        counts = picks.sum(1)
+        in_order = (~picks).int().argsort(dim=1, stable=True)[:, : int(counts.max())]  # picked frames first
+        frames = self.inputs["2d"](videos.inputs["2d"].values.take_along_dim(in_order[..., None], 1))
+        states, _ = self.encoder(self.dropout(self.project(frames)))
+        video = self.dropout(states.take_along_dim((counts - 1)[:, None, None], 1)[:, 0])  # v
+        if self.embed_category:
+            video = torch.cat([video, self.embed_category(self.category(videos))], 1)
+        return {"video": video, "picks": picks}
+
+    def encode(self, videos: Videos) -> Rows:
+        return self.encode_picks(videos, self.pick(videos))
+
+    def start(self, encoded: Rows) -> Rows:
+        return {"hidden": encoded["video"].new_zeros(len(encoded["video"]), self.spec.width)}
+
+    def advance(self, encoded: Rows, state: Rows, word: Tensor) -> Rows:
+        return {"hidden": self.decoder(torch.cat([encoded["video"], self.dropout(word)], 1), state["hidden"])}
+
+    def predict(self, state: Rows) -> Tensor:
+        return self.output(self.dropout(state["hidden"])).log_softmax(-1)
+
+    def notes(self, encoded: Rows, words: Sequence[str]) -> list[dict[str, Any]]:
+        return [{"picks": picks.nonzero().flatten().tolist()} for picks in encoded["picks"]]
+
+    def caption_loss(self, batch: Batch, picks: Tensor, sampling: float) -> Tensor:
+        encoded = take(self.encode_picks(batch.videos, picks), batch.owner)
+        return word_loss(self.predict(self.unroll(encoded, batch.words, sampling)), batch)
+
+    @torch.no_grad()
+    def reward(self, batch: Batch, picks: Tensor, most: int) -> Tensor:
+        """lambda_l r_l + lambda_v r_v for each video, or the penalty for too few or too many picks (Eq. 6)."""
+        spec, (features, mask, _) = self.spec, batch.videos.inputs["2d"]
+        reward = spec.diversity_reward * DIVERSITIES[spec.diversity](features.float(), picks)
+        if spec.language_reward:
+            modes = {module: module.training for module in self.modules()}
+            sentences = greedy_search(self.eval(), self.encode_picks(batch.videos, picks), spec.max_words)
+            for module, mode in modes.items():
+                module.training = mode
+            reward += spec.language_reward * batch.reward(torch.arange(len(picks)), sentences)
+        counts, least = picks.sum(1), mask.sum(1).clamp_max(spec.min_picks)
+        return torch.where((least <= counts) & (counts <= most), reward, -spec.penalty)
+
+    def reinforce(self, batch: Batch, most: int) -> tuple[Tensor, Tensor]:
+        """L_R with the greedy picks' reward as its baseline (Eq. 13), and the picks that were drawn."""
+        glances, real = batch.videos.inputs["glances"], batch.videos.inputs["2d"].mask
+        drawn, greedy = self.picker(glances, draw=True) & real, self.picker(glances) & real
+        advantage = self.reward(batch, drawn, most) - self.reward(batch, greedy, most)
+        if self.spec.calibrate and self.picker.training:
+            # A policy that picks each frame one time in five earns its reward, yet by the likelier action
+            # it would pick none. So the threshold follows the drawn picks' number.
+            self.picker.threshold += CALIBRATION_RATE * (greedy.sum() / drawn.sum()).log()
+        return -(advantage * self.picker.log_chance(glances, drawn)).mean(), drawn
+
+    def loss(self, batch: Batch) -> Tensor:
+        """Stage 1, supervision: all frames, and more and more of the decoder's own words."""
+        return self.caption_loss(
+            batch, batch.videos.inputs["2d"].mask, self.spec.scheduled_sampling * batch.progress
+        )
+
+    def picker_loss(self, batch: Batch) -> Tensor:
+        """Stage 2, reinforcement: N_max shrinks from half the frames to tau in the stage's first half."""
+        spare = max(0, self.spec.frames // 2 - self.spec.max_picks)
+        return self.reinforce(batch, self.spec.max_picks + round(spare * max(0, 1 - 2 * batch.progress)))[0]
+
+    def adaptation_loss(self, batch: Batch) -> Tensor:
+        """Stage 3, adaptation: both learn, and the drawn picks are constants to the captioner."""
+        picker_loss, drawn = self.reinforce(batch, self.spec.max_picks)
+        return picker_loss + self.caption_loss(batch, drawn, self.spec.scheduled_sampling)

@@ -1,0 +1,86 @@
+"""The one search that every captioner writes its sentences with."""
+
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from models.captioners.batch import END, PAD, START, UNKNOWN, Rows, take
+
+
+class Writer(Protocol):
+    def start(self, encoded: Rows) -> Rows: ...
+
+    def step(self, encoded: Rows, state: Rows, words: Tensor) -> tuple[Tensor, Rows]: ...
+
+
+def writable(log_probs: Tensor, position: int) -> Tensor:
+    """Never the unknown word, and never an empty sentence."""
+    banned = torch.tensor([PAD, START, UNKNOWN] + [END] * (position == 0), device=log_probs.device)
+    return log_probs.float().index_fill(1, banned, -torch.inf)
+
+
+@torch.no_grad()
+def beam_search(
+    writer: Writer, encoded: Rows, width: int, max_words: int, length_penalty: float = 1.0
+) -> Tensor:
+    """Each video's best sentence as (video, step): its words, then END and PAD.
+
+    Sentences rank by log-probability / length ** length_penalty. One that has ended keeps its place in
+    the beam for as long as it ranks among the best. If none ends, the best unfinished one is returned.
+    """
+    example = next(iter(encoded.values()))
+    videos = torch.arange(len(example), device=example.device)
+    encoded = take(encoded, videos.repeat_interleave(width))
+    state = writer.start(encoded)
+    sentences = torch.full((len(videos) * width, 1), START, device=videos.device)
+    totals = torch.full((len(videos), width), -torch.inf, device=videos.device)
+    totals[:, 0] = 0  # the beams start alike, so only one of them may branch
+    totals, lengths = totals.flatten(), torch.zeros(len(sentences), device=videos.device)
+    ended = torch.zeros_like(totals, dtype=torch.bool)
+
+    for position in range(max_words + 1):
+        log_probs, state = writer.step(encoded, state, sentences[:, -1])
+        log_probs = writable(log_probs, position).masked_fill(ended[:, None], -torch.inf)
+        log_probs[:, PAD] = torch.where(ended, 0.0, -torch.inf)
+        lengths = lengths + ~ended
+        candidates = totals[:, None] + log_probs  # (video * beam, word)
+        ranks = candidates / lengths[:, None] ** length_penalty
+        best = ranks.view(len(videos), -1).topk(width).indices  # (video, beam), best first
+        parents = (best // log_probs.shape[1] + videos[:, None] * width).flatten()
+        words = (best % log_probs.shape[1]).flatten()
+        totals, lengths, state = candidates[parents, words], lengths[parents], take(state, parents)
+        sentences = torch.cat([sentences[parents], words[:, None]], 1)
+        ended = ended[parents] | (words == END)
+        if (ended | totals.isinf()).all():
+            break
+
+    # The first that has ended, or else the first: argmax takes the earliest of equals.
+    choice = (ended & totals.isfinite()).view(len(videos), width).int().argmax(1)
+    sentences = sentences[videos * width + choice, 1:]
+    if sentences.shape[1] > max_words:  # the last step was only a chance to end
+        sentences[:, -1] = torch.where(sentences[:, -1] == END, END, PAD)
+    return sentences
+
+
+def greedy_search(writer: Writer, encoded: Rows, max_words: int) -> Tensor:
+    return beam_search(writer, encoded, 1, max_words)
+
+
+def sample_sentences(writer: Writer, encoded: Rows, max_words: int) -> tuple[Tensor, Tensor]:
+    """A sentence drawn for each row, and its words' log-probabilities, which are 0 after its end."""
+    example = next(iter(encoded.values()))
+    words = torch.full((len(example),), START, device=example.device)
+    state, ended = writer.start(encoded), torch.zeros_like(words, dtype=torch.bool)
+    sentences, chances = [], []
+    for position in range(max_words + 1):
+        log_probs, state = writer.step(encoded, state, words)
+        log_probs = writable(log_probs, position).log_softmax(-1)
+        drawn = torch.multinomial(log_probs.detach().exp(), 1)
+        words = drawn.squeeze(1).masked_fill(ended, PAD)
+        sentences.append(words)
+        chances.append(log_probs.gather(1, drawn).squeeze(1).masked_fill(ended, 0))
+        ended = ended | (words == END)
+        if ended.all():
+            break
+    return torch.stack(sentences, 1), torch.stack(chances, 1)

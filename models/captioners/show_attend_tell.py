@@ -1,0 +1,130 @@
+"""Show, Attend and Tell: Neural Image Caption Generation with Visual Attention. Xu et al., ICML 2015.
+
+Before each word an LSTM attends to the cells of one image's grid, the annotation vectors a[i]. Soft
+attention reads their weighted mean. Hard attention draws one, and learns which by REINFORCE.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from models.captioners.base import Captioner, word_loss
+from models.captioners.batch import PAD, Batch, Rows, Sizes, Videos, owners_of_words, packed
+from models.captioners.layers import AdditiveAttention, FeatureInput, weighted_sum, word_embedding
+from models.captioners.registry import HardAttentionSpec, ShowAttendTellSpec, SoftAttentionSpec
+
+BASELINE_MEMORY = 0.9
+
+
+def by_caption(values: Tensor, words: Tensor) -> Tensor:
+    """Sum packed values over each caption's words."""
+    return values.new_zeros(len(words), *values.shape[1:]).index_add(0, owners_of_words(words), values)
+
+
+class ShowAttendTell(Captioner):
+    spec: ShowAttendTellSpec
+
+    def __init__(self, spec: ShowAttendTellSpec, sizes: Sizes) -> None:
+        super().__init__(spec, sizes)
+        features = sizes.features["2d"]
+        cell = spec.embedding if spec.project else features
+        self.inputs = nn.ModuleDict({"2d": FeatureInput(features, spec.feature_dropout)})
+        self.project = nn.Linear(features, cell) if spec.project else nn.Identity()
+        self.dropout = nn.Dropout(spec.dropout)
+        self.initial = nn.Sequential(
+            nn.Linear(cell, cell), nn.ReLU(), self.dropout, nn.Linear(cell, 2 * spec.width), nn.Tanh()
+        )
+        self.attention = AdditiveAttention(cell, spec.width, spec.attention_width)
+        self.gate = nn.Linear(spec.width, 1) if spec.gate else None
+        self.embedding = word_embedding(sizes.words, spec.embedding)
+        self.lstm = nn.LSTMCell(spec.embedding + cell, spec.width)
+        self.from_hidden = nn.Linear(spec.width, spec.embedding)  # L_h
+        self.from_context = nn.Linear(cell, spec.embedding, bias=False)  # L_z
+        self.output = nn.Linear(spec.embedding, sizes.words)  # L_o
+
+    def encode(self, videos: Videos) -> Rows:
+        cells = self.project(
+            self.inputs["2d"](videos.inputs["2d"].values[:, :1])[:, 0]
+        )  # (image, cell, width)
+        return {"cells": cells, "keys": self.attention.key(cells), "initial": self.initial(cells.mean(1))}
+
+    def start(self, encoded: Rows) -> Rows:
+        hidden, cell = encoded["initial"].chunk(2, 1)
+        return {"hidden": hidden, "cell": cell}
+
+    def attend(self, encoded: Rows, scores: Tensor) -> tuple[Tensor, Rows]:
+        """The context before the gate, and what to keep of how it was chosen."""
+        alpha = scores.softmax(-1)
+        return weighted_sum(alpha, encoded["cells"]), {"attention": alpha}
+
+    def advance(self, encoded: Rows, state: Rows, word: Tensor) -> Rows:
+        context, attended = self.attend(encoded, self.attention.scores(encoded["keys"], state["hidden"]))
+        if self.gate:
+            attended["gate"] = self.gate(state["hidden"]).sigmoid()  # beta[t]
+            context = attended["gate"] * context  # z[t]
+        hidden, cell = self.lstm(torch.cat([word, context], 1), (state["hidden"], state["cell"]))
+        return {"hidden": hidden, "cell": cell, "word": word, "context": context, **attended}
+
+    def predict(self, state: Rows) -> Tensor:
+        deep = (
+            state["word"]
+            + self.from_hidden(self.dropout(state["hidden"]))
+            + self.from_context(state["context"])
+        )
+        return self.output(self.dropout(deep.tanh())).log_softmax(-1)
+
+
+class SoftAttention(ShowAttendTell):
+    spec: SoftAttentionSpec
+
+    def loss(self, batch: Batch) -> Tensor:
+        """The doubly stochastic penalty asks that each cell be attended to once in a sentence."""
+        states = self.unroll(self.encode_captions(batch)[0], batch.words)
+        penalty = ((1 - by_caption(states["attention"], batch.words)) ** 2).sum()
+        return word_loss(self.predict(states), batch) + self.spec.coverage * penalty / len(
+            states["attention"]
+        )
+
+
+class HardAttention(ShowAttendTell):
+    """In use it takes the expected context, as the authors' code does."""
+
+    spec: HardAttentionSpec
+    baseline: Tensor  # b, the moving mean of the reward
+
+    def __init__(self, spec: HardAttentionSpec, sizes: Sizes) -> None:
+        super().__init__(spec, sizes)
+        self.register_buffer("baseline", torch.tensor(0.0))
+        self.drawing = False
+
+    def draw(self, alpha: Tensor) -> Tensor:
+        return torch.multinomial(alpha, 1)
+
+    def attend(self, encoded: Rows, scores: Tensor) -> tuple[Tensor, Rows]:
+        if not self.drawing:
+            return super().attend(encoded, scores)
+        log_alpha = scores.log_softmax(-1)
+        location = self.draw(log_alpha.detach().exp())  # s[t]: (caption, 1)
+        context = encoded["cells"].take_along_dim(location[..., None], 1)[:, 0]
+        return context, {"attention": log_alpha.exp(), "log_chance": log_alpha.gather(1, location)[:, 0]}
+
+    def loss(self, batch: Batch) -> Tensor:
+        """-R - lambda_r (R - b) log p(s) - lambda_e H, where R is the caption's log-likelihood."""
+        spec, words = self.spec, batch.words
+        self.drawing = drawn = bool(torch.rand(()) < spec.sample_share)  # one coin for the batch
+        states = self.unroll(self.encode_captions(batch)[0], words)
+        self.drawing = False
+        log_probs = self.predict(states)
+        entropy = -(states["attention"] * states["attention"].clamp_min(1e-12).log()).sum(1).mean()
+        loss = word_loss(log_probs, batch) - spec.entropy * entropy
+        if not drawn:
+            return loss
+
+        # A word's mean, as in the authors' code, so that one baseline serves captions of every length.
+        likelihoods = -functional.nll_loss(log_probs.detach(), packed(words, words), reduction="none")
+        reward = by_caption(likelihoods, words) / (words != PAD).sum(1)
+        surrogate = ((reward - self.baseline) * by_caption(states["log_chance"], words)).sum() / len(
+            log_probs
+        )
+        self.baseline = BASELINE_MEMORY * self.baseline + (1 - BASELINE_MEMORY) * reward.mean()
+        return loss - spec.reinforce * surrogate

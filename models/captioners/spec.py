@@ -1,0 +1,151 @@
+"""How a captioner declares its settings, the features that it reads and the way it is trained.
+
+Nothing here imports torch, so that a run can be planned in a moment.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar
+
+SEARCH = "search"  # stands for a link in `setting`: what only changes the search trains nothing again
+
+
+def setting(default: Any, doc: str, *, link: str = "", **limits: Any) -> Any:
+    """A field that users can set.
+
+    `link` is the first link of training that it changes, and so the first that a new value does again.
+    `limits` are `choices`, or `least` (0 unless given) and `most`.
+    """
+    return field(default=default, metadata={"doc": doc, "link": link, **limits})
+
+
+@dataclass(frozen=True)
+class Stream:
+    """One kind of feature: a layer of a backbone, on some frames or clips of each video."""
+
+    backbone: str
+    layer: str = "pooled"
+    count: int = 1  # frames or clips; with a rate, the most that are taken
+    rate: float = 0.0  # frames or clips a second; 0 spaces `count` of them evenly
+    size: int = 0  # the height of the crop in pixels; 0 is the size that the weights were trained at
+    parts: int = 0  # cells along a grid's side, or regions kept; 0 is all of them
+    clip_frames: int = 0  # 0, here and below, is what the weights were trained with
+    clip_stride: int = 0
+    clip_rate: float = 0.0
+
+
+@dataclass(frozen=True)
+class Link:
+    """One resumable step of a captioner's training. It starts from the weights of the link before it."""
+
+    name: str
+    kind: str = "fit"  # "fit" descends a loss, "memory" builds a word memory, "choose" scans `options`
+    objective: str = "loss"  # the network's method that gives the loss, or its buffer that is chosen
+    epochs: int = 0
+    learning_rate: float = 0.0
+    trains: tuple[str, ...] = ()  # the sub-modules that learn; all of them if none is named
+    adds: tuple[str, ...] = ()  # the parts of the network that earlier links know nothing of
+    variant: str = ""  # the form of the network that is validated
+    every_caption: bool = True  # an epoch meets every caption, or else every video, once
+    keep_best: bool = True  # by validation CIDEr, or else the last epoch
+    options: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class FrameSettings:
+    backbone: str = setting("resnet50", "the 2D network")
+    layer: str = setting("pooled", "its layer, where one vector a frame is read")
+    frames: int = setting(6, "evenly spaced frames; with a frame_rate, the most that are taken", least=1)
+    frame_rate: float = setting(0.0, "frames a second; 0 spaces them evenly")
+    frame_size: int = setting(0, "their height in pixels; 0 is the backbone's own")
+
+    def frame_stream(self, layer: str = "", parts: int = 0) -> Stream:
+        layer = layer or self.layer
+        return Stream(self.backbone, layer, self.frames, self.frame_rate, self.frame_size, parts)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClipSettings:
+    motion_backbone: str = setting("inflated-resnet18", "the 3D network, or none")
+    motion_layer: str = setting("pooled", "its layer, where one vector a clip is read")
+    clips: int = setting(2, "evenly spaced clips; with clips_a_second, the most that are taken", least=1)
+    clips_a_second: float = setting(0.0, "0 spaces them evenly")
+    clip_size: int = setting(0, "their height in pixels; 0 is the backbone's own")
+    clip_frames: int = setting(0, "frames in a clip; 0 is the backbone's own, mostly 16")
+    clip_stride: int = setting(0, "the step from one frame of a clip to the next; 0 is the backbone's own")
+    clip_rate: float = setting(0.0, "frames a second within a clip, in place of the stride")
+
+    @property
+    def has_motion(self) -> bool:
+        return self.motion_backbone != "none"
+
+    def clip_stream(self, layer: str = "", parts: int = 0) -> Stream:
+        sampling = (self.clips, self.clips_a_second, self.clip_size, parts)
+        within = (self.clip_frames, self.clip_stride, self.clip_rate)
+        return Stream(self.motion_backbone, layer or self.motion_layer, *sampling, *within)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spec:
+    """The settings that all captioners have, and what each must say of itself."""
+
+    network: ClassVar[str]  # "module:Class", imported when it is first needed
+    for_images: ClassVar[bool] = False
+    needs_triples: ClassVar[bool] = False
+
+    width: int = setting(256, "of the recurrent state", least=1)
+    embedding: int = setting(256, "the width of word embeddings and of projected features", least=1)
+    attention_width: int = setting(128, "of additive attention's hidden layer", least=1)
+    dropout: float = setting(0.5, "inside the network", most=0.99)
+    feature_dropout: float = setting(0.5, "on the backbones' features", most=0.99)
+    standardise: bool = setting(True, "scale features by the training split's mean and deviation")
+    max_words: int = setting(30, "longer captions are cut, and none longer is written", least=1)
+
+    seed: int = setting(1, "of the starting weights, the batches and the dropout")
+    epochs: int = setting(10, "the most; an epoch meets every training caption once", least=1)
+    patience: int = setting(4, "epochs with no better validation CIDEr before training stops", least=1)
+    min_steps: int = setting(60, "a small data set is gone through again until an epoch has so many batches")
+    batch_size: int = setting(32, "videos in a batch", least=1)
+    captions_per_video: int = setting(4, "of each video's captions in a batch", least=1)
+    optimiser: str = setting("adamw", "adamw or rmsprop", choices=("adamw", "rmsprop"))
+    learning_rate: float = setting(1e-3, "at the start", least=1e-12)
+    halve_every: int = setting(4, "epochs over which the rate halves; 0 keeps it")
+    weight_decay: float = setting(0.05, "as the optimiser defines it")
+    clip_norm: float = setting(5.0, "the most that a gradient's norm may be; 0 is no limit")
+    mixed_precision: bool = setting(True, "on CUDA; other devices train in float32")
+    consensus: bool = setting(False, "weigh each caption by its CIDEr-D against the video's others")
+
+    self_critical_epochs: int = setting(0, "of CIDEr-D reinforcement at the end", link="self-critical")
+    self_critical_rate: float = setting(5e-5, "its learning rate", link="self-critical", least=1e-12)
+
+    beam_size: int = setting(5, "1 is greedy", link=SEARCH, least=1)
+    length_penalty: float = setting(1.0, "beams rank by log-probability / length ** this", link=SEARCH)
+
+    def inputs(self) -> dict[str, Stream]:
+        """The features that the network reads, by the names that it knows them by."""
+        raise NotImplementedError
+
+    def own_links(self) -> list[Link]:
+        return [Link("cross-entropy", epochs=self.epochs, learning_rate=self.learning_rate)]
+
+    def variants(self) -> dict[str, str]:
+        """Other forms of the network to report beside it, each with the link whose weights it takes."""
+        return {}
+
+    def check(self) -> str:
+        """What is wrong with these settings taken together, if anything is."""
+        return ""
+
+    def links(self) -> list[Link]:
+        self_critical = Link(
+            "self-critical",
+            objective="self_critical_loss",
+            epochs=self.self_critical_epochs,
+            learning_rate=self.self_critical_rate,
+            every_caption=False,
+        )
+        return self.own_links() + ([self_critical] if self.self_critical_epochs else [])
+
+    def values_for(self, links: Collection[str]) -> dict[str, Any]:
+        """The settings that have any effect on the named links."""
+        return {f.name: getattr(self, f.name) for f in fields(self) if f.metadata["link"] in ("", *links)}

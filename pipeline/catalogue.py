@@ -1,0 +1,122 @@
+"""The corpus as the stages see it: each item with a key for the content of its media."""
+
+import logging
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from stat import S_ISREG
+
+from data.corpus import SPLITS, Corpus, Item
+from pipeline.decoding.views import Source
+from pipeline.errors import PipelineError
+from pipeline.files import digest, file_digest, read_json, write_json
+from pipeline.outputs import Outcome
+from pipeline.progress import progress
+
+CORPUS_FILE = "corpus.json"
+DIGESTS_FILE = "media-digests.json"
+
+log = logging.getLogger("reelcap")
+
+MediaStats = dict[str, str]  # for each media file that exists, its size and time of change
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    corpus: Corpus
+    keys: dict[str, str]  # by id; an item whose media are absent has none
+
+    def sources(self) -> dict[str, Source]:
+        """What there is to decode, by key."""
+        return {
+            self.keys[item.id]: Source(str(self.corpus.media_path(item)), item.start, item.end)
+            for item in self.corpus.items
+            if item.id in self.keys
+        }
+
+
+def as_row(item: Item) -> list[object]:
+    return [getattr(item, field.name) for field in fields(Item)]
+
+
+def stat_media(corpus: Corpus) -> MediaStats:
+    stats = {}
+    for media in dict.fromkeys(item.media for item in corpus.items):
+        try:
+            found = (corpus.media_root / media).stat()
+        except (OSError, ValueError):
+            continue
+        if S_ISREG(found.st_mode):
+            stats[media] = f"{found.st_size}:{found.st_mtime_ns}"
+    return stats
+
+
+def digest_media(root: Path, stats: MediaStats, cache_file: Path) -> dict[str, str]:
+    """A digest of each file's bytes. Only a file that is new or was touched is read."""
+    cache = (read_json(cache_file) or {}).get("digests", {})
+    names = {media: f"{stat}:{media}" for media, stat in stats.items()}
+    unread = [media for media in stats if names[media] not in cache]
+    try:
+        for media in progress(unread, "Reading media", "file"):
+            cache[names[media]] = file_digest(root / media)[:32]
+    except PermissionError as error:
+        raise PipelineError(f"{error.filename} cannot be read: permission denied. Allow it.") from error
+    finally:
+        write_json(cache_file, {"digests": cache}, indent=None)
+    return {media: cache[name] for media, name in names.items()}
+
+
+def write_catalogue(corpus: Corpus, stats: MediaStats, work_dir: Path, folder: Path) -> Outcome:
+    digests = digest_media(corpus.media_root, stats, work_dir / DIGESTS_FILE)
+    keys = {}
+    for item in corpus.items:
+        if item.media in digests:
+            is_cut = item.start is not None or item.end is not None
+            keys[item.id] = digests[item.media] + (f"-{digest(item.start, item.end)}" if is_cut else "")
+    content = {"format": corpus.format, "items": [as_row(item) for item in corpus.items], "keys": keys}
+    write_json(folder / CORPUS_FILE, content, indent=None)
+
+    absent = [item for item in corpus.items if item.id not in keys]
+    if absent:
+        log.warning(
+            "%d of %d items have no media file (the first: %s). If the media lie elsewhere, give --media-dir.",
+            *(len(absent), len(corpus.items), corpus.media_path(absent[0])),
+        )
+    counts = Counter(item.split for item in corpus.items)
+    captions = sum(len(item.captions) for item in corpus.items)
+    facets = {
+        split: digest([(item.id, item.captions, item.category) for item in corpus.split(split)])
+        for split in SPLITS
+    }
+    facets["media"] = digest(sorted(keys.items()))
+    facets["ids"] = digest(sorted((item.id, Path(item.media).name) for item in corpus.items))
+    facets["test inputs"] = digest([(item.id, item.category) for item in corpus.split("test")])
+    summary = f"{corpus.format}: " + ", ".join(f"{counts[split]:,} {split}" for split in SPLITS)
+    return Outcome(f"{summary}; {captions:,} captions", {"absent": len(absent)}, facets)
+
+
+def read_catalogue(folder: Path, media_root: Path) -> Catalogue:
+    """The media's place is no part of what is saved, so that a data set can be moved."""
+    saved = read_json(folder / CORPUS_FILE)
+    if saved is None:
+        raise PipelineError(f"{folder / CORPUS_FILE} is damaged. Run ReadCorpus with --rerun.")
+    items = tuple(Item(*row[:3], tuple(row[3]), *row[4:]) for row in saved["items"])  # type: ignore[call-arg]
+    return Catalogue(Corpus(saved["format"], media_root, items), saved["keys"])
+
+
+def check_splits(corpus: Corpus, splits: Sequence[str], present: Collection[str] | None) -> None:
+    """Refuse a data set that has nothing to work with in one of the splits. `present` names media files."""
+    for split in splits:
+        items = corpus.split(split)
+        if not any(item.captions for item in items):
+            lack = "has no captions" if items else "is empty"
+            raise PipelineError(
+                f"The {split} split of the data set {lack}. Give it captioned items: a table may name "
+                "each row's split (train, val or test) in a 'split' column."
+            )
+        if present is not None and not any(item.media in present for item in items if item.captions):
+            raise PipelineError(
+                f"The {split} split is empty, since none of its {len(items):,} items has a media file "
+                f"(the first: {corpus.media_path(items[0])}). Say where the media lie with --media-dir."
+            )

@@ -1,0 +1,1 @@
+"""From media to feature stores: recipes, extraction, shards, and features that users bring."""

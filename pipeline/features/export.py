@@ -1,0 +1,67 @@
+"""A store as the files that other tools read: one .npy an item, or one HDF5 file."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from data.names import safe_file_name
+from models.errors import suggest
+from pipeline.errors import PipelineError
+from pipeline.features.store import Store
+from pipeline.files import aside
+from pipeline.outputs import RECORD_FILE, read_record
+from pipeline.progress import progress
+
+HDF5_SUFFIXES = (".h5", ".hdf5")
+BLOCK = 64
+
+
+def find_store(work_dir: Path, backbone: str, layer: str = "") -> Path:
+    """The newest store of a backbone. Unless a layer is named, vectors come before grids."""
+    found = []
+    for folder in (work_dir / "features").glob("[!.]*"):
+        if folder.suffix != ".partial" and (record := read_record(folder)):
+            found.append((record.details["recipe"], folder))
+    if not found:
+        raise PipelineError(f"{work_dir} has no features. Run ExtractFeatures, or name another --work-dir.")
+    own = [(recipe, folder) for recipe, folder in found if recipe["backbone"] == backbone]
+    if not own:
+        advice = suggest(backbone, {recipe["backbone"] for recipe, _ in found})
+        raise PipelineError(f"{work_dir} has no features of '{backbone}'. {advice}")
+    layers = {recipe["layer"] for recipe, _ in own}
+    if layer and layer not in layers:
+        raise PipelineError(f"{work_dir} has no layer '{layer}' of {backbone}. {suggest(layer, layers)}")
+    wanted = {layer} if layer else layers - {"grid", "conv5"} or layers
+    folders = [folder for recipe, folder in own if recipe["layer"] in wanted]
+    return max(folders, key=lambda folder: (folder / RECORD_FILE).stat().st_mtime_ns)
+
+
+def _arrays(store: Store, name: str) -> Iterator[tuple[str, np.ndarray]]:
+    for start in progress(range(0, len(store), BLOCK), "Exporting", "block"):
+        rows = np.arange(start, min(start + BLOCK, len(store)))
+        block = store.read(rows) if name == "features" else store.small[name][rows]
+        for row, values in zip(rows, block, strict=True):
+            yield safe_file_name(store.ids[row]), values[store.small["mask"][row]]
+
+
+def export_store(store: Store, target: Path) -> None:
+    """Write each item's features without padding. A detector's boxes go beside them."""
+    is_hdf5 = target.suffix.lower() in HDF5_SUFFIXES
+    targets = {"features": target}
+    if "boxes" in store.small:
+        targets["boxes"] = target.with_suffix(f".boxes{target.suffix}") if is_hdf5 else target / "boxes"
+    for name, path in targets.items():
+        if is_hdf5:
+            import h5py
+
+            path.parent.mkdir(parents=True, exist_ok=True)
+            draft = aside(path)
+            with h5py.File(draft, "w") as file:
+                for key, values in _arrays(store, name):
+                    file[key] = values
+            draft.replace(path)
+        else:
+            path.mkdir(parents=True, exist_ok=True)
+            for key, values in _arrays(store, name):
+                np.save(path / f"{key}.npy", values)

@@ -1,0 +1,154 @@
+"""Features that a user already has, as a folder of .npy files or an HDF5 file keyed by id."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from itertools import chain
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+
+from data.corpus import Corpus
+from data.names import safe_file_name
+from models.captioners.spec import Stream
+from pipeline.errors import PipelineError
+from pipeline.features.failures import write_left_out
+from pipeline.features.store import STORE, Row, write_store
+from pipeline.outputs import Outcome
+from pipeline.progress import progress
+
+Readers = dict[str, Callable[[], np.ndarray]]  # by the name that the user's files give the item
+
+
+@contextmanager
+def open_arrays(path: Path) -> Iterator[Readers]:
+    import h5py
+
+    if path.is_dir():
+        yield {file.stem: (lambda file=file: np.load(file)) for file in path.glob("*.npy")}  # type: ignore[misc]
+    elif h5py.is_hdf5(path):
+        try:
+            file = h5py.File(path, "r")
+        except OSError as error:
+            raise PipelineError(f"{path} is a damaged HDF5 file ({error}). Copy it again.") from error
+        with file:
+            yield {name: (lambda name=name: np.asarray(file[name][()])) for name in file}  # type: ignore[misc]
+    else:
+        raise PipelineError(f"{path} is neither a folder of .npy files nor an HDF5 file. Name one of those.")
+
+
+def match_names(corpus: Corpus, names: Readers, aliases: Mapping[str, str]) -> dict[str, str]:
+    """For each item that has an array, that array's name: its id, an alias, or its media file's name."""
+    by_alias = {item_id: alias for alias, item_id in aliases.items() if alias in names}
+    matched = {}
+    for item in corpus.items:
+        media = PurePosixPath(item.media)
+        whole_file = (media.stem, media.name) if item.start is None and item.end is None else ()
+        for name in (item.id, safe_file_name(item.id), by_alias.get(item.id), *whole_file):
+            if name in names:
+                matched[item.id] = name
+                break
+    return matched
+
+
+def read_array(readers: Readers, name: str, path: Path) -> np.ndarray:
+    try:
+        values = readers[name]().astype(np.float32)
+    except (OSError, ValueError, TypeError, EOFError, KeyError) as error:
+        raise PipelineError(f"'{name}' in {path} is no array of numbers ({error}). Save it again.") from error
+    if not np.isfinite(values).all():
+        raise PipelineError(f"'{name}' in {path} holds NaN or infinity. Extract it again, or remove it.")
+    return values
+
+
+def padded(values: np.ndarray, count: int) -> np.ndarray:
+    return np.pad(values[:count], [(0, max(0, count - len(values)))] + [(0, 0)] * (values.ndim - 1))
+
+
+def sample_row(values: np.ndarray, stream: Stream, is_grid: bool) -> Row:
+    """The stream's number of samples, evenly spaced, of an array whose last axis is the feature."""
+    width = values.shape[-1]
+    if values.ndim == 1 or (is_grid and stream.count == 1 and values.ndim < 4):
+        values = values[None]  # one vector, or one image's grid
+    if len(values) > stream.count:
+        values = values[((np.arange(stream.count) + 0.5) * len(values) / stream.count).astype(int)]
+    cells = values.reshape(len(values), -1, width)  # (sample, cell, feature)
+    side = math.isqrt(cells.shape[1])
+    if is_grid and 0 < stream.parts < side and side * side == cells.shape[1]:
+        grid = cells.reshape(len(cells), side, side, width)
+        for axis in (1, 2):
+            grid = np.stack([part.mean(axis) for part in np.array_split(grid, stream.parts, axis)], axis)
+        cells = grid.reshape(len(cells), -1, width)
+    features = padded(cells if is_grid else cells.mean(1), stream.count)
+    return {"features": features, "mask": np.arange(stream.count) < len(cells)}
+
+
+def region_row(values: np.ndarray, boxes: np.ndarray, count: int, where: str) -> Row:
+    if values.ndim != 2 or boxes.shape != (len(values), 4):
+        raise PipelineError(
+            f"{where} has regions of shape {values.shape} and boxes of shape {boxes.shape}. "
+            "They must be (regions, width) and (regions, 4)."
+        )
+    if boxes.size and not (boxes.min() > -0.5 and boxes.max() < 1.5):
+        raise PipelineError(
+            f"The boxes of {where} are in pixels. Divide them by the frame's width and height."
+        )
+    return {
+        "features": padded(values, count),
+        "boxes": padded(boxes, count),
+        "mask": np.arange(count) < len(values),
+    }
+
+
+def import_store(
+    stream: Stream,
+    paths: tuple[Path, ...],
+    corpus: Corpus,
+    aliases: Mapping[str, str],
+    shard_size: int,
+    folder: Path,
+) -> Outcome:
+    """Make a store like an extracted one. `paths` are the features and, for regions, their boxes."""
+    with ExitStack() as stack:
+        readers = [stack.enter_context(open_arrays(path)) for path in paths]
+        names = [match_names(corpus, found, aliases) for found in readers]
+        ids = sorted(set.intersection(*map(set, names)))
+        if not ids:
+            empty = min(range(len(paths)), key=lambda index: len(names[index]))
+            example = next(iter(sorted(readers[empty])), None)
+            holds = f"its arrays have names such as '{example}'" if example else "it holds no arrays"
+            raise PipelineError(
+                f"{paths[empty]} has features for none of the items: {holds}, and the data set has ids such "
+                f"as '{corpus.items[0].id}'. Name each array by its item's id."
+            )
+
+        def read_row(item_id: str) -> Row:
+            where = f"'{names[0][item_id]}' in {paths[0]}"
+            arrays = [
+                read_array(*found) for found in zip(readers, (n[item_id] for n in names), paths, strict=True)
+            ]
+            if stream.layer == "regions":
+                return region_row(arrays[0], arrays[1], stream.parts, where)
+            if arrays[0].ndim == 0 or arrays[0].size == 0:
+                raise PipelineError(f"{where} is empty. Extract it again, or remove it.")
+            return sample_row(arrays[0], stream, is_grid=stream.layer in ("grid", "conv5"))
+
+        first = read_row(ids[0])
+
+        def rest() -> Iterator[Row]:
+            for item_id in progress(ids[1:], "Importing", "item"):
+                row = read_row(item_id)
+                if row["features"].shape != first["features"].shape:
+                    raise PipelineError(
+                        f"In {paths[0]}, a sample of '{item_id}' has the shape {row['features'].shape[1:]} and "
+                        f"one of '{ids[0]}' {first['features'].shape[1:]}. Save all as (samples, width)."
+                    )
+                yield row
+
+        description = {"backbone": stream.backbone, "layer": stream.layer, "imported_from": paths[0].name}
+        write_store(folder / STORE, ids, first, description, shard_size, chain([first], rest()))
+
+    lacking = {item.id for item in corpus.items} - set(ids)
+    write_left_out(folder, dict.fromkeys(lacking, f"{paths[0].name} has no features for it"))
+    summary = f"{len(ids):,} items imported" + (f", {len(lacking):,} have no features" if lacking else "")
+    return Outcome(summary, {"items": len(ids), "recipe": description})

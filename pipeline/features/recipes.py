@@ -1,0 +1,76 @@
+"""A recipe: all that decides what a stream's features are."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from models.backbones.card import BackboneCard
+from models.backbones.registry import find_backbone
+from models.captioners.spec import Stream
+from pipeline.decoding.views import View
+from pipeline.files import digest
+
+VERSION = 1  # raised when decoding or extraction would give other features from the same recipe
+
+
+def folder_name(name: str) -> str:
+    return "".join(character if character.isalnum() or character in "-._" else "-" for character in name)
+
+
+def view_for(stream: Stream, card: BackboneCard) -> View:
+    """The pixels that these weights expect, at the stream's size."""
+    own, kind = card.preprocessing, find_backbone(card.name).kind
+    scale = stream.size / own.crop[0] if stream.size else 1
+
+    def scaled(pair: tuple[int, int]) -> tuple[int, int]:
+        return (max(1, round(pair[0] * scale)), max(1, round(pair[1] * scale)))
+
+    return View(
+        count=stream.count,
+        resize=round(own.resize * scale) if isinstance(own.resize, int) else scaled(own.resize),
+        crop=scaled(own.crop),
+        interpolation=own.interpolation,
+        grey=kind == "pixels",
+        rate=stream.rate,
+        clip_frames=(stream.clip_frames or own.clip_frames) if kind == "clip" else 1,
+        clip_stride=(stream.clip_stride or own.clip_stride) if kind == "clip" else 1,
+        clip_rate=stream.clip_rate if kind == "clip" else 0.0,
+    )
+
+
+@dataclass(frozen=True)
+class Recipe:
+    stream: Stream
+    weights: Path  # the folder that the backbone was fetched into
+    decoder: str = "pyav"
+    precision: str = "float32"
+    weights_stamp: str = ""  # changes when the weights are fetched anew
+
+    @property
+    def card(self) -> BackboneCard:
+        return BackboneCard.load(self.weights)
+
+    @property
+    def view(self) -> View:
+        return view_for(self.stream, self.card)
+
+    def describe(self) -> dict[str, Any]:
+        card = self.card
+        return {
+            "backbone": card.name,
+            "weights": card.weights,
+            "weights_sha256": card.weights_sha256,
+            "layer": self.stream.layer,
+            "parts": self.stream.parts,
+            "sampling": asdict(self.view),
+            "normalisation": {name: getattr(card.preprocessing, name) for name in ("mean", "std", "bgr")},
+            "decoder": self.decoder,
+            "precision": self.precision,
+            "version": VERSION,
+        }
+
+    @property
+    def name(self) -> str:
+        """Equal for equal features, wherever the weights came from."""
+        fingerprint = digest({**self.describe(), "weights": self.weights_stamp})
+        return f"{folder_name(self.stream.backbone)}-{self.stream.layer}-{fingerprint}"

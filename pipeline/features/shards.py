@@ -1,0 +1,107 @@
+"""A recipe's pool of shards: features by the content of their media, whatever data set they are in."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+
+from pipeline.features.store import Row, SmallArrays, create_features, small_arrays, write_store
+from pipeline.files import aside, digest, file_sizes, has_files, read_json, remove_folder, write_json
+
+RECEIPT_FILE = "receipt.json"
+SMALL_FILE = "small.npz"
+
+
+@dataclass(frozen=True)
+class Shard:
+    """A folder that never changes once it has its name."""
+
+    folder: Path
+    keys: list[str]  # of its rows, in order
+    failures: dict[str, str]  # the cause, by key
+    capacity: int
+    sizes: dict[str, int]
+
+    @cached_property
+    def small(self) -> SmallArrays:
+        with np.load(self.folder / SMALL_FILE) as arrays:
+            return dict(arrays)
+
+    @property
+    def file(self) -> Path:
+        return next((self.folder / "features").glob("c.*"))
+
+    def rows(self) -> list[Row]:
+        features = np.asarray(zarr.open_array(self.folder / "features", mode="r")[: len(self.keys)])
+        return [
+            {"features": features[row], **{name: values[row] for name, values in self.small.items()}}
+            for row in range(len(self.keys))
+        ]
+
+
+def write_shard(pool: Path, rows: Mapping[str, Row], failures: Mapping[str, str], capacity: int) -> None:
+    folder = pool / digest(list(rows), list(failures))
+    draft = aside(folder)
+    draft.mkdir(parents=True)
+    if block := list(rows.values()):
+        features = create_features(draft / "features", capacity, block[0], capacity)
+        features[: len(block)] = np.stack([row["features"] for row in block])
+        np.savez(draft / SMALL_FILE, allow_pickle=False, **small_arrays(block))
+    receipt = {"keys": list(rows), "failures": failures, "capacity": capacity, "sizes": file_sizes(draft)}
+    write_json(draft / RECEIPT_FILE, receipt, indent=None)
+    remove_folder(folder)  # a damaged shard of the same items
+    draft.rename(folder)
+
+
+def read_pool(pool: Path) -> list[Shard]:
+    """The shards that are whole. The items of any other count as not yet extracted."""
+    receipts = ((folder, read_json(folder / RECEIPT_FILE)) for folder in sorted(pool.glob("[!.]*")))
+    return [
+        Shard(folder, **receipt)
+        for folder, receipt in receipts
+        if receipt and has_files(folder, receipt["sizes"])
+    ]
+
+
+def settled_keys(shards: list[Shard]) -> set[str]:
+    return {key for shard in shards for key in (*shard.keys, *shard.failures)}
+
+
+def failures_in(shards: list[Shard]) -> dict[str, str]:
+    extracted = {key for shard in shards for key in shard.keys}
+    return {key: cause for shard in shards for key, cause in shard.failures.items() if key not in extracted}
+
+
+def snapshot(
+    shards: list[Shard], keys: Mapping[str, str], path: Path, description: dict[str, Any], shard_size: int
+) -> int:
+    """Make a store of the items in `keys`, and count them. Full shards are linked and the rest repacked."""
+    waiting: dict[str, list[str]] = {}  # the ids that still need each key's row; files may have twins
+    for item_id, key in sorted(keys.items(), reverse=True):
+        waiting.setdefault(key, []).append(item_id)
+
+    ids, linked = [], []
+    for shard in shards:
+        if len(shard.keys) == shard.capacity == shard_size and all(waiting.get(key) for key in shard.keys):
+            linked.append(shard)
+            ids += [waiting[key].pop() for key in shard.keys]
+    repacked: list[tuple[Shard, list[int]]] = []
+    for shard in shards:
+        wanted = [(row, item_id) for row, key in enumerate(shard.keys) for item_id in waiting.pop(key, [])]
+        if wanted:
+            repacked.append((shard, [row for row, _ in wanted]))
+            ids += [item_id for _, item_id in wanted]
+
+    def repacked_rows() -> Iterator[Row]:
+        for shard, wanted in repacked:
+            rows = shard.rows()
+            yield from (rows[row] for row in wanted)
+
+    example = (linked[0] if linked else repacked[0][0]).rows()[0]
+    ready = ((shard.file, shard.small) for shard in linked)
+    write_store(path, ids, example, description, shard_size, repacked_rows(), ready)
+    return len(ids)

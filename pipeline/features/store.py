@@ -1,0 +1,140 @@
+"""Feature stores: plain Zarr v3 groups with one row for each item."""
+
+from collections.abc import Iterable, Sequence
+from itertools import chain, islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import zarr
+
+from pipeline.errors import PipelineError
+from pipeline.files import FORMAT_VERSION, check_version, link_or_copy
+
+if TYPE_CHECKING:
+    import dask.array
+
+STORE = "features.zarr"
+
+# One item's "features" and "mask", with "times" unless they were imported, and "boxes" for regions.
+Row = dict[str, np.ndarray]
+SmallArrays = dict[str, np.ndarray]  # all but the features, for many rows
+
+
+def axes_of(name: str, row: Row) -> tuple[str, ...]:
+    second = "region" if "boxes" in row else "sample"
+    features = (second, "cell", "feature") if row["features"].ndim == 3 else (second, "feature")
+    named = {"features": features, "mask": (second,), "boxes": (second, "box"), "times": ("sample", "frame")}
+    return ("item", *named[name])
+
+
+def create_features(path: Path, rows: int, example: Row, shard_size: int) -> zarr.Array:
+    shape = example["features"].shape
+    return zarr.create_array(
+        path,
+        shape=(rows, *shape),
+        dtype=example["features"].dtype,
+        chunks=(1, *shape),
+        shards=(shard_size, *shape),  # a file holds many rows, and each can be read alone
+        compressors=None,  # features shrink little, and training reads them in every epoch
+        fill_value=np.nan,  # so that data that are missing cannot pass for zeros
+        dimension_names=axes_of("features", example),
+        chunk_key_encoding={"name": "default", "separator": "."},
+    )
+
+
+def small_arrays(rows: Sequence[Row]) -> SmallArrays:
+    return {name: np.stack([row[name] for row in rows]) for name in rows[0] if name != "features"}
+
+
+def write_store(
+    path: Path,
+    ids: Sequence[str],
+    example: Row,
+    description: dict[str, Any],
+    shard_size: int,
+    rows: Iterable[Row],
+    ready: Iterable[tuple[Path, SmallArrays]] = (),
+) -> None:
+    """`ids` name first the rows of the `ready` shard files, which are linked as they are, then `rows`."""
+    group = zarr.create_group(path, attributes={"format_version": FORMAT_VERSION, **description})
+    features = create_features(path / "features", len(ids), example, shard_size)
+    small: list[SmallArrays] = []
+    for file, arrays in ready:
+        link_or_copy(file, path / "features" / f"c.{len(small)}{'.0' * example['features'].ndim}")
+        small.append(arrays)
+    remaining = iter(rows)
+    for first in remaining:
+        block = list(chain([first], islice(remaining, shard_size - 1)))
+        start = len(small) * shard_size
+        features[start : start + len(block)] = np.stack([row["features"] for row in block])
+        small.append(small_arrays(block))
+
+    whole = {
+        "chunk_key_encoding": {"name": "default", "separator": "."},
+        "config": {"write_empty_chunks": True},
+    }
+    options: dict[str, Any] = whole
+    group.create_array("ids", shape=(len(ids),), dtype=str, dimension_names=("item",), **options)[:] = list(
+        ids
+    )
+    for name in small[0]:
+        values = np.concatenate([arrays[name] for arrays in small])
+        fill = False if name == "mask" else np.nan
+        axes = axes_of(name, example)
+        group.create_array(name, data=values, fill_value=fill, dimension_names=axes, **options)
+
+
+class Store:
+    """A feature store, read by id: `store["video7"]` is that video's features, without padding."""
+
+    def __init__(self, path: Path | str) -> None:
+        path = Path(path)
+        self.path = path / STORE if (path / STORE).is_dir() else path
+        if not (self.path / "zarr.json").exists():
+            raise PipelineError(
+                f"{path} is no feature store. Name a folder under the work folder's features/."
+            )
+        group = zarr.open_group(self.path, mode="r")
+        self.description: dict[str, Any] = group.attrs.asdict()
+        check_version(self.description.get("format_version", FORMAT_VERSION), self.path)
+        arrays = dict(group.arrays())
+        self.features = arrays.pop("features")
+        self.ids: list[str] = np.asarray(arrays.pop("ids")[:]).tolist()
+        self.rows = {item_id: row for row, item_id in enumerate(self.ids)}
+        self.small: SmallArrays = {name: np.asarray(array[:]) for name, array in arrays.items()}
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __contains__(self, item_id: str) -> bool:
+        return item_id in self.rows
+
+    def __getitem__(self, item_id: str) -> np.ndarray:
+        row = self.rows[item_id]
+        return self.read([row])[0][self.small["mask"][row]]
+
+    def read(self, rows: Sequence[int] | np.ndarray) -> np.ndarray:
+        """The features of these rows, with their padding."""
+        features = np.asarray(self.features.get_orthogonal_selection(np.asarray(rows)))
+        # A row is one chunk, so it is there whole or not at all.
+        lost = np.isnan(features.reshape(len(features), -1)[:, 0])
+        if lost.any():
+            raise PipelineError(
+                f"{self.path} has lost the features of '{self.ids[rows[lost.argmax()]]}'. "
+                "Run ExtractFeatures with --rerun."
+            )
+        return features
+
+
+def open_store(path: Path | str) -> Store:
+    """Open a feature store to read by id."""
+    return Store(path)
+
+
+def open_dask(path: Path | str) -> tuple[list[str], "dask.array.Array"]:
+    """A store's ids, and its features as a lazy array whose rows are in that order. Padding is zero."""
+    import dask.array
+
+    store = Store(path)
+    return store.ids, dask.array.from_zarr(store.features, chunks=store.features.shards)

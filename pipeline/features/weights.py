@@ -1,0 +1,41 @@
+"""The FetchWeights stage, and what can be said of weights before any are fetched."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+
+from models.backbones.registry import RANDOM_WEIGHTS, find_backbone
+from pipeline.errors import PipelineError
+from pipeline.files import digest
+from pipeline.outputs import Outcome
+
+log = logging.getLogger("reelcap")
+
+
+def path_stamp(path: Path) -> str:
+    """Changes when a user's file does, or any file of their folder, but not when it is moved."""
+    files = sorted(file for file in path.iterdir() if file.is_file()) if path.is_dir() else [path]
+    return digest([(file.name, (stat := file.stat()).st_size, stat.st_mtime_ns) for file in files])
+
+
+def check_obtainable(sources: Mapping[str, str]) -> None:
+    """`sources` has the user's source, or "", for each backbone that is not yet in the work folder."""
+    specs = [find_backbone(name) for name, source in sources.items() if not source]
+    lacking = [spec for spec in specs if spec.needs_weights]
+    lines = "".join(f"\n  {spec.name}: {spec.where}" for spec in lacking)
+    if by_hand := [spec.name for spec in lacking if not spec.weights]:
+        raise PipelineError(
+            f"This run lacks these weights:{lines}\nThose of {', '.join(by_hand)} do not download by "
+            f"themselves. Supply them, and any others that you have, as in --set weights.{by_hand[0]}=PATH."
+        )
+    if any("://" in spec.weights for spec in lacking):
+        log.info("These weights will be downloaded, unless weights.<name> gives a file:%s", lines)
+
+
+def fetch_weights(backbone: str, source: str, folder: Path) -> Outcome:
+    from models.backbones.weights import fetch_backbone
+
+    card = fetch_backbone(backbone, source, folder)
+    content = digest({**asdict(card), "weights": card.weights == RANDOM_WEIGHTS})
+    return Outcome(card.weights or "none needed", {"weights": card.weights}, {"weights": content})

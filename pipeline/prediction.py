@@ -1,0 +1,60 @@
+"""The Predict stage: a caption for each test item, in COCO result form."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from data.corpus import Corpus
+from data.vocabulary import Vocabulary
+from models.captioners.base import Captioner
+from models.captioners.batch import Videos
+from models.captioners.search import beam_search
+from pipeline.devices import choose_device
+from pipeline.files import write_text
+from pipeline.model_folder import read_model
+from pipeline.outputs import Outcome
+from pipeline.progress import progress
+from pipeline.results import predictions_file
+from pipeline.training.checkpoints import load_network
+from pipeline.training.splits import Split
+
+
+@torch.no_grad()
+def write_captions(network: Captioner, vocabulary: Vocabulary, videos: Videos) -> list[dict[str, Any]]:
+    """For each video its "caption", and whatever else the network notes of it."""
+    spec, encoded = network.spec, network.encode(videos)
+    sentences = beam_search(network, encoded, spec.beam_size, spec.max_words, spec.length_penalty)
+    notes = network.notes(encoded, vocabulary.words)
+    return [
+        {"caption": vocabulary.decode(words), **note}
+        for words, note in zip(sentences.tolist(), notes, strict=True)
+    ]
+
+
+def predict(
+    model: Path,
+    links: Mapping[str, Path],
+    corpus: Corpus,
+    stores: Mapping[str, Path],
+    device_name: str,
+    folder: Path,
+) -> Outcome:
+    """The model's captions, then those of each of its variants. `links` are the folders of its training."""
+    card, device = read_model(model), choose_device(device_name)
+    spec = card.spec
+    forms = {"": (spec.links()[-1].name, model)}
+    forms |= {variant: (link, links[link]) for variant, link in spec.variants().items()}
+    for variant, (link, weights) in forms.items():
+        network, shape = load_network(spec, link, weights)
+        network.to(device).variant = variant
+        split = Split(corpus, "test", stores, shape.categories, device)
+        written = []
+        for indices in progress(list(split.in_order(spec.batch_size)), f"Predict {card.captioner}", "batch"):
+            written += write_captions(network, shape.vocabulary, split.videos(indices))
+        entries = [{"image_id": item.id, **entry} for item, entry in zip(split.items, written, strict=True)]
+        lines = ",\n".join(json.dumps(entry, ensure_ascii=False) for entry in entries)
+        write_text(folder / predictions_file(variant), f"[\n{lines}\n]\n")
+    return Outcome(f"{len(split):,} test captions")

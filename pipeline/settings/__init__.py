@@ -1,0 +1,1 @@
+"""Settings: what there are, the presets, and how their layers are resolved."""

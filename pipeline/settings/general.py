@@ -1,0 +1,30 @@
+"""The settings of a run that belong to no one captioner."""
+
+from dataclasses import dataclass
+
+from models.captioners.spec import setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class General:
+    # These change what is made.
+    decoder: str = setting("pyav", "pyav or decord; the other is the fallback", choices=("pyav", "decord"))
+    precision: str = setting(
+        "float32", "of extraction: float32, float16 or bfloat16", choices=("float32", "float16", "bfloat16")
+    )
+    min_count: int = setting(0, "rarer words are unknown; 0 suits the threshold to the corpus")
+    svo: str = setting(
+        "rules", "what finds subject, verb and object: rules or spacy", choices=("rules", "spacy")
+    )
+    java: bool = setting(True, "score with Java where it is found; METEOR needs it")
+    demo_clips: int = setting(320, "the size of the generated data set", least=10)
+
+    # These only change how.
+    device: str = setting("auto", "auto, cpu, mps, cuda or cuda:1")
+    decoders: int = setting(0, "decoding processes; 0 is one for every two cores, up to 8")
+    decode_timeout: float = setting(60.0, "seconds, for a short video; longer work is given more", least=0.1)
+    max_failures: float = setting(0.05, "the share of media that may fail to decode", most=1)
+    extraction_batch: int = setting(0, "frames or clips in a forward pass; 0 suits the device")
+    shard_size: int = setting(64, "videos in a shard: the most that a killed extraction loses", least=1)
+    scratch_gb: float = setting(4.0, "the disk space for frames that DecodeVideos keeps")
+    cache_gb: float = setting(2.0, "the memory for features that training keeps at hand")

@@ -1,0 +1,113 @@
+"""The `paper` preset. docs/reproduce.md says which values are the papers' and which fill their gaps."""
+
+Recipe = dict[str, object]
+
+COMMON: Recipe = {
+    "cache_gb": 16,
+    "min_count": 3,
+    "standardise": False,
+    "feature_dropout": 0,
+    "weight_decay": 0,
+    "halve_every": 0,
+    "min_steps": 0,
+    "mixed_precision": False,
+    "width": 512,
+    "embedding": 512,
+    "attention_width": 512,
+    "batch_size": 64,
+    "captions_per_video": 1,
+    "learning_rate": 1e-4,
+}
+
+SHOW_ATTEND_TELL: Recipe = {
+    "backbone": "vgg19",
+    "layer": "conv5",
+    "project": False,
+    "width": 1800,
+    "learning_rate": 2e-4,
+    "epochs": 100,
+    "patience": 10,
+    "clip_norm": 0,
+    "length_penalty": 0,
+}
+
+RECIPES: dict[str, Recipe] = {
+    "cam-rnn": {
+        "backbone": "googlenet",
+        "frames": 30,
+        "motion_backbone": "c3d",
+        "clips": 30,
+        "grid": 0,
+        "learning_rate": 2e-4,
+        "epochs": 100,
+        "patience": 10,
+    },
+    "marn": {
+        "backbone": "resnet101",
+        "frames": 28,
+        "motion_backbone": "resnext101-3d",
+        "clips": 28,
+        "epochs": 500,
+        "halve_every": 50,
+        "patience": 50,
+        "memory_width": 512,
+        "memory_epochs": 100,
+        "memory_rate": 1e-4,
+    },
+    "saat": {
+        "backbone": "inception-resnet-v2",
+        "frames": 28,
+        "motion_backbone": "c3d",
+        "motion_layer": "fc6",
+        "clips": 28,
+        "detector": "faster-rcnn",
+        "attention_width": 100,
+        "consensus": True,
+        "triple_weight": 2,
+        "captions_per_video": 20,
+        "clip_norm": 0.25,
+        "epochs": 200,
+        "patience": 50,
+        "self_critical_epochs": 100,
+        "self_critical_rate": 1e-4,
+    },
+    "picknet": {
+        "backbone": "resnet152",
+        "width": 1024,
+        "feature_dropout": 0,
+        "batch_size": 256,
+        "learning_rate": 3e-4,
+        "epochs": 50,
+        "patience": 50,
+        "picker_width": 1024,
+        "picker_epochs": 50,
+        "adaptation_epochs": 50,
+        "calibrate": False,
+    },
+    "sat-soft": SHOW_ATTEND_TELL,
+    "sat-hard": SHOW_ATTEND_TELL,
+}
+
+BY_FORMAT: dict[str, Recipe] = {
+    "msvd": {
+        "saat.backbone": "resnet101",
+        "saat.motion_backbone": "resnext101-3d",
+        "saat.motion_layer": "pooled",
+        "saat.captions_per_video": 17,
+        "saat.self_critical_epochs": 0,
+        "picknet.batch_size": 128,
+    },
+    "msr-vtt": {"picknet.category": True},
+    "charades": {"cam-rnn.motion_backbone": "none"},
+    "mpii-md": {"cam-rnn.motion_backbone": "none"},
+    "flickr8k": {
+        f"{name}.{key}": value
+        for name in ("sat-soft", "sat-hard")
+        for key, value in {"optimiser": "rmsprop", "learning_rate": 1e-4, "width": 1000}.items()
+    },
+}
+
+
+def paper_recipes(data_format: str) -> Recipe:
+    own = {f"{name}.{key}": value for name, recipe in RECIPES.items() for key, value in recipe.items()}
+    return {**COMMON, **own, **BY_FORMAT.get(data_format, {})}

@@ -1,0 +1,78 @@
+"""Presets: named layers of settings over the defaults."""
+
+from collections.abc import Callable
+
+from pipeline.settings.paper import paper_recipes
+
+Preset = dict[str, object]
+
+DEMO: Preset = {
+    "backbone": "resnet18",
+    "frames": 4,
+    "frame_size": 96,
+    "clips": 1,
+    "clip_size": 64,
+    "clip_frames": 8,
+    "clip_stride": 2,
+    "width": 96,
+    "embedding": 96,
+    "attention_width": 48,
+    "dropout": 0.1,
+    "feature_dropout": 0.2,
+    "learning_rate": 4e-3,
+    "epochs": 6,
+    "halve_every": 3,
+    "batch_size": 24,
+    "captions_per_video": 2,
+    "beam_size": 3,
+    "marn.memory_width": 32,
+    "saat.detector": "cells",
+    "saat.detector_size": 96,
+    "picknet.frames": 12,
+    "picknet.beam_size": 1,
+    "picknet.picker_width": 32,
+    "picknet.picker_epochs": 2,
+    "picknet.min_picks": 2,
+    "picknet.max_picks": 5,
+    "picknet.adaptation_epochs": 2,
+    "picknet.adaptation_rate": 1e-3,
+}
+
+CPU: Preset = {
+    "clip_size": 112,
+    "saat.detector_size": 224,
+}
+
+GPU: Preset = {
+    "precision": "float16",
+    "cache_gb": 16,
+    "backbone": "resnet101",
+    "frames": 28,
+    "motion_backbone": "r2plus1d-18",
+    "clips": 8,
+    "width": 512,
+    "embedding": 512,
+    "attention_width": 256,
+    "batch_size": 64,
+    "learning_rate": 4e-4,
+    "epochs": 40,
+    "halve_every": 10,
+    "patience": 8,
+    "cam-rnn.grid": 4,
+    "marn.memory_width": 256,
+    "marn.memory_epochs": 10,
+    "marn.memory_rate": 1e-3,
+    "saat.self_critical_epochs": 20,
+    "picknet.frames": 30,
+    "picknet.picker_width": 1024,
+    "picknet.picker_epochs": 20,
+    "picknet.adaptation_epochs": 10,
+}
+
+# Each takes the data set's format, since a paper's recipe differs from one data set to another.
+PRESETS: dict[str, Callable[[str], Preset]] = {
+    "demo": lambda _: DEMO,
+    "cpu": lambda _: CPU,
+    "gpu": lambda _: GPU,
+    "paper": paper_recipes,
+}

@@ -1,0 +1,107 @@
+"""A run's settings: the preset, then luigi.cfg, then the command line."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, fields
+from difflib import get_close_matches
+from typing import Any
+
+from models.backbones.registry import find_backbone
+from models.captioners.registry import CAPTIONERS
+from models.captioners.spec import ClipSettings, FrameSettings, Spec, Stream
+from models.errors import suggest
+from pipeline.errors import PipelineError
+from pipeline.settings.general import General
+from pipeline.settings.values import parse_value
+
+# A layer maps names to values. `marn.epochs` is one captioner's; a bare `epochs` is every captioner's.
+Layer = Mapping[str, object]
+
+COMMON_SECTION = "reelcap"
+PATH_SECTIONS = ("weights", "features")  # by backbone: where its weights lie, or features in its place
+GROUPS: dict[str, type] = {"general": General, "frame": FrameSettings, "clip": ClipSettings, **CAPTIONERS}
+FIELDS = {group: {field.name: field for field in fields(kind)} for group, kind in GROUPS.items()}
+
+
+@dataclass(frozen=True)
+class Settings:
+    general: General
+    captioners: dict[str, Spec]
+    frame: FrameSettings  # the bare settings, for a backbone that is run by name
+    clip: ClipSettings
+    weights: dict[str, str]
+    features: dict[str, str]
+
+    def describe(self, captioners: Sequence[str]) -> dict[str, Any]:
+        chosen = {name: asdict(self.captioners[name]) for name in captioners}
+        paths = {"weights": self.weights, "features": self.features}
+        return {COMMON_SECTION: asdict(self.general), **paths, **chosen}
+
+    def check_stream(self, stream: Stream, owner: str) -> None:
+        """Refuse an unknown backbone, or a layer that it does not have."""
+        if stream.backbone in self.features:
+            return
+        layers = find_backbone(stream.backbone).layers
+        if stream.layer not in layers:
+            raise PipelineError(
+                f"{owner} reads the layer '{stream.layer}', and {stream.backbone} has only "
+                f"{', '.join(layers)}. Choose another layer or backbone."
+            )
+
+
+def layer_from_sections(sections: Mapping[str, Mapping[str, str]]) -> Layer:
+    """The settings in a configuration file, whose other sections are Luigi's own."""
+    ours = (COMMON_SECTION, *PATH_SECTIONS, *CAPTIONERS)
+    layer: dict[str, str] = {}
+    for section, values in sections.items():
+        if section in ours:
+            prefix = "" if section == COMMON_SECTION else f"{section}."
+            layer |= {prefix + name: value for name, value in values.items()}
+        elif nearest := get_close_matches(section.lower(), ours, n=1, cutoff=0.75):
+            if not section.startswith(("FetchWeights", "ExtractFeatures")):  # tasks have sections too
+                raise PipelineError(f"luigi.cfg has a section [{section}]. Did you mean [{nearest[0]}]?")
+    return layer
+
+
+def groups_with(key: str, origin: str) -> tuple[list[str], str]:
+    """The groups of settings that a key sets, and the field's name."""
+    section, _, name = key.rpartition(".")
+    if section and section not in CAPTIONERS:
+        advice = suggest(section, [*CAPTIONERS, *PATH_SECTIONS])
+        raise PipelineError(f"{origin}: '{section}' in '{key}' is no captioner. {advice}")
+    name = name.lower().replace("-", "_")
+    candidates = [section] if section else list(GROUPS)
+    if groups := [group for group in candidates if name in FIELDS[group]]:
+        return groups, name
+    if name in FIELDS["general"]:
+        raise PipelineError(f"{origin}: '{name}' is a setting of the whole run. Leave out '{section}.'.")
+    valid = {known for group in candidates for known in FIELDS[group]}
+    raise PipelineError(f"{origin}: there is no setting '{key}'. {suggest(name, valid)}")
+
+
+def resolve(layers: Mapping[str, Layer]) -> Settings:
+    """Later layers win, and within one a captioner's own name wins. Layers are named for the messages."""
+    values: dict[str, dict[str, Any]] = {group: {} for group in (*GROUPS, *PATH_SECTIONS)}
+    for origin, layer in layers.items():
+        for key in sorted(layer, key=lambda key: "." in key):
+            section, _, backbone = key.partition(".")
+            if section in PATH_SECTIONS and backbone:
+                values[section][backbone] = str(layer[key])
+                continue
+            groups, name = groups_with(key, origin)
+            for group in groups:
+                values[group][name] = parse_value(FIELDS[group][name], layer[key], f"{origin}: {key}")
+
+    for backbone in values["weights"]:
+        find_backbone(backbone)
+    captioners = {name: spec(**values[name]) for name, spec in CAPTIONERS.items()}
+    for name, spec in captioners.items():
+        if fault := spec.check():
+            raise PipelineError(f"The settings of {name} do not fit together: {fault}.")
+    return Settings(
+        General(**values["general"]),
+        captioners,
+        FrameSettings(**values["frame"]),
+        ClipSettings(**values["clip"]),
+        values["weights"],
+        values["features"],
+    )

@@ -1,0 +1,65 @@
+"""From what a user typed to the value of a setting."""
+
+import math
+import re
+from dataclasses import Field
+from typing import Any
+
+from models.errors import suggest
+from pipeline.errors import PipelineError
+
+TRUTHS = {
+    "true": True,
+    "yes": True,
+    "on": True,
+    "1": True,
+    "false": False,
+    "no": False,
+    "off": False,
+    "0": False,
+}
+
+
+def parse_assignments(text: str) -> dict[str, str]:
+    """`a=1,marn.b=2` as a dictionary. A comma that no `name=` follows is part of a value."""
+    assignments = {}
+    for part in filter(str.strip, re.split(r",(?=\s*[\w./-]+\s*=)", text.strip().strip(","))):
+        name, equals, value = part.partition("=")
+        if not equals:
+            raise PipelineError(f"--set '{part}' gives no value. Write it as in --set marn.top_k=5,seed=2.")
+        assignments[name.strip()] = value.strip()
+    return assignments
+
+
+def parse_value(field: Field[Any], typed: object, label: str) -> Any:
+    """The value that `typed` means for this field. `label` says where the user wrote it."""
+    text = str(typed).strip()
+
+    def refusal(cause: str) -> PipelineError:
+        return PipelineError(f"{label} cannot be '{text}'. {cause}")
+
+    if field.type is bool:
+        if text.lower() not in TRUTHS:
+            raise refusal("Write true or false.")
+        return TRUTHS[text.lower()]
+    if field.type is str:
+        choices = field.metadata.get("choices")
+        if not choices:
+            return text
+        if text.lower() not in choices:
+            raise refusal(suggest(text, choices))
+        return text.lower()
+    if field.default is None and text.lower() in ("auto", "none"):
+        return None
+
+    least, most = field.metadata.get("least", 0), field.metadata.get("most", math.inf)
+    kind = "a whole number" if field.type is int else "a number"
+    span = "above 0" if 0 < least < 1e-6 else f"of at least {least}"
+    span = span if most == math.inf else f"from {least} to {most}"
+    try:
+        number = int(text) if field.type is int else float(text)
+    except ValueError:
+        number = math.nan
+    if not (least <= number <= most and math.isfinite(number)):
+        raise refusal(f"Write {kind} {span}.")
+    return number

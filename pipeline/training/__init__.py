@@ -1,0 +1,1 @@
+"""Training a captioner, link by link."""

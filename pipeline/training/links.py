@@ -1,0 +1,156 @@
+"""One link of a captioner's training: from the weights of the link before to weights of its own."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import torch
+import zarr
+
+from data.corpus import Corpus
+from data.vocabulary import Vocabulary
+from models.captioners.layers import FeatureInput
+from models.captioners.spec import Link, Spec
+from pipeline.devices import choose_device
+from pipeline.features.store import Store
+from pipeline.files import FORMAT_VERSION, remove_folder
+from pipeline.labels.triple import Triple
+from pipeline.labels.triples import read_triples
+from pipeline.outputs import Outcome
+from pipeline.settings.general import General
+from pipeline.training.batches import Captions
+from pipeline.training.checkpoints import load_network, new_network, save_network
+from pipeline.training.loop import fit, forget_checkpoints
+from pipeline.training.shape import Shape
+from pipeline.training.splits import Split
+from pipeline.training.validation import Validation
+
+MEMORY_STORE = "memory.zarr"
+
+
+@dataclass(frozen=True)
+class Materials:
+    """What a captioner is trained from."""
+
+    corpus: Corpus
+    stores: Mapping[str, Path]  # by the name of the input
+    vocabulary: Path
+    triples: Path | None
+
+
+def with_lemmas(vocabulary: Vocabulary, triples: Sequence[Triple]) -> Vocabulary:
+    """Triples share the captions' words, but "talk" may be missing where "talking" is not."""
+    counts = Counter(word for triple in triples for word in triple if word)
+    frequent = {word for word, count in counts.items() if count >= vocabulary.min_count}
+    return replace(vocabulary, words=(*vocabulary.words, *sorted(frequent - set(vocabulary.words))))
+
+
+class Training:
+    """A network and its data, which are read when they are first needed."""
+
+    def __init__(
+        self, spec: Spec, link: Link, before: Path | None, materials: Materials, settings: General
+    ) -> None:
+        self.spec = spec
+        self.link = link
+        self.materials = materials
+        self.device = choose_device(settings.device)
+        self.cache_bytes = settings.cache_gb * 1e9
+        self.triples = read_triples(materials.triples) if materials.triples else None
+        if before:
+            names = [earlier.name for earlier in spec.links()]
+            self.network, self.shape = load_network(spec, names[names.index(link.name) - 1], before)
+        else:
+            self.shape = self.measure_shape()
+            self.network = new_network(spec, self.shape)
+            self.standardise()
+        self.network.to(self.device)
+        self.network.variant = link.variant
+
+    def measure_shape(self) -> Shape:
+        items, vocabulary = self.materials.corpus.split("train"), Vocabulary.load(self.materials.vocabulary)
+        if self.triples:
+            vocabulary = with_lemmas(vocabulary, [t for item in items for t in self.triples.get(item.id, ())])
+        categories = tuple(sorted({item.category for item in items if item.category}))
+        widths = {name: Store(folder).features.shape[-1] for name, folder in self.materials.stores.items()}
+        return Shape(vocabulary, categories, widths)
+
+    def standardise(self) -> None:
+        for name, module in self.network.named_modules():
+            if self.spec.standardise and isinstance(module, FeatureInput):
+                module.fit(*self.captions.split.moments(name.rpartition(".")[2]))
+
+    def split(self, name: str) -> Split:
+        corpus, stores = self.materials.corpus, self.materials.stores
+        split = Split(corpus, name, stores, self.shape.categories, self.device, self.cache_bytes)
+        self.cache_bytes -= split.cached_bytes
+        return split
+
+    @cached_property
+    def captions(self) -> Captions:
+        return Captions(self.split("train"), self.shape.vocabulary, self.spec, self.triples)
+
+    @cached_property
+    def validate(self) -> Validation:
+        return Validation(self.split("val"), self.shape.vocabulary)
+
+
+def descend(training: Training, folder: Path, title: str) -> Outcome:
+    result = fit(training.network, training.link, training.captions, training.validate, folder, title)
+    summary = f"validation CIDEr {result['val_cider']:.1f} at epoch {result['epoch']} of {result['epochs']}"
+    return Outcome(summary, result)
+
+
+def build_memory(training: Training, folder: Path, title: str) -> Outcome:
+    network, words = training.network.eval(), training.shape.vocabulary.words
+    network.build_memory(training.captions.whole_videos(training.spec.batch_size))  # type: ignore[operator]
+    remove_folder(folder / MEMORY_STORE)
+    described = {"format_version": FORMAT_VERSION, "categories": list(training.shape.categories)}
+    store = zarr.create_group(folder / MEMORY_STORE, attributes=described)
+    store.create_array("words", shape=(len(words),), dtype=str, dimension_names=("word",))[:] = list(words)
+    for part, values in network.get_submodule("memory").named_buffers():
+        if values.numel():
+            store.create_array(
+                part,
+                data=values.cpu().numpy(),
+                fill_value=torch.nan,
+                dimension_names=("word", f"{part}_feature"),
+            )
+    return Outcome(f"{len(words):,} words from {len(training.captions.split):,} videos")
+
+
+def choose(training: Training, folder: Path, title: str) -> Outcome:
+    network, link = training.network, training.link
+    value, scores = network.get_buffer(link.objective), {}
+    for option in link.options:
+        value.fill_(option)
+        scores[option] = training.validate(network)
+    best = max(scores, key=lambda option: scores[option])
+    value.fill_(best)
+    details = {"chosen": best, "val_cider": scores[best], "options": {str(k): v for k, v in scores.items()}}
+    return Outcome(f"{link.objective} = {best:g}, validation CIDEr {scores[best]:.1f}", details)
+
+
+KINDS: dict[str, Callable[[Training, Path, str], Outcome]] = {
+    "fit": descend,
+    "memory": build_memory,
+    "choose": choose,
+}
+
+
+def run_link(
+    name: str,
+    spec: Spec,
+    link: Link,
+    before: Path | None,
+    materials: Materials,
+    settings: General,
+    folder: Path,
+) -> Outcome:
+    training = Training(spec, link, before, materials, settings)
+    outcome = KINDS[link.kind](training, folder, f"Train {name}-{link.name}")
+    save_network(training.network, training.shape, link.name, folder)
+    forget_checkpoints(folder)
+    return outcome

@@ -1,0 +1,31 @@
+"""What the data decide of a network: its words, its categories and the widths of its inputs."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from data.vocabulary import Vocabulary
+from pipeline.errors import PipelineError
+from pipeline.files import read_json, write_json
+from pipeline.text import VOCABULARY_FILE
+
+SHAPE_FILE = "shape.json"
+WEIGHTS_FILE = "weights.safetensors"
+HISTORY_FILE = "history.jsonl"
+
+
+@dataclass(frozen=True)
+class Shape:
+    vocabulary: Vocabulary
+    categories: tuple[str, ...]
+    features: dict[str, int]
+
+    def save(self, folder: Path) -> None:
+        self.vocabulary.save(folder / VOCABULARY_FILE)
+        write_json(folder / SHAPE_FILE, {"categories": self.categories, "features": self.features})
+
+    @classmethod
+    def load(cls, folder: Path) -> "Shape":
+        saved = read_json(folder / SHAPE_FILE)
+        if saved is None:
+            raise PipelineError(f"{folder / SHAPE_FILE} is missing or damaged. Copy the whole folder again.")
+        return cls(Vocabulary.load(folder / VOCABULARY_FILE), tuple(saved["categories"]), saved["features"])

@@ -1,0 +1,182 @@
+"""What all tasks share: the flags, and the rule for when an output is done."""
+
+import logging
+import uuid
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+import luigi
+from luigi.parameter import ParameterVisibility
+
+from pipeline.errors import USER_ERRORS, PipelineError
+from pipeline.files import digest
+from pipeline.outputs import RECORD_FILE, Draft, Outcome, Record, locked, read_record
+from tasks.plan import Plan
+
+log = logging.getLogger("reelcap")
+
+T = TypeVar("T", bound="Task")
+
+_shared_plan = lru_cache(maxsize=4)(Plan)
+
+
+class PathParameter(luigi.Parameter):
+    """Absolute, so that a task's id says which folder it means."""
+
+    def normalize(self, x: Any) -> str:
+        return str(Path(x).expanduser().absolute()) if x else ""
+
+    def _warn_on_wrong_param_type(self, param_name: str, param_value: Any) -> None:
+        """A Path is as good as a string."""
+
+
+class RepeatedParameter(luigi.Parameter):
+    """A list with commas, whose flag may be given more than once."""
+
+    @classmethod
+    def _parser_kwargs(cls, param_name: str, task_name: str | None = None) -> dict[str, Any]:
+        return {**super()._parser_kwargs(param_name, task_name), "action": "append"}
+
+    def parse(self, x: Any) -> str:
+        return x if isinstance(x, str) else ",".join(x)
+
+
+def internal(**options: Any) -> Any:
+    return luigi.Parameter("", description="set by reelcap", visibility=ParameterVisibility.HIDDEN, **options)
+
+
+class Task(luigi.Task):
+    dataset: Any = PathParameter("", description="a folder or an annotation file; the demo if left out")
+    media_dir: Any = PathParameter("", description="where the media lie, if not with the annotations")
+    work_dir: Any = PathParameter("work", description="where everything is written")
+    preset: Any = luigi.Parameter("", description="demo, cpu, gpu or paper; cpu unless this is the demo")
+    captioners: Any = RepeatedParameter("", description="such as marn,saat; all that fit if left out")
+    set: Any = RepeatedParameter("", description="settings, such as seed=2,marn.top_k=5")
+    executor: Any = luigi.Parameter("local", significant=False, description="where the work is done: local")
+    rerun: Any = luigi.BoolParameter(description="do this stage anew, and so all that follows it")
+
+    # Each command that is typed has its own, which its tasks inherit. What they remember lasts no longer.
+    invocation = internal(significant=False)
+    redo = internal(significant=False)  # the command that was given --rerun
+
+    @classmethod
+    def get_param_values(cls, params: Any, args: Any, kwargs: Any) -> Any:
+        return super().get_param_values(params, args, {"invocation": uuid.uuid4().hex, **kwargs})
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        flags = (self.dataset, self.media_dir, Path(self.work_dir), self.preset, self.named(), self.set)
+        self.plan = _shared_plan(*flags, self.invocation)
+        self.settings = self.plan.settings
+        if "invocation" not in kwargs:
+            self.check()
+
+    def named(self) -> str:
+        """The captioners that the command names."""
+        return self.captioners
+
+    def check(self) -> None:
+        """Refuse, before any work, a command that cannot succeed. Only the command's own task is asked."""
+        if self.executor != "local":
+            raise PipelineError(f"There is no executor '{self.executor}'. Choose from: local.")
+        self.plan.chosen  # noqa: B018
+        luigi.task.flatten(self.requires())
+
+    def upstream(self, kind: type[T], **parameters: Any) -> T:
+        redo = self.task_family if self.rerun else self.redo
+        own = {"captioners": self.named(), "rerun": False, "redo": redo}
+        return self.clone(kind, **own | parameters)
+
+
+class Command(Task, luigi.WrapperTask):
+    """A name for several stages, such as the training of each captioner."""
+
+
+class Stage(Task):
+    """A task that makes one folder, whose name ends in a fingerprint of all that it is made from."""
+
+    shelf: ClassVar[str]  # the part of the work folder that it lies in
+    version: ClassVar[int] = 1  # raised when the same inputs would give another output
+    resumable: ClassVar[bool] = False  # whether `make` can go on from what a killed attempt left
+
+    _record: Record | None = None
+
+    def label(self) -> str:
+        """What this output is, among its stage's."""
+        return ""
+
+    def commands(self) -> Sequence[str]:
+        """The commands that --rerun does this stage again for. The first is its name in the log."""
+        return [self.task_family]
+
+    def inputs(self) -> Sequence["Stage"]:
+        return []
+
+    def made_from(self) -> dict[str, Any]:
+        """Every setting and upstream stamp that changes the output. Asked once the inputs are done."""
+        raise NotImplementedError
+
+    def make(self, folder: Path) -> Outcome:
+        raise NotImplementedError
+
+    def requires(self) -> Sequence["Stage"]:
+        return self.inputs()
+
+    @cached_property
+    def origin(self) -> dict[str, Any]:
+        return {"version": self.version, **self.made_from()}
+
+    @property
+    def folder(self) -> Path:
+        return self.plan.work_dir / self.shelf / "-".join(filter(None, [self.label(), digest(self.origin)]))
+
+    @property
+    def rerun_token(self) -> str:
+        return self.invocation if self.rerun or self.redo in self.commands() else ""
+
+    @cached_property
+    def sources(self) -> Sequence["Stage"]:
+        return self.inputs()
+
+    def lineage(self) -> list["Stage"]:
+        """This stage and all that it is made from, each once."""
+        found = [self]
+        for task in found:
+            found += [source for source in dict.fromkeys(task.sources) if source not in found]
+        return found
+
+    def find_record(self) -> Record | None:
+        if self._record is None and all(task.find_record() for task in self.sources):
+            record = read_record(self.folder)
+            if record and self.rerun_token in ("", record.token):
+                self._record = record
+        return self._record
+
+    @property
+    def record(self) -> Record:
+        record = self.find_record()
+        if record is None:
+            raise PipelineError(f"The output of {self.commands()[0]} went away during the run. Run it again.")
+        return record
+
+    def complete(self) -> bool:
+        try:
+            return self.find_record() is not None
+        except USER_ERRORS:
+            return False  # `run` meets the same error, and that is where Luigi reports errors well
+
+    def output(self) -> list[luigi.LocalTarget]:
+        """Known only once the inputs are done, since their stamps are in the fingerprint."""
+        known = all(task.complete() for task in self.inputs())
+        return [luigi.LocalTarget(str(self.folder / RECORD_FILE))] if known else []
+
+    def run(self) -> None:
+        with locked(self.folder):
+            if self.find_record():  # another process made it while this one waited
+                return
+            draft = Draft(self.folder, self.resumable, self.rerun_token)
+            self._record = draft.publish(self.commands()[0], self.origin, self.make(draft.path))
+        title = f"{self.commands()[0]} {self.label()}".strip()
+        log.info("%s: %s (%.0f s)", title, self._record.summary, self._record.seconds)

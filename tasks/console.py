@@ -1,0 +1,112 @@
+"""Luigi's defaults and the terminal: no daemon, a line a stage, and errors without tracebacks."""
+
+import errno
+import logging
+import sys
+from collections.abc import Sequence
+from types import TracebackType
+
+import luigi
+from luigi.task_register import TaskClassNotFoundException
+from tqdm import tqdm
+
+from models.errors import suggest
+from pipeline.errors import USER_ERRORS
+
+LUIGI_DEFAULTS = {
+    "core": {"no_lock": "true", "log_level": "WARNING"},  # outputs have locks of their own
+    "worker": {"no_install_shutdown_handler": "true"},
+    # Luigi's own default is to exit with 0 after each of these, and a cluster's next job would then start.
+    "retcode": {
+        "task_failed": "1",
+        "missing_data": "1",
+        "already_running": "1",
+        "scheduling_error": "1",
+        "not_run": "1",
+        "unhandled_exception": "2",
+    },
+}
+DISK_ERRORS = (
+    errno.ENOSPC,
+    errno.EDQUOT,
+    errno.EROFS,
+    errno.EACCES,
+    errno.EEXIST,
+    errno.ENOTDIR,
+    errno.EFBIG,
+)
+
+
+def plain_message(error: BaseException | None) -> str | None:
+    """What to tell the user, if the error is one that they can put right."""
+    if isinstance(error, USER_ERRORS):
+        return str(error)
+    if isinstance(error, OSError) and error.errno in DISK_ERRORS:
+        return f"Cannot use {error.filename or 'the disk'}: {error.strerror}. Put that right and run again."
+    return None
+
+
+class Terminal(logging.Handler):
+    """Writes above the progress bars, and gives no warning twice."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.warned: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        line = record.getMessage()
+        if record.levelno >= logging.WARNING:
+            if line in self.warned:
+                return
+            self.warned.add(line)
+            line = f"{record.levelname.capitalize()}: {line}"
+        tqdm.write(line, file=sys.stderr)
+
+
+def _without_traceback(record: logging.LogRecord) -> bool:
+    message = plain_message(record.exc_info[1]) if record.exc_info else None
+    if message:
+        logging.getLogger("reelcap").error("%s", message)
+    return not message
+
+
+def set_up_logging() -> None:
+    terminal = Terminal()
+    for name in ("reelcap", "data", "models", "pipeline"):
+        logger = logging.getLogger(name)
+        if not logger.handlers:
+            logger.setLevel(logging.INFO)
+            logger.addHandler(terminal)
+            logger.propagate = False
+
+
+def set_up_luigi(stages: Sequence[str]) -> None:
+    config = luigi.configuration.get_config()
+    defaults = {section: dict(options) for section, options in LUIGI_DEFAULTS.items()}
+    names_scheduler = any(argument.startswith("--scheduler-") for argument in sys.argv) or any(
+        config.has_option("core", f"{prefix}scheduler{mark}{part}")
+        for prefix, mark in (("", "_"), ("default-", "-"), ("default_", "_"))
+        for part in ("host", "port", "url")
+    )
+    if not names_scheduler:
+        defaults["core"]["local_scheduler"] = "true"
+    for section, options in defaults.items():
+        for option, value in options.items():
+            if not config.has_option(section, option):
+                config.set(section, option, value)
+
+    set_up_logging()
+    logging.getLogger("luigi-interface").addFilter(_without_traceback)
+    previous_hook = sys.excepthook
+
+    def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        # Luigi looks the task's name up, and Ctrl-C arrives, outside its own handling of errors.
+        if isinstance(error, TaskClassNotFoundException):
+            name = str(error).removeprefix("No task ").partition(".")[0]
+            print(f"Error: There is no stage '{name}'. {suggest(name, stages)}", file=sys.stderr)
+        elif isinstance(error, KeyboardInterrupt):
+            print("Interrupted. The same command goes on from here.", file=sys.stderr)
+        else:
+            previous_hook(kind, error, trace)
+
+    sys.excepthook = hook

@@ -1,0 +1,139 @@
+"""What one command means: its data set, its settings and the captioners that it is about."""
+
+import logging
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import luigi
+
+from data.corpus import Corpus
+from data.media import is_image
+from data.readers import read_corpus
+from models.backbones.registry import RANDOM_WEIGHTS, find_backbone
+from models.captioners.registry import CAPTIONERS
+from models.captioners.spec import Spec, Stream
+from models.errors import suggest
+from pipeline.catalogue import MediaStats, stat_media
+from pipeline.errors import PipelineError
+from pipeline.settings.presets import PRESETS
+from pipeline.settings.resolve import Settings, layer_from_sections, resolve
+from pipeline.settings.values import parse_assignments
+
+log = logging.getLogger("reelcap")
+
+
+def config_sections() -> dict[str, dict[str, str]]:
+    config = luigi.configuration.get_config()
+    if hasattr(config, "data"):  # Luigi's reader of TOML
+        return config.data
+    inherited = config.defaults()
+    return {
+        section: {name: value for name, value in config.items(section) if name not in inherited}
+        for section in config.sections()
+    }
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The flags, and what follows from them. It lives for one command, so nothing in it can go stale."""
+
+    dataset: str
+    media_dir: str
+    work_dir: Path
+    preset: str
+    captioners: str
+    assignments: str
+    invocation: str
+
+    @property
+    def is_demo(self) -> bool:
+        return not self.dataset
+
+    @property
+    def preset_name(self) -> str:
+        return self.preset or ("demo" if self.is_demo else "cpu")
+
+    @cached_property
+    def corpus(self) -> Corpus:
+        """The user's data set. The demo's is made by a stage."""
+        return read_corpus(Path(self.dataset), Path(self.media_dir) if self.media_dir else None)
+
+    @cached_property
+    def media_stats(self) -> MediaStats:
+        return stat_media(self.corpus)
+
+    @cached_property
+    def settings(self) -> Settings:
+        if self.preset_name not in PRESETS:
+            raise PipelineError(f"There is no preset '{self.preset}'. {suggest(self.preset, PRESETS)}")
+        layers = {
+            f"The preset {self.preset_name}": PRESETS[self.preset_name](
+                "" if self.is_demo else self.corpus.format
+            ),
+            "luigi.cfg": layer_from_sections(config_sections()),
+            "--set": parse_assignments(self.assignments),
+        }
+        return resolve(layers)
+
+    @cached_property
+    def chosen(self) -> dict[str, Spec]:
+        """The captioners that were named, or else all that the data set allows."""
+        specs = self.settings.captioners
+        names = [name.strip().lower() for name in self.captioners.split(",") if name.strip()]
+        for name in names:
+            if name not in CAPTIONERS:
+                raise PipelineError(f"There is no captioner '{name}'. {suggest(name, CAPTIONERS)}")
+        chosen = {name: specs[name] for name in names} or self._allowed(specs)
+        for name, spec in chosen.items():
+            for stream in spec.inputs().values():
+                self.settings.check_stream(stream, name)
+        return chosen
+
+    def _allowed(self, specs: dict[str, Spec]) -> dict[str, Spec]:
+        if self.is_demo:
+            return specs
+        if all(is_image(Path(item.media)) for item in self.corpus.items):
+            specs = {name: spec for name, spec in specs.items() if spec.for_images}
+        if self.media_stats or not self.settings.features:
+            return specs
+        lacks = {name: self.extracted(spec) for name, spec in specs.items()}
+        needs = "; ".join(f"{name} needs {', '.join(lacking)}" for name, lacking in lacks.items() if lacking)
+        if all(lacks.values()):
+            raise PipelineError(
+                f"There are no media, and no captioner has all its features imported: {needs}. Import them "
+                "with --set features.<backbone>=PATH, or do without the 3D ones with motion_backbone=none."
+            )
+        if needs:
+            log.warning("There are no media, so some captioners are left out: %s.", needs)
+        return {name: spec for name, spec in specs.items() if not lacks[name]}
+
+    def extracted(self, spec: Spec) -> list[str]:
+        """The backbones that have to be run for a captioner, since nothing stands in for them."""
+        names = (stream.backbone for stream in spec.inputs().values())
+        return [name for name in names if name not in self.settings.features]
+
+    @property
+    def streams(self) -> tuple[Stream, ...]:
+        return tuple(
+            dict.fromkeys(stream for spec in self.chosen.values() for stream in spec.inputs().values())
+        )
+
+    def stream_of(self, backbone: str, layer: str, count: int) -> Stream:
+        """A backbone that is run by name: as a captioner would read it, were it that captioner's."""
+        settings = self.settings
+        if backbone in settings.features:
+            kind, layers = "image", ("pooled",)
+        else:
+            kind, layers = find_backbone(backbone).kind, find_backbone(backbone).layers  # type: ignore[assignment]
+        if kind == "detector":
+            raise PipelineError(f"{backbone} is a detector. Run DetectRegions --detector {backbone}.")
+        stream = settings.clip.clip_stream() if kind == "clip" else settings.frame.frame_stream()
+        stream = replace(stream, backbone=backbone, layer=layer or layers[0], count=count or stream.count)
+        settings.check_stream(stream, "--layer")
+        return stream
+
+    def weights_source(self, backbone: str) -> str:
+        source = self.settings.weights.get(backbone, "")
+        local = Path(source).expanduser()
+        return str(local.absolute()) if source and source != RANDOM_WEIGHTS and local.exists() else source

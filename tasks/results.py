@@ -1,0 +1,198 @@
+"""From trained models to predictions, scores and a published run."""
+
+import logging
+import re
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import luigi
+
+from pipeline.errors import USER_ERRORS, PipelineError
+from pipeline.files import digest, read_json
+from pipeline.outputs import Outcome
+from pipeline.results import RESULTS_FILE, format_table, predictions_file, score_run
+from pipeline.runs import Run, is_published, publish
+from pipeline.scoring.java import find_java
+from pipeline.text import TRIPLES_FILE
+from tasks.base import Command, Stage
+from tasks.corpus import CorpusStage, ExtractSVO
+from tasks.training import AboutCaptioners, CaptionerStage, Model
+
+log = logging.getLogger("reelcap")
+
+
+class Predictions(CaptionerStage):
+    shelf = "predictions"
+
+    def commands(self) -> list[str]:
+        return ["Predict"]
+
+    @property
+    def model(self) -> Model:
+        return self.upstream(Model)
+
+    def inputs(self) -> list[Stage]:
+        return [self.model]
+
+    def made_from(self) -> dict[str, Any]:
+        return {**self.facets("test inputs"), "model": self.model.record.stamp}
+
+    def make(self, folder: Path) -> Outcome:
+        from pipeline.prediction import predict
+
+        links = {name: link.folder for name, link in self.links().items()}
+        stores = {name: store.folder for name, store in self.stores().items()}
+        corpus, device = self.reading.catalogue.corpus, self.settings.general.device
+        return predict(self.model.folder, links, corpus, stores, device, folder)
+
+
+class Predict(AboutCaptioners, Command):
+    """Caption the test split."""
+
+    def requires(self) -> list[Predictions]:
+        return [self.upstream(Predictions, captioner=name) for name in self.plan.chosen]
+
+
+class Scores(CorpusStage):
+    """One stage for all of a run's captioners, since METEOR takes longer to start than to score."""
+
+    shelf = "scores"
+
+    def commands(self) -> list[str]:
+        return ["Score"]
+
+    def predictions(self) -> list[Predictions]:
+        return [self.upstream(Predictions, captioner=name) for name in self.plan.chosen]
+
+    def triples(self) -> list[ExtractSVO]:
+        return (
+            [self.upstream(ExtractSVO)]
+            if any(spec.needs_triples for spec in self.plan.chosen.values())
+            else []
+        )
+
+    @property
+    def has_java(self) -> bool:
+        return self.settings.general.java and find_java() is not None
+
+    def inputs(self) -> list[Stage]:
+        return [*self.predictions(), *self.triples()]
+
+    def made_from(self) -> dict[str, Any]:
+        return {
+            **self.facets("test"),
+            "inputs": [task.record.stamp for task in self.inputs()],
+            "java": self.has_java,
+        }
+
+    def make(self, folder: Path) -> Outcome:
+        predicted = [(task.model.card, task.folder) for task in self.predictions()]
+        triples = next(
+            ((task.folder / TRIPLES_FILE, self.settings.general.svo) for task in self.triples()), None
+        )
+        return score_run(predicted, self.reading.catalogue.corpus, triples, self.has_java, folder)
+
+
+class EndsInScores(AboutCaptioners):
+    splits = ("train", "val", "test")
+
+    @property
+    def scores(self) -> Scores:
+        return self.upstream(Scores)
+
+    def requires(self) -> list[Stage]:
+        return [self.scores]
+
+    def check(self) -> None:
+        super().check()
+        if self.settings.general.java and not self.scores.has_java:
+            log.warning(
+                "Java was not found, so there will be no METEOR, and captions will be tokenised in Python. "
+                "Install a Java runtime to have the published scorers."
+            )
+
+    def show(self) -> None:
+        print(f"\n{format_table(read_json(self.scores.folder / RESULTS_FILE) or {})}\n", flush=True)
+
+
+@EndsInScores.event_handler(luigi.Event.SUCCESS)
+@EndsInScores.event_handler(luigi.Event.DEPENDENCY_PRESENT)
+def show_table(task: EndsInScores) -> None:
+    """Also when there was nothing left to do."""
+    task.show()
+
+
+class Score(EndsInScores, Command):
+    """Score the predictions and print the table."""
+
+    def show(self) -> None:
+        super().show()
+        log.info("The scores are in %s", self.scores.folder / RESULTS_FILE)
+
+
+class RunFlag(luigi.Config):
+    """`--run NAME`. A task cannot have that parameter itself, since `run` is its method."""
+
+    use_cmdline_section = False
+
+    run: Any = luigi.Parameter("", always_in_help=True, description="a name to keep this run under")
+
+
+class RunAll(EndsInScores):
+    """Everything, and then this run's results and models at the top of the work folder."""
+
+    run_name: Any = luigi.Parameter("", description="the same as --run")
+
+    _has_run = False
+
+    @cached_property
+    def given_name(self) -> str:
+        name = self.run_name or RunFlag().run
+        if name and not re.fullmatch(r"\w[\w.=+,-]{0,99}", name):
+            raise PipelineError(f"--run cannot be '{name}'. Use letters, digits, dots and dashes.")
+        return name
+
+    def check(self) -> None:
+        self.given_name  # noqa: B018
+        super().check()
+
+    def as_run(self) -> Run:
+        scores, settings = self.scores, self.settings.describe(list(self.plan.chosen))
+        predictions = {task.captioner: task for task in scores.predictions()}
+        outputs = sorted(
+            {task.folder.relative_to(self.plan.work_dir).as_posix() for task in scores.lineage()}
+        )
+        made_from = [
+            task.origin for task in scores.lineage() if task.shelf in ("corpus", "trained", "scores")
+        ]
+        return Run(
+            name=self.given_name or f"{self.plan.preset_name}-{digest(made_from)[:8]}",
+            description={
+                "named": bool(self.given_name),
+                "dataset": self.dataset,
+                "preset": self.plan.preset_name,
+                "settings": settings,
+                "outputs": outputs,
+            },
+            stamp=digest(scores.record.stamp, outputs),
+            files={RESULTS_FILE: scores.folder / RESULTS_FILE},
+            models={name: task.model.folder for name, task in predictions.items()},
+            predictions={name: task.folder / predictions_file() for name, task in predictions.items()},
+        )
+
+    def complete(self) -> bool:
+        if not self.scores.complete() or (self.rerun and not self._has_run):
+            return False
+        try:
+            return is_published(self.as_run(), self.plan.work_dir)
+        except USER_ERRORS:
+            return False
+
+    def run(self) -> None:
+        publish(self.as_run(), self.plan.work_dir)
+        self._has_run = True
+
+    def show(self) -> None:
+        super().show()
+        log.info("%s and models/ are in %s", RESULTS_FILE, self.plan.work_dir)
