@@ -1,6 +1,7 @@
 """What a family of networks provides, so that one loader serves them all."""
 
 from collections import OrderedDict
+from contextlib import nullcontext
 from importlib import import_module
 from itertools import takewhile
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 
 from models.backbones.card import Preprocessing
 from models.backbones.checkpoints import Checkpoint, Tensors
@@ -15,7 +17,7 @@ from models.backbones.registry import BackboneSpec
 
 
 class Network(nn.Module):
-    """A network without its classifier. A new one has random weights.
+    """A network without its classifier.
 
     `forward` takes normalised pixels, (batch, channels, height, width) or for a clip network (batch,
     channels, time, height, width), and returns every layer that the spec lists.
@@ -45,9 +47,27 @@ class Network(nn.Module):
         return ""
 
 
-def build_network(spec: BackboneSpec) -> Network:
+class _Undrawn(TorchFunctionMode):
+    """Zero each parameter in place of drawing it at random, which is most of the time that building takes."""
+
+    DRAWS = (nn.init.uniform_, nn.init.normal_, nn.init.kaiming_uniform_, Tensor.uniform_, Tensor.normal_)
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        target = args[0] if args else kwargs.get("tensor")
+        if func in self.DRAWS and isinstance(target, nn.Parameter):
+            return target.detach().zero_()
+        return func(*args, **kwargs)
+
+
+def build_network(spec: BackboneSpec, random: bool = False) -> Network:
+    """With seeded random weights, or else with blank ones to load into."""
     module, _, name = spec.family.partition(".")
-    return getattr(import_module(f"models.backbones.families.{module}"), name)(spec).eval()
+    family = getattr(import_module(f"models.backbones.families.{module}"), name)
+    # The caller's random numbers stay as they were.
+    with torch.random.fork_rng(devices=[]), nullcontext() if random else _Undrawn():
+        torch.default_generator.manual_seed(0)
+        return family(spec).eval()
 
 
 def pooled_and_grid(maps: Tensor) -> dict[str, Tensor]:

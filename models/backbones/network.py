@@ -80,13 +80,13 @@ def load_backbone(folder: Path) -> Backbone:
         tensors = load_file(folder / WEIGHTS_FILE)
     except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
         raise ModelError(f"{folder} holds no whole backbone ({error}). {advice}") from error
-    with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers as they were
-        network = build_network(find_backbone(card.name))
-        if faults := differences(tensors, without_counters(network.body.state_dict())):
-            raise ModelError(f"The weights in {folder} do not fit {card.name}: {faults}. {advice}")
-        for key, tensor in without_counters(network.body.state_dict()).items():
-            tensor.copy_(tensors[key])
-        network.prepare()
+    network = build_network(find_backbone(card.name))
+    blanks = without_counters(network.body.state_dict())
+    if faults := differences(tensors, blanks):
+        raise ModelError(f"The weights in {folder} do not fit {card.name}: {faults}. {advice}")
+    for key, blank in blanks.items():
+        blank.copy_(tensors[key])
+    network.prepare()
     for layer in network.modules():
         if isinstance(layer, nn.Conv2d | nn.Conv3d):
             layout = torch.channels_last if isinstance(layer, nn.Conv2d) else torch.channels_last_3d

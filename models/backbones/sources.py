@@ -9,7 +9,6 @@ from http.client import HTTPException
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 from typing import Any
-from urllib.parse import urlsplit
 from urllib.request import urlopen
 
 from huggingface_hub import constants, get_hf_file_metadata, hf_hub_download, hf_hub_url
@@ -47,8 +46,7 @@ def read_checkpoint(source: str) -> Checkpoint:
 def public_name(source: str) -> str:
     """The source as a card records it. Cards are passed on, so it has no local folder and no access token."""
     if _is_url(source):
-        url = urlsplit(source)
-        return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
+        return re.sub(r"(?<=://)[^/?#]*@|[?#].*", "", source)
     return source if _is_hub_name(source) else Path(source).name
 
 
@@ -85,7 +83,7 @@ def _read_config(file: Path | None) -> dict[str, Any]:
 
 
 def _download(url: str, folder: Path) -> Path:
-    file = folder / (PurePosixPath(urlsplit(url).path).name.strip(".") or "download")
+    file = folder / (PurePosixPath(public_name(url)).name.strip(".") or "download")
     try:
         with urlopen(url, timeout=SILENCE_SECONDS) as response, file.open("wb") as stream:
             size = int(response.headers.get("Content-Length", 0))

@@ -3,7 +3,6 @@
 import hashlib
 from pathlib import Path
 
-import torch
 from safetensors.torch import save_file
 
 from models.backbones.card import WEIGHTS_FILE, BackboneCard
@@ -20,11 +19,10 @@ def fetch_backbone(name: str, weights: str, folder: Path) -> BackboneCard:
     `weights` is "" for the default source, a hub name, a URL, a local file or folder, or "random".
     """
     spec = find_backbone(name)
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
-        network = build_network(spec)
+    network = build_network(spec, random=weights == RANDOM_WEIGHTS)
     tensors = without_counters(network.body.state_dict())
     checkpoint = Checkpoint()
+    preprocessing = network.preprocessing(checkpoint)
     source = (weights or network.spec.weights) if spec.needs_weights else ""
     if spec.needs_weights and source != RANDOM_WEIGHTS:
         advice = f"{network.spec.where} Supply them with --set weights.{name}=PATH_OR_URL."
@@ -32,11 +30,12 @@ def fetch_backbone(name: str, weights: str, folder: Path) -> BackboneCard:
             raise ModelError(f"The weights of {name} do not download by themselves. {advice}")
         try:
             checkpoint = read_checkpoint(source)
+            preprocessing = network.preprocessing(checkpoint)
             tensors = _fitted(checkpoint, network, tensors)
         except ModelError as error:
             raise ModelError(f"Cannot load {name} from {public_name(source)}: {error} {advice}") from error
 
-    origin, preprocessing = public_name(source), network.preprocessing(checkpoint)
+    origin = public_name(source)
     if checkpoint.card:  # random weights stay known as random, however often they are passed on
         origin = checkpoint.card.weights
         if checkpoint.card.name == name:

@@ -10,10 +10,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torchvision.models import resnet50
 
-from models.backbones.checkpoints import Tensors, rename_keys
+from models.backbones.card import Preprocessing
+from models.backbones.checkpoints import Checkpoint, Tensors, rename_keys
 from models.backbones.families.detections import best_first
 from models.backbones.family import Network, fold_batch_norms, layers_before
 from models.backbones.registry import BackboneSpec
+from models.errors import ModelError
 
 WIDTH = 256
 HEADS = 8
@@ -115,6 +117,11 @@ class Detr(Network):
             r"^decoder\.layernorm\.": "decoder_norm.",
         }
         return rename_keys(tensors, rules)
+
+    def preprocessing(self, checkpoint: Checkpoint) -> Preprocessing:
+        if checkpoint.config.get("dilation"):  # its keys are the same, so it would load and be wrong
+            raise ModelError("the weights belong to DETR-DC5, whose last stage is dilated.")
+        return super().preprocessing(checkpoint)
 
     def prepare(self) -> None:
         fold_batch_norms(self.body.backbone)

@@ -27,7 +27,8 @@ class TimmModel(Network):
         self.settings = self.body.pretrained_cfg
         classifiers = self.settings.get("classifier") or ()
         names = [classifiers] if isinstance(classifiers, str) else classifiers
-        self.unused_keys = tuple(f"{name}." for name in names)
+        # The whole head: some have norms and hidden layers that go with the classifier.
+        self.unused_keys = tuple(f"{name.partition('.')[0]}." for name in names)
         if spec.name.startswith("timm/") and self.settings.get("hf_hub_id"):
             # Only timm knows which of an architecture's weights are its default, and who hosts them.
             self.spec = hosted_at(spec, self.settings["hf_hub_id"])
