@@ -80,7 +80,7 @@ def write_catalogue(corpus: Corpus, stats: MediaStats, work_dir: Path, folder: P
     absent = [item for item in corpus.items if item.id not in keys]
     if absent:
         log.warning(
-            "%d of %d items have no media file (the first: %s). If the media lie elsewhere, give --media-dir.",
+            "%d of %d items have no media file (the first: %s). If they lie elsewhere, give --media-dir.",
             *(len(absent), len(corpus.items), corpus.media_path(absent[0])),
         )
     counts = Counter(item.split for item in corpus.items)

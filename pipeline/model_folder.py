@@ -73,7 +73,8 @@ def read_model(folder: Path) -> ModelCard:
         )
     except (KeyError, TypeError) as error:
         raise PipelineError(
-            f"{folder / MODEL_FILE} names a captioner or setting that this reelcap lacks ({error}). Upgrade reelcap."
+            f"{folder / MODEL_FILE} names a captioner or setting that this reelcap lacks ({error}). "
+            "Upgrade reelcap."
         ) from error
 
 

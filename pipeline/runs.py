@@ -50,7 +50,7 @@ def _publish_in(folder: Path, run: Run) -> None:
         remove_folder(folder / "models" / captioner)
         (folder / f"{captioner}.predictions.json").unlink(missing_ok=True)
 
-    sizes = {}
+    sizes: dict[str, int] = {}
     for captioner, model in run.models.items():
         draft = aside(folder / "models" / captioner)
         link_tree(model, draft)

@@ -158,7 +158,8 @@ class AboutCaptioners(Task):
             done = (link.record for link in model.links().values() if link.complete())
             if any(record.details["source"] != source_digest(model.spec) for record in done):
                 log.warning(
-                    "The code of %s has changed since it was trained. To train it anew: Train --captioner %s --rerun",
+                    "The code of %s has changed since it was trained. To train it anew: "
+                    "Train --captioner %s --rerun",
                     *(name, name),
                 )
 

@@ -72,7 +72,8 @@ class Captioner(nn.Module):
         """
         counts = [count for count in (words != PAD).sum(0).tolist() if count]
         previous = functional.pad(words[:, :-1], (1, 0), value=START)
-        state, states, rows = self.start(encoded), [], len(words)
+        state, rows = self.start(encoded), len(words)
+        states: list[Rows] = []
         for count, embedded in zip(
             counts, self.embedding(packed(previous, words)).split(counts), strict=True
         ):

@@ -39,7 +39,7 @@ class PairScores(torch.autograd.Function):
         return scores
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:  # type: ignore[override]
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         steps, words, v = ctx.saved_tensors
         of_steps, of_words, of_v = torch.empty_like(steps), torch.zeros_like(words), torch.zeros_like(v)
         rows = PairScores.rows(words)
@@ -117,7 +117,7 @@ class Marn(Captioner):
         self.register_buffer("mix", torch.tensor(0.0))
 
     def encode(self, videos: Videos) -> Rows:
-        encoded = {}
+        encoded: Rows = {}
         for stream, project in self.project.items():
             values, mask, _ = videos.inputs[stream]
             features = project(self.inputs[stream](values))  # f' or v': (video, sample, embedding)
@@ -170,8 +170,8 @@ class Marn(Captioner):
         return word_loss(self.base_log_probs(states), batch) + self.spec.coherence * incoherence
 
     def memory_loss(self, batch: Batch) -> Tensor:
-        # The base decoder is frozen, since the memory would go stale if it moved. Its dropout stays on:
-        # it knows the training videos better than any others, and the memory decoder should not count on that.
+        # The base decoder is frozen, since the memory would go stale if it moved. Feature dropout
+        # stays on: it knows the training videos too well, and the memory decoder should not count on that.
         self.inputs.train(self.memory_decoder.training)
         with torch.no_grad():
             states = self.unroll(self.encode_captions(batch)[0], batch.words)

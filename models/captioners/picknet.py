@@ -4,7 +4,7 @@ A small picker glances at each frame in grey and decides whether the CNN need lo
 encoder and decoder caption the picked frames. The picker learns by reinforcement.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -31,13 +31,16 @@ class Picker(nn.Module):
         self.policy = nn.Sequential(nn.Linear(pixels, width), nn.ReLU(), nn.Linear(width, 2))
         self.register_buffer("threshold", torch.tensor(0.0))
 
+    def log_odds(self, difference: Tensor) -> Tensor:
+        return self.policy(difference).float().diff().squeeze(1)
+
     @torch.no_grad()
     def forward(self, glances: Features, draw: bool = False) -> Tensor:
         """The picks, (video, frame). The first frame is always one."""
         grey = glances.values.to(self.threshold.dtype)
         picks, last = torch.ones_like(glances.mask), grey[:, 0]
         for t in range(1, grey.shape[1]):
-            log_odds = self.policy(grey[:, t] - last).float().diff().squeeze(1)
+            log_odds = self.log_odds(grey[:, t] - last)
             wanted = torch.rand_like(log_odds) < log_odds.sigmoid() if draw else log_odds > self.threshold
             picks[:, t] = wanted & glances.mask[:, t]
             last = torch.where(picks[:, t, None], grey[:, t], last)
@@ -110,6 +113,18 @@ class PickNet(Captioner):
     def encode(self, videos: Videos) -> Rows:
         return self.encode_picks(videos, self.pick(videos))
 
+    @torch.no_grad()
+    def watch(self, frames: Iterable[tuple[float, Callable[[str], Tensor]]]) -> Iterator[tuple[float, Rows]]:
+        """Streaming: the encoding at each pick. A frame is its time, and a way to ask for its inputs."""
+        last, memory = None, None
+        for time, features_of in frames:
+            glance = features_of("glances")  # (1, pixels)
+            if last is None or self.picker.log_odds(glance - last) > self.picker.threshold:
+                last = glance
+                state, memory = self.encoder(self.project(self.inputs["2d"](features_of("2d")[None])), memory)
+                no_category = self.decoder.input_size - self.spec.width - self.spec.embedding
+                yield time, {"video": functional.pad(state[:, 0], (0, no_category))}
+
     def start(self, encoded: Rows) -> Rows:
         return {"hidden": encoded["video"].new_zeros(len(encoded["video"]), self.spec.width)}
 
@@ -128,7 +143,7 @@ class PickNet(Captioner):
 
     @torch.no_grad()
     def reward(self, batch: Batch, picks: Tensor, most: int) -> Tensor:
-        """lambda_l r_l + lambda_v r_v for each video, or the penalty for too few or too many picks (Eq. 6)."""
+        """lambda_l r_l + lambda_v r_v for each video, or the penalty outside the limits (Eq. 6)."""
         spec, (features, mask, _) = self.spec, batch.videos.inputs["2d"]
         reward = spec.diversity_reward * DIVERSITIES[spec.diversity](features.float(), picks)
         if spec.language_reward:

@@ -110,8 +110,9 @@ class Saat(Captioner):
         return seen
 
     def name_triple(self, seen: Rows, labels: Tensor | None = None) -> tuple[Tensor, Rows]:
-        """Log-probabilities (row, slot, word). Each slot reads the label of the one before, or else its guess."""
-        log_probs, words, attended = [], [], []
+        """Log-probabilities (row, slot, word). A slot reads the label of the one before, or its guess."""
+        log_probs, attended = [], []
+        words: list[Tensor] = []
 
         def read_scene(query: Tensor) -> Tensor:
             scores = (seen["scene"] @ query[..., None]).squeeze(-1) / query.shape[1] ** 0.5

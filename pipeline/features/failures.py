@@ -33,7 +33,7 @@ def report_failures(catalogue: Catalogue, failures: Mapping[str, str], most: flo
             f"None of the {len(items):,} items has a media file (the first: "
             f"{catalogue.corpus.media_path(items[0])}). Say where the media lie with --media-dir."
         )
-    failed = {item: failures[key] for item in items if (key := catalogue.keys.get(item.id)) in failures}
+    failed = {item: failures[key] for item in items if (key := catalogue.keys.get(item.id, "")) in failures}
     absent = {item.id: ABSENT for item in items if item.id not in catalogue.keys}
     write_left_out(folder, absent | {item.id: cause for item, cause in failed.items()})
     if not failed:

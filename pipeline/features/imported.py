@@ -140,7 +140,7 @@ def import_store(
                 row = read_row(item_id)
                 if row["features"].shape != first["features"].shape:
                     raise PipelineError(
-                        f"In {paths[0]}, a sample of '{item_id}' has the shape {row['features'].shape[1:]} and "
+                        f"In {paths[0]}, a sample of '{item_id}' has shape {row['features'].shape[1:]} and "
                         f"one of '{ids[0]}' {first['features'].shape[1:]}. Save all as (samples, width)."
                     )
                 yield row

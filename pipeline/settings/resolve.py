@@ -57,8 +57,7 @@ def layer_from_sections(sections: Mapping[str, Mapping[str, str]]) -> Layer:
             prefix = "" if section == COMMON_SECTION else f"{section}."
             layer |= {prefix + name: value for name, value in values.items()}
         elif nearest := get_close_matches(section.lower(), ours, n=1, cutoff=0.75):
-            if not section.startswith(("FetchWeights", "ExtractFeatures")):  # tasks have sections too
-                raise PipelineError(f"luigi.cfg has a section [{section}]. Did you mean [{nearest[0]}]?")
+            raise PipelineError(f"luigi.cfg has a section [{section}]. Did you mean [{nearest[0]}]?")
     return layer
 
 

@@ -67,7 +67,8 @@ class Captions:
 
     def deal_epoch(self, chance: np.random.Generator, every_caption: bool) -> list[Deal]:
         """Every caption once, in rounds, each of which takes a few captions of each video. Or one round."""
-        share, deals = self.spec.captions_per_video, []
+        share = self.spec.captions_per_video
+        deals: list[Deal] = []
         while not deals or len(deals) < self.spec.min_steps:
             orders = [chance.permutation(len(video)) for video in self.words]
             for start in range(0, max(map(len, orders)) if every_caption else 1, share):

@@ -87,8 +87,8 @@ def fit(
             total += loss.item()
             if not np.isfinite(total):
                 raise PipelineError(
-                    f"{title}: the loss is no longer finite in epoch {epoch + 1}. The last good checkpoint is "
-                    f"kept in {folder}. Lower the learning rate."
+                    f"{title}: the loss is no longer finite in epoch {epoch + 1}. The last good checkpoint "
+                    f"is kept in {folder}. Lower the learning rate."
                 )
             optimiser.zero_grad()
             scaler.scale(loss).backward()

@@ -1,0 +1,31 @@
+"""The `reelcap` command. Each sub-command imports what it needs only when it runs."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from tasks.commands import caption, export, inspect, score
+from tasks.console import plain_message
+
+COMMANDS = {"caption": caption, "score": score, "inspect": inspect, "export": export}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    epilog = "The pipeline itself is run by Luigi: luigi --module tasks RunAll --help"
+    parser = argparse.ArgumentParser(prog="reelcap", epilog=epilog)
+    parser.add_argument("--version", action="version", version=version("reelcap"))
+    commands = parser.add_subparsers(title="commands", dest="command", required=True, metavar="COMMAND")
+    for name, module in COMMANDS.items():
+        module.add_arguments(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
+    arguments = parser.parse_args(argv)
+    try:
+        return COMMANDS[arguments.command].run(arguments)
+    except KeyboardInterrupt:
+        return 130
+    except Exception as error:
+        message = plain_message(error)
+        if message is None:
+            raise
+        print(f"Error: {message}", file=sys.stderr)
+        return 1

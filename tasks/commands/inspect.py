@@ -1,0 +1,20 @@
+"""Say what a data set holds, and what it lacks."""
+
+import json
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("path", type=Path, help="a folder or an annotation file")
+    parser.add_argument("--media-dir", type=Path, help="where the media lie, if not with the annotations")
+    parser.add_argument("--json", action="store_true")
+
+
+def run(arguments: Namespace) -> int:
+    from data.inspection import format_inspection, inspect_corpus
+    from data.readers import read_corpus
+
+    summary = inspect_corpus(read_corpus(arguments.path, arguments.media_dir))
+    print(json.dumps(summary, ensure_ascii=False) if arguments.json else format_inspection(summary))
+    return 0

@@ -1,0 +1,36 @@
+"""Score anyone's predictions against a data set."""
+
+import json
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from data.corpus import SPLITS
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("predictions", type=Path, help="a JSON list of image_id and caption")
+    parser.add_argument("--dataset", type=Path, required=True, help="a folder or an annotation file")
+    parser.add_argument("--split", choices=SPLITS, default="test")
+    parser.add_argument("--per-item", action="store_true", help="each item's scores too")
+    parser.add_argument("--json", action="store_true")
+
+
+def run(arguments: Namespace) -> int:
+    from data.readers import id_aliases, read_corpus
+    from pipeline.scoring.predictions import score_file
+
+    corpus = read_corpus(arguments.dataset)
+    scores = score_file(arguments.predictions, corpus, arguments.split, id_aliases(arguments.dataset))
+    if arguments.json:
+        per_item = {"per_item": scores.per_item} if arguments.per_item else {}
+        print(json.dumps({**scores.overall, "signature": scores.signature, **per_item}))
+        return 0
+    if arguments.per_item:
+        print("\t".join(["id", *scores.overall]))
+        for item_id, own in scores.per_item.items():
+            print("\t".join([item_id, *(f"{value:.3f}" for value in own.values())]))
+        print()
+    for metric, value in scores.overall.items():
+        print(f"{metric:8}{value:8.3f}")
+    print(scores.signature)
+    return 0
