@@ -6,7 +6,8 @@
 from tasks.console import set_up_luigi
 from tasks.corpus import BuildVocabulary, ExtractSVO, ReadCorpus
 from tasks.features import DecodeVideos, DetectRegions, ExtractFeatures, FetchWeights
-from tasks.results import Predict, RunAll, Score
+from tasks.results import Predict, Score
+from tasks.run_all import RunAll
 from tasks.training import BuildMemory, Train
 
 __all__ = [
