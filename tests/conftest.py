@@ -1,11 +1,24 @@
+import csv
 import os
+import subprocess
+import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from data.demo import draw_scene, generate_demo
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+BIN = Path(sys.executable).parent
+TINY = (
+    "frame_size=64,clip_size=32,clip_frames=4,saat.detector_size=64,picknet.frames=8,width=32,embedding=32,"
+    "epochs=2,min_steps=10,learning_rate=0.01,memory_epochs=1,picker_epochs=1,adaptation_epochs=1,"
+    "max_words=8,shard_size=8,java=false"
+)
 
 
 @pytest.fixture(scope="session")
@@ -14,3 +27,59 @@ def real_data():
     if not os.environ.get("REELCAP_TEST_DATA"):
         pytest.skip("REELCAP_TEST_DATA is not set")
     return Path(os.environ["REELCAP_TEST_DATA"])
+
+
+def command(program, default_folder):
+    def run(*arguments, cwd=default_folder, check=True, env=None):
+        line = [BIN / program[0], *program[1:], *map(str, arguments)]
+        done = subprocess.run(
+            line, cwd=cwd, env={**os.environ, **(env or {})}, capture_output=True, text=True
+        )
+        assert "Traceback" not in done.stderr, done.stderr
+        assert done.returncode == 0 or not check, done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def luigi(tmp_path_factory):
+    """The real command, in a folder with no luigi.cfg."""
+    return command(["luigi", "--module", "tasks"], tmp_path_factory.mktemp("elsewhere"))
+
+
+@pytest.fixture(scope="session")
+def reelcap(tmp_path_factory):
+    return command(["reelcap"], tmp_path_factory.mktemp("elsewhere"))
+
+
+@dataclass(frozen=True)
+class TinyRun:
+    dataset: Path
+    work: Path
+    log: str = ""
+
+    @property
+    def flags(self):
+        return self.flags_for(self.work)
+
+    def flags_for(self, work, dataset=None):
+        return ["--dataset", dataset or self.dataset, "--work-dir", work, "--preset", "demo", "--set", TINY]
+
+
+@pytest.fixture(scope="session")
+def tiny_run(luigi, tmp_path_factory):
+    """One whole run of every captioner on 30 clips with categories. Tests copy it to change anything.
+
+    REELCAP_TINY_RUN names a folder to keep it in from one pytest to the next.
+    """
+    folder = Path(os.environ.get("REELCAP_TINY_RUN") or tmp_path_factory.mktemp("tiny"))
+    run = TinyRun(folder / "dataset", folder / "work")
+    table = run.dataset / "captions.csv"
+    if not table.exists():
+        generate_demo(run.dataset, 30)
+        header, *rows = csv.reader(table.read_text().splitlines())
+        rows = [[*row, draw_scene(int(row[0].removeprefix("clip"))).action] for row in rows]
+        with table.open("w", newline="") as file:
+            csv.writer(file).writerows([[*header, "category"], *rows])
+    return TinyRun(run.dataset, run.work, luigi("RunAll", *run.flags).stderr)
