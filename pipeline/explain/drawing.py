@@ -1,0 +1,137 @@
+"""The page, its colours and its type."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+
+from PIL import Image, ImageDraw, ImageFont
+
+Colour = tuple[int, int, int]
+
+PAGE_WIDTH = 900
+MARGIN = 28
+WIDTH = PAGE_WIDTH - 2 * MARGIN  # of a panel
+GAP = 8
+
+PAPER = (255, 255, 255)
+INK = (24, 30, 42)
+MUTED = (98, 107, 122)
+FAINT = (232, 235, 240)
+BLUE = (37, 99, 212)
+ORANGE = (226, 98, 12)
+
+# Pillow's own font has little beyond ASCII, so other text takes the first of these that the system has.
+LATIN_FONTS = ("DejaVuSans.ttf", "NotoSans-Regular.ttf", "Arial Unicode.ttf", "Arial.ttf")
+CJK_FONTS = ("NotoSansCJK-Regular.ttc", "wqy-zenhei.ttc", "Hiragino Sans GB.ttc")
+FIRST_CJK = "\u2e80"
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    legend: str  # how to read it
+    picture: Image.Image  # WIDTH wide
+
+
+@cache
+def _font(names: tuple[str, ...], size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    for name in names:
+        with suppress(OSError):
+            return ImageFont.truetype(name, size)
+    return ImageFont.load_default(size)
+
+
+def font_for(text: str, size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    if text.isascii():
+        return _font((), size)
+    return _font(CJK_FONTS + LATIN_FONTS if max(text) >= FIRST_CJK else LATIN_FONTS, size)
+
+
+def text_width(text: str, size: int) -> float:
+    return font_for(text, size).getlength(text)
+
+
+def blend(start: Colour, end: Colour, share: float) -> Colour:
+    red, green, blue = (round(a + (b - a) * share) for a, b in zip(start, end, strict=True))
+    return red, green, blue
+
+
+def fitted(picture: Image.Image, width: float, height: float) -> Image.Image:
+    """As large as fits, in its own proportions."""
+    scale = min(width / picture.width, height / picture.height)
+    size = (max(1, round(picture.width * scale)), max(1, round(picture.height * scale)))
+    return picture.resize(size, Image.Resampling.LANCZOS)
+
+
+def seconds(time: float) -> str:
+    return f"{time:.1f} s"
+
+
+class Canvas:
+    def __init__(self, height: float, width: int = WIDTH) -> None:
+        self.image = Image.new("RGB", (width, round(height)), PAPER)
+        self.draw = ImageDraw.Draw(self.image)
+
+    def paste(self, picture: Image.Image, x: float, y: float) -> None:
+        self.image.paste(picture, (round(x), round(y)))
+
+    def fill(self, x: float, y: float, width: float, height: float, colour: Colour) -> None:
+        self.image.paste(colour, (round(x), round(y), round(x + width), round(y + height)))
+
+    def outline(self, x: float, y: float, width: float, height: float, colour: Colour, line: int) -> None:
+        self.draw.rectangle((x, y, x + max(width - 1, 0), y + max(height - 1, 0)), None, colour, line)
+
+    def bar(self, x: float, y: float, width: float, share: float, colour: Colour) -> None:
+        """Centred on y."""
+        self.fill(x, y - 4, width, 8, FAINT)
+        self.fill(x, y - 4, width * share, 8, colour)
+
+    def text(
+        self,
+        x: float,
+        y: float,
+        text: str,
+        size: int,
+        colour: Colour = INK,
+        align: str = "l",
+        room: float = 0,
+    ) -> None:
+        """One line, centred on y; x is its left, middle or right. With `room`, it shrinks to that width."""
+        while room and size > 8 and text_width(text, size) > room:
+            size -= 1
+        self.draw.text((round(x), round(y)), text, colour, font_for(text, size), anchor=f"{align}m")
+
+
+def wrapped(text: str, size: int) -> list[str]:
+    """Lines that fit a panel, broken at spaces where there are any."""
+    lines = [""]
+    for character in text:
+        lines[-1] += character
+        if text_width(lines[-1], size) > WIDTH:
+            line = lines.pop()
+            lines += line.rsplit(" ", 1) if " " in line else [line[:-1], character]
+    return [line for line in lines if line]
+
+
+def paragraph(text: str, size: int, colour: Colour) -> Image.Image:
+    lines, leading = wrapped(text, size), round(size * 1.4)
+    canvas = Canvas(len(lines) * leading)
+    for row, line in enumerate(lines):
+        canvas.text(0, (row + 0.5) * leading, line, size, colour)
+    return canvas.image
+
+
+def page(caption: str, origin: str, warning: str, panels: Sequence[Panel]) -> Image.Image:
+    rule = Image.new("RGB", (WIDTH, 1), FAINT)
+    # Each block with the space above it.
+    blocks = [(MARGIN - 6, paragraph(origin, 14, MUTED)), (0, paragraph(caption, 26, INK))]
+    blocks.append((0, paragraph(warning, 14, ORANGE)))
+    for panel in panels:
+        blocks += [(16, rule), (14, paragraph(panel.title, 17, INK)), (0, paragraph(panel.legend, 13, MUTED))]
+        blocks.append((12, panel.picture))
+    canvas, y = Canvas(sum(space + block.height for space, block in blocks) + MARGIN, PAGE_WIDTH), 0
+    for space, block in blocks:
+        canvas.paste(block, MARGIN, y + space)
+        y += space + block.height
+    return canvas.image

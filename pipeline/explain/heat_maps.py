@@ -1,0 +1,60 @@
+"""A heat map for each word, from attention over a grid of cells."""
+
+import math
+
+import numpy as np
+from PIL import Image
+
+from pipeline.explain.drawing import GAP, MUTED, WIDTH, Canvas, Panel, fitted, seconds
+from pipeline.explain.trace import Seen, Trace
+
+COLUMNS = 6
+LABEL_HEIGHT = 32
+DIMMED = 0.3  # what is left of the picture where there is no attention
+GLOW = np.array([255, 244, 214])
+GLOW_SHARE = 0.4  # dimming alone would show nothing on a dark picture
+
+
+def lit(picture: Image.Image, weights: np.ndarray) -> Image.Image:
+    """`weights` are (row, column). They are scaled by their largest only, so that even ones look even."""
+    cells = Image.fromarray((weights / weights.max()).astype(np.float32))
+    heat = np.asarray(cells.resize(picture.size, Image.Resampling.BICUBIC)).clip(0, 1)[..., None]
+    pixels = np.asarray(picture) * (DIMMED + (1 - DIMMED) * heat)
+    glow = GLOW_SHARE * heat**2
+    return Image.fromarray((pixels * (1 - glow) + GLOW * glow).round().astype(np.uint8))
+
+
+def heat_map_panel(trace: Trace) -> Panel | None:
+    for name, seen in trace.inputs.items():
+        if seen.grid is None:
+            continue
+        if "attention" in trace.steps:
+            tiles = _tiles(trace.words, seen, np.zeros(len(trace.words), int), trace.steps["attention"])
+            return Panel("Where it looked for each word", "Brighter parts had more attention.", tiles)
+        over_samples = trace.sample_attention(name)
+        if over_samples is not None and f"{name}/region_attention" in trace.encoded:
+            samples = over_samples.argmax(1)
+            tiles = _tiles(trace.words, seen, samples, trace.encoded[f"{name}/region_attention"][samples])
+            legend = (
+                f"The {seen.noun} that had the most attention. Its brighter regions count for more, "
+                "whichever word reads it."
+            )
+            return Panel("Where it looked for each word", legend, tiles)
+    return None
+
+
+def _tiles(words: list[str], seen: Seen, samples: np.ndarray, weights: np.ndarray) -> Image.Image:
+    """For each word a sample, (word,), and the weights of its cells, (word, cell)."""
+    assert seen.grid
+    width = (WIDTH + GAP) // COLUMNS - GAP
+    pictures = [fitted(seen.pictures[sample], width, width) for sample in samples]
+    height = pictures[0].height
+    canvas = Canvas(math.ceil(len(words) / COLUMNS) * (height + LABEL_HEIGHT) - GAP)
+    for index, (word, picture) in enumerate(zip(words, pictures, strict=True)):
+        row, column = divmod(index, COLUMNS)
+        x, y = column * (width + GAP), row * (height + LABEL_HEIGHT)
+        canvas.paste(lit(picture, weights[index].reshape(seen.grid)), x, y)
+        time = seconds(seen.times[samples[index]]) if len(seen.times) > 1 else ""
+        canvas.text(x, y + height + 13, word, 16, room=width - 44 * bool(time))
+        canvas.text(x + width, y + height + 13, time, 12, MUTED, "r")
+    return canvas.image
