@@ -55,6 +55,7 @@ class Features(CorpusStage):
     """One stream's store."""
 
     shelf = "features"
+    priority = 5  # a captioner's log then reads in one piece
 
     fields: Any = luigi.TupleParameter()
 

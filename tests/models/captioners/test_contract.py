@@ -1,0 +1,152 @@
+"""What must hold of every captioner, in each of its forms."""
+
+import pytest
+import torch
+
+from data import vocabulary
+from models.captioners import batch as tokens
+from models.captioners.batch import END, PAD, Features, Videos, take
+from models.captioners.registry import CAM_FORMS, CAPTIONERS
+from models.captioners.search import beam_search
+from pipeline.training.checkpoints import is_part, load_network, save_network
+from pipeline.training.shape import Shape
+from tests.models.captioners.toys import SENTENCES, WORDS, batch_of, forced, network_of, videos_for
+
+FORMS = [
+    *((name, {}) for name in CAPTIONERS),
+    *(("cam-rnn", {"form": form, "motion_backbone": "none"}) for form in CAM_FORMS[:-1]),
+    ("marn", {"cell": "lstm", "motion_backbone": "none", "memory_context": False}),
+    ("saat", {"verb_guidance": False, "boxes": False, "self_attention": False, "motion_backbone": "none"}),
+    ("picknet", {"category": True, "diversity": "deviation"}),
+    ("sat-soft", {"project": False, "gate": False}),
+]
+every_form = pytest.mark.parametrize(("name", "settings"), FORMS, ids=str)
+every_captioner = pytest.mark.parametrize("name", CAPTIONERS)
+
+
+def whole(name, **settings):
+    """A network with every part in play."""
+    network = network_of(name, **settings)
+    if hasattr(network, "build_memory"):
+        network.build_memory([batch_of(videos_for(network))])
+        network.mix.fill_(0.4)
+    return network
+
+
+def test_data_and_models_agree_on_the_special_words():
+    for name in ("PAD", "START", "END", "UNKNOWN"):
+        assert getattr(tokens, name) == getattr(vocabulary, name)
+
+
+@every_captioner
+def test_learns_a_tiny_set(name):
+    network = network_of(name, width=24, embedding=24)
+    batch = batch_of(videos_for(network))
+    for link in network.spec.links():
+        if link.objective == "loss" and link.kind == "fit":
+            network.train().variant = link.variant
+            optimiser = torch.optim.Adam(network.parameters(), 0.02)
+            for _ in range(70):
+                optimiser.zero_grad()
+                network.loss(batch).backward()
+                optimiser.step()
+            written = beam_search(network.eval(), network.encode(batch.videos), 3, 6)
+            assert [words[: words.index(END)] for words in written.tolist()] == SENTENCES
+
+
+@every_form
+def test_padding_and_company_change_nothing(name, settings):
+    network = whole(name, **settings)
+    videos, lengths = videos_for(network), (5, 3, 4, 1)
+    words = batch_of(videos).words
+    for variant in ["", *network.spec.variants()]:
+        network.variant = variant
+        together = forced(network, videos, words)
+        for row, length in enumerate(lengths):
+            one = slice(row, row + 1)
+            inputs = {
+                stream: Features(*(None if part is None else part[one, :length] for part in features))
+                for stream, features in videos.inputs.items()
+            }
+            alone = forced(network, Videos(inputs, videos.category[one]), words[one])
+            torch.testing.assert_close(alone[0], together[row])
+
+
+@every_form
+def test_step_by_step_equals_teacher_forcing(name, settings):
+    network = whole(name, **settings)
+    batch = batch_of(videos_for(network))
+    all_at_once = network.predict(
+        network.unroll(take(network.encode(batch.videos), batch.owner), batch.words)
+    )
+    step_by_step = forced(network, batch.videos, batch.words).transpose(0, 1)[batch.words.T != PAD]
+    torch.testing.assert_close(all_at_once, step_by_step)
+    torch.testing.assert_close(all_at_once.exp().sum(1), torch.ones(len(all_at_once)).double())
+
+
+@every_form
+def test_saving_and_loading_keep_the_output(name, settings, tmp_path):
+    network = whole(name, seed=5, **settings).float().double()
+    videos = videos_for(network)
+    words = vocabulary.Vocabulary((*vocabulary.SPECIAL_WORDS, *"abcdefg"))
+    assert len(words) == WORDS
+    last = network.spec.links()[-1].name
+    save_network(network, Shape(words, ("x", "y", "z"), network.sizes.features), last, tmp_path)
+    loaded = load_network(network.spec, last, tmp_path)[0].double()
+    assert torch.equal(*(forced(each, videos, batch_of(videos).words) for each in (network, loaded)))
+
+
+@every_form
+def test_every_parameter_gets_a_gradient_from_a_link_that_trains_it(name, settings):
+    network = whole(name, **settings | ({"min_picks": 1} if name == "picknet" else {}))
+    batch, untouched = batch_of(videos_for(network)), dict(network.named_parameters())
+    for link in network.spec.links():
+        if link.kind == "fit":
+            network.train().variant = link.variant
+            network.zero_grad()
+            getattr(network, link.objective)(batch).backward()
+            for key, parameter in network.named_parameters():
+                if (
+                    parameter.grad is not None
+                    and parameter.grad.any()
+                    and (not link.trains or is_part(key, link.trains))
+                ):
+                    untouched.pop(key, None)
+    assert not list(untouched)
+
+
+@every_captioner
+def test_self_critical_training_raises_the_reward(name):
+    network = whole(name, max_words=3)
+
+    def share_of_sevens(owners, sentences):
+        return (sentences == 7).double().mean(1) * sentences.shape[1] / 3
+
+    batch = batch_of(videos_for(network), [[4, 5]] * 16, [0, 1, 2, 3] * 4, share_of_sevens)
+    before = forced(network, batch.videos, batch.words[:4])[:, 0, 7].exp().mean()
+    optimiser = torch.optim.Adam(network.train().parameters(), 0.02)
+    for _ in range(30):
+        optimiser.zero_grad()
+        network.self_critical_loss(batch).backward()
+        optimiser.step()
+    assert before < 0.3
+    assert forced(network.eval(), batch.videos, batch.words[:4])[:, 0, 7].exp().mean() > 0.5
+
+
+@every_captioner
+def test_every_loss_runs_in_mixed_precision(name):
+    network = whole(name, self_critical_epochs=1).float().train()
+    videos = videos_for(network)
+    inputs = {
+        stream: Features(values.float(), mask, None if boxes is None else boxes.float())
+        for stream, (values, mask, boxes) in videos.inputs.items()
+    }
+    batch = batch_of(Videos(inputs, videos.category.float()))
+    for link in network.spec.links():
+        if link.kind == "fit":
+            network.variant = link.variant
+            # oneDNN's LSTM has no bfloat16 form on most CPUs.
+            with torch.autocast("cpu", torch.bfloat16), torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+                loss = getattr(network, link.objective)(batch)
+            loss.backward()
+            assert loss.isfinite()

@@ -1,0 +1,136 @@
+from dataclasses import replace
+from itertools import combinations, product
+
+import pytest
+import torch
+
+from models.captioners.batch import START, Features
+from models.captioners.frame_choice import k_means_picks
+from models.captioners.picknet import cosine_diversity, deviation_diversity
+from models.captioners.search import greedy_search
+from tests.models.captioners.toys import batch_of, forced, network_of, overlap, videos_for
+
+
+def chance_of(network, glances, picks):
+    chance, last = 1, glances[0]
+    for glance, picked in zip(glances[1:], picks[1:], strict=True):
+        chance = chance * network.picker.policy(glance - last).softmax(0)[int(picked)]
+        last = glance if picked else last
+    return chance
+
+
+def test_the_likelier_action_is_taken_and_only_picks_reach_the_encoder():
+    network = network_of("picknet", seed=2)
+    videos = videos_for(network, (9, 9, 9, 9))
+    words, found = batch_of(videos).words, network.pick(videos)
+    assert len({tuple(picks) for picks in found.tolist()}) > 1
+    for video in range(4):
+        glances, frames = (videos.inputs[name].values[video] for name in ("glances", "2d"))
+        picks = [0]
+        for t in range(1, 9):
+            if network.picker.policy(glances[t] - glances[picks[-1]]).argmax() == 1:
+                picks.append(t)
+        assert found[video].nonzero().flatten().tolist() == picks
+        summary = network.encoder(network.project(frames[picks]))[0][-1]
+        hidden = network.decoder(torch.cat([summary, network.embedding.weight[START]]))
+        torch.testing.assert_close(
+            forced(network, videos, words)[video, 0], network.output(hidden).log_softmax(0)
+        )
+
+
+def test_both_forms_of_diversity():
+    features = torch.randn(1, 5, 4, generator=torch.Generator().manual_seed(0))
+    picks, chosen = torch.tensor([[True, False, True, True, False]]), features[0, [0, 2, 3]]
+    distances = [1 - a @ b / (a.norm() * b.norm()) for a, b in combinations(chosen, 2)]
+    torch.testing.assert_close(cosine_diversity(features, picks)[0], sum(distances) / 3)
+    deviations = [(sum((x[j] - chosen[:, j].mean()) ** 2 for x in chosen) / 3).sqrt() for j in range(4)]
+    torch.testing.assert_close(deviation_diversity(features, picks)[0], sum(deviations))
+
+
+def test_reward_and_its_limits():
+    network = network_of("picknet", min_picks=2, language_reward=1.5, diversity_reward=0.3, penalty=2.0)
+    batch = batch_of(videos_for(network, (5, 5, 5, 1)))
+    picks = torch.arange(5) < torch.tensor([[1], [3], [4], [1]])
+    sentences = greedy_search(network, network.encode_picks(batch.videos, picks), 6)
+    within = 1.5 * overlap(torch.arange(4), sentences) + 0.3 * cosine_diversity(
+        batch.videos.inputs["2d"].values, picks
+    )
+    # The last video has a single frame, and is not blamed for that.
+    assert network.reward(batch, picks, most=3).tolist() == pytest.approx(
+        [-2, within[1].item(), -2, within[3].item()]
+    )
+
+
+def test_the_expected_reinforce_gradient_is_the_gradient_of_the_expected_reward(monkeypatch):
+    network = network_of("picknet", min_picks=2, calibrate=False)
+    batch, picker = batch_of(videos_for(network, (5,)), [[4, 5]]), network.picker
+    greedy = picker(batch.videos.inputs["glances"])
+    exact, estimated = 0, 0
+    for actions in product([False, True], repeat=4):
+        picks = torch.tensor([[True, *actions]])
+        chance = chance_of(network, batch.videos.inputs["glances"].values[0], picks[0])
+        exact -= chance * network.reward(batch, picks, 4)[0]
+        monkeypatch.setattr(picker, "forward", lambda _, draw=False, picks=picks: picks if draw else greedy)
+        estimated += chance.detach() * network.reinforce(batch, 4)[0]
+    gradients = [torch.autograd.grad(loss, list(picker.parameters())) for loss in (estimated, exact)]
+    assert gradients[1][0].any()
+    torch.testing.assert_close(*gradients)
+
+
+def test_the_limit_shrinks_from_half_the_frames(monkeypatch):
+    network = network_of("picknet")
+    monkeypatch.setattr(network, "reinforce", lambda batch, most: (most, None))
+    batch = batch_of(videos_for(network))
+    assert [network.picker_loss(replace(batch, progress=p)) for p in (0, 0.25, 0.5, 0.99)] == [15, 11, 7, 7]
+
+
+def test_calibration_makes_greedy_picks_as_many_as_drawn_ones():
+    network = network_of("picknet", language_reward=0.0).train()
+    network.picker.policy[2].bias.data = torch.tensor([1.5, 0.0]).double()
+    batch = batch_of(videos_for(network, (30,) * 4))
+    assert network.pick(batch.videos).sum() == 4
+    drawn = [network.reinforce(batch, 7)[1].sum().item() for _ in range(60)]
+    assert network.pick(batch.videos).sum().item() == pytest.approx(sum(drawn) / 60, rel=0.3)
+
+
+@pytest.mark.parametrize("variant", ["random", "k-means"])
+def test_baselines_pick_as_many_real_frames_as_the_picker(variant):
+    network = network_of("picknet", seed=2)
+    videos = videos_for(network, (9, 7, 9, 2))
+    own = network.pick(videos)
+    network.variant = variant
+    picks = network.pick(videos)
+    assert torch.equal(picks.sum(1), own.sum(1))
+    assert not torch.equal(picks, own)
+    assert not (picks & ~videos.inputs["2d"].mask).any()
+
+
+def test_k_means_takes_the_middle_of_each_scene():
+    frames = Features(
+        torch.tensor([0.0, 1, 2, 3, 4, 50, 51, 52]).view(1, 8, 1), torch.ones(1, 8, dtype=torch.bool)
+    )
+    assert k_means_picks(frames, torch.tensor([2]))[0].nonzero().flatten().tolist() == [2, 6]
+
+
+def test_scheduled_sampling_feeds_back_the_networks_own_words():
+    network = network_of("picknet")
+    network.output.bias.data[9] = 100  # it always says 9
+    batch = batch_of(videos_for(network))
+    encoded, nines = network.encode(batch.videos), torch.where(batch.words == 0, 0, 9)
+    torch.testing.assert_close(
+        network.unroll(encoded, batch.words, sampling=1.0), network.unroll(encoded, nines)
+    )
+
+
+def test_streaming_ends_where_the_whole_video_does_and_asks_only_for_picked_frames():
+    network = network_of("picknet", seed=2, category=True)
+    videos = videos_for(network, (9,))
+    videos, asked = replace(videos, category=videos.category * 0), []
+
+    def frame(t):
+        return t, lambda name: asked.append((name, t)) or videos.inputs[name].values[:, t]
+
+    times, encodings = zip(*network.watch(map(frame, range(9))), strict=True)
+    assert list(times) == network.pick(videos)[0].nonzero().flatten().tolist()
+    assert [t for name, t in asked if name == "2d"] == list(times)
+    torch.testing.assert_close(encodings[-1]["video"], network.encode(videos)["video"])

@@ -1,0 +1,82 @@
+from itertools import product
+
+import pytest
+import torch
+
+from models.captioners.batch import END, PAD, START, UNKNOWN
+from models.captioners.search import beam_search, sample_sentences
+
+WORDS = 7
+
+
+class Table:
+    """A writer whose next word depends on the video, the last word and the one before."""
+
+    def __init__(self, seed, videos=3, **bias):
+        logits = 2 * torch.randn(videos, WORDS, WORDS, WORDS, generator=torch.Generator().manual_seed(seed))
+        logits[..., END] += bias.get("end", 0)
+        logits[..., UNKNOWN] += bias.get("unknown", 0)
+        self.table = logits.log_softmax(-1)
+        self.encoded = {"video": torch.arange(videos)}
+
+    def start(self, encoded):
+        return {"before": torch.zeros_like(encoded["video"])}
+
+    def step(self, encoded, state, words):
+        return self.table[encoded["video"], state["before"], words], {"before": words}
+
+    def total(self, video, sentence):
+        history = [PAD, START, *sentence]
+        return sum(self.table[video, history[i], history[i + 1], word] for i, word in enumerate(sentence))
+
+
+def written(sentences):
+    return [[word for word in words if word != PAD] for words in sentences.tolist()]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_width_one_is_greedy(seed):
+    writer = Table(seed)
+    for video, found in enumerate(written(beam_search(writer, writer.encoded, 1, 20))):
+        history = [PAD, START]
+        while history[-1] != END and len(history) < 22:
+            allowed = [END] * (len(history) > 2) + [4, 5, 6]
+            history.append(max(allowed, key=lambda word: writer.table[video, history[-2], history[-1], word]))
+        assert found[:20] == history[2:]
+
+
+@pytest.mark.parametrize(("seed", "penalty"), list(product(range(4), (0.0, 1.0))))
+def test_a_beam_that_holds_everything_finds_the_best_sentence(seed, penalty):
+    writer = Table(seed)
+    sentences = [[*words, END] for length in (1, 2, 3) for words in product((4, 5, 6), repeat=length)]
+    for video, found in enumerate(written(beam_search(writer, writer.encoded, 130, 3, penalty))):
+        assert found == max(sentences, key=lambda words: writer.total(video, words) / len(words) ** penalty)
+
+
+def test_a_beam_that_never_ends_is_still_returned():
+    writer = Table(0, end=-1e4)
+    for words in written(beam_search(writer, writer.encoded, 3, 5)):
+        assert len(words) == 5
+        assert END not in words
+
+
+@pytest.mark.parametrize("width", [1, 3, 20])
+def test_never_the_unknown_word_and_never_nothing(width):
+    writer = Table(0, unknown=50, end=30)
+    for words in written(beam_search(writer, writer.encoded, width, 5)):
+        assert words[0] > UNKNOWN
+        assert not {UNKNOWN, START} & set(words)
+
+
+def test_a_video_is_searched_as_if_it_were_alone():
+    writer = Table(3, videos=6)
+    together = written(beam_search(writer, writer.encoded, 3, 8))
+    assert together == [written(beam_search(writer, {"video": torch.tensor([v])}, 3, 8))[0] for v in range(6)]
+
+
+def test_sentences_are_drawn_as_often_as_their_log_probabilities_say():
+    torch.manual_seed(0)
+    sentences, log_probs = sample_sentences(Table(1), {"video": torch.zeros(4000, dtype=torch.long)}, 2)
+    commonest = sentences[log_probs.sum(1).argmax()]
+    share = (sentences == commonest).all(1).float().mean()
+    assert abs(share - log_probs.sum(1).max().exp()) < 0.03
