@@ -1,7 +1,8 @@
 """The Score stage, and its table."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import mean
 from typing import Any
@@ -14,53 +15,116 @@ from pipeline.outputs import Outcome
 
 RESULTS_FILE = "results.json"
 PER_ITEM_FILE = "per-item.json"
+STATISTICS_FILE = "statistics.json"
+GROUPS = ("captioners", "variants", "baselines")
 COLUMNS = ("BLEU-1", "BLEU-2", "BLEU-3", "BLEU-4", "METEOR", "ROUGE-L", "CIDEr", "action accuracy", "picks")
+VALIDATION = "validation CIDEr"
+CONSTANT, NEAREST = "constant sentence", "nearest neighbour"
+
+
+@dataclass(frozen=True)
+class Predicted:
+    card: ModelCard
+    folder: Path  # of its predictions
+    validation_cider: float
+
+
+@dataclass(frozen=True)
+class Entrant:
+    """One set of captions to score."""
+
+    group: str
+    name: str
+    captions: dict[str, str]
+    facts: dict[str, Any]  # what its row says besides its scores
 
 
 def predictions_file(variant: str = "") -> str:
     return f"predictions-{variant}.json" if variant else "predictions.json"
 
 
+def _from_model(predicted: Predicted, references: Mapping[str, Sequence[str]]) -> Iterator[Entrant]:
+    card = predicted.card
+    for variant in ["", *card.spec.variants()]:
+        entries = json.loads((predicted.folder / predictions_file(variant)).read_bytes())
+        captions = {
+            entry["image_id"]: entry["caption"] for entry in entries if entry["image_id"] in references
+        }
+        facts: dict[str, Any] = {"random_weights": card.random_weights}
+        if "picks" in entries[0]:
+            facts["picks"] = mean(len(entry["picks"]) for entry in entries)
+        if variant:
+            yield Entrant("variants", f"{card.captioner}/{variant}", captions, facts)
+        else:
+            yield Entrant(
+                "captioners", card.captioner, captions, {VALIDATION: predicted.validation_cider, **facts}
+            )
+
+
+def _baselines(corpus: Corpus, features: Path, models: Sequence[Entrant]) -> list[Entrant]:
+    from models.backbones.registry import RANDOM_WEIGHTS
+    from pipeline.features.store import Store
+    from pipeline.scoring.baselines import constant_sentence, nearest_captions
+
+    store, training = Store(features), [item for item in corpus.split("train") if item.captions]
+    ids = list(dict.fromkeys(item_id for model in models for item_id in model.captions if item_id in store))
+    if not ids:
+        return []
+    sentence, backbone = constant_sentence(training), store.description["backbone"]
+    random = [backbone] if store.description.get("weights") == RANDOM_WEIGHTS else []
+    nearest = nearest_captions(training, store, ids)
+    return [
+        Entrant(
+            "baselines", CONSTANT, dict.fromkeys(ids, sentence), {"sentence": sentence, "random_weights": []}
+        ),
+        Entrant("baselines", NEAREST, nearest, {"backbone": backbone, "random_weights": random}),
+    ]
+
+
 def score_run(
-    predicted: Sequence[tuple[ModelCard, Path]],
+    predicted: Sequence[Predicted],
     corpus: Corpus,
     triples: tuple[Path, str] | None,
+    features: Path,
     java: bool,
     folder: Path,
 ) -> Outcome:
-    """Score each model's folder of predictions. `triples` are the references' file and its extractor."""
+    """Score each model's predictions, and the baselines.
+
+    `triples` are the references' file and its extractor. `features` is the store that says what is nearest.
+    """
     from pipeline.scoring.scorer import Scorer
+    from pipeline.scoring.statistics import mean_counts, write_statistics
 
     references = {item.id: item.captions for item in corpus.split("test") if item.captions}
     reference_triples = read_triples(triples[0]) if triples else {}
-    results: dict[str, dict[str, Any]] = {"captioners": {}, "variants": {}}
-    per_item = {}
+    entrants = [entrant for model in predicted for entrant in _from_model(model, references)]
+    entrants += _baselines(corpus, features, entrants)
+    results: dict[str, dict[str, Any]] = {group: {} for group in GROUPS}
+    per_item, statistics = {}, {}
     with Scorer(java) as scorer:
-        for card, predictions in predicted:
-            for variant in ["", *card.spec.variants()]:
-                entries = json.loads((predictions / predictions_file(variant)).read_bytes())
-                captions = {
-                    entry["image_id"]: entry["caption"]
-                    for entry in entries
-                    if entry["image_id"] in references
-                }
-                scores = scorer.score(captions, references)
-                row: dict[str, Any] = dict(scores.overall)
-                if triples:
-                    verbs = [triple.verb for triple in extract_triples(list(captions.values()), triples[1])]
-                    row["action accuracy"] = action_accuracy(
-                        dict(zip(captions, verbs, strict=True)), reference_triples
-                    )
-                if "picks" in entries[0]:
-                    row["picks"] = mean(len(entry["picks"]) for entry in entries)
-                row |= {"items": len(captions), "left_out": len(references) - len(captions)}
-                row |= {"random_weights": card.random_weights, "signature": scores.signature}
-                name = f"{card.captioner}/{variant}" if variant else card.captioner
-                results["variants" if variant else "captioners"][name] = row
-                per_item[name] = scores.per_item
+        for entrant in entrants:
+            scores = scorer.score(entrant.captions, references)
+            row: dict[str, Any] = dict(scores.overall)
+            counts = dict(scores.statistics.counts)
+            if triples:
+                found = extract_triples(
+                    [entrant.captions[item_id] for item_id in scores.per_item], triples[1]
+                )
+                right = [
+                    action_accuracy({item_id: triple.verb}, reference_triples) / 100
+                    for item_id, triple in zip(scores.per_item, found, strict=True)
+                ]
+                row["action accuracy"], counts["action accuracy"] = 100 * mean(right), mean_counts(right)
+            row |= {"items": len(scores.per_item), "left_out": len(references) - len(scores.per_item)}
+            results[entrant.group][entrant.name] = {**row, **entrant.facts, "signature": scores.signature}
+            per_item[entrant.name] = scores.per_item
+            statistics[entrant.name] = replace(scores.statistics, counts=counts)
+    captions = {entrant.name: entrant.captions for entrant in entrants}
     write_json(folder / RESULTS_FILE, {"split": "test", **results})
-    write_json(folder / PER_ITEM_FILE, {"scores": per_item}, indent=None)
-    return Outcome(f"{len(per_item)} sets of captions against {len(references):,} test items")
+    write_json(folder / PER_ITEM_FILE, {"scores": per_item, "captions": captions}, indent=None)
+    write_statistics(folder / STATISTICS_FILE, statistics)
+    return Outcome(f"{len(entrants)} sets of captions against {len(references):,} test items")
 
 
 def format_table(results: Mapping[str, Any]) -> str:
@@ -69,6 +133,7 @@ def format_table(results: Mapping[str, Any]) -> str:
         rows[name] = row
         own = ((label.partition("/"), scores) for label, scores in results["variants"].items())
         rows |= {f"  {name}: {variant}": scores for (owner, _, variant), scores in own if owner == name}
+    rows |= results.get("baselines", {})
     columns = [column for column in COLUMNS if any(column in row for row in rows.values())]
     side = max(map(len, [*rows, "test"]))
     lines = ["test".ljust(side) + "".join(f"  {column:>6}" for column in columns)]

@@ -8,11 +8,12 @@ import luigi
 
 from pipeline.files import read_json
 from pipeline.outputs import Outcome
-from pipeline.results import RESULTS_FILE, format_table, score_run
+from pipeline.results import RESULTS_FILE, Predicted, format_table, score_run
 from pipeline.scoring.java import find_java
 from pipeline.text import TRIPLES_FILE
 from tasks.base import Command, Stage
 from tasks.corpus import CorpusStage, ExtractSVO
+from tasks.features import Features
 from tasks.training import AboutCaptioners, CaptionerStage, Model
 
 log = logging.getLogger("reelcap")
@@ -54,6 +55,7 @@ class Scores(CorpusStage):
     """One stage for all of a run's captioners, since METEOR takes longer to start than to score."""
 
     shelf = "scores"
+    version = 2
 
     def commands(self) -> list[str]:
         return ["Score"]
@@ -68,26 +70,39 @@ class Scores(CorpusStage):
             else []
         )
 
+    def baseline_store(self) -> Features:
+        """Of the run's stores, the one that says best which training item is nearest."""
+        stores = (store for task in self.predictions() for store in task.stores().values())
+        return min(
+            stores, key=lambda s: (s.stream.layer in ("pixels", "regions"), s.stream.layer != "pooled")
+        )
+
     @property
     def has_java(self) -> bool:
         return self.settings.general.java and find_java() is not None
 
     def inputs(self) -> list[Stage]:
-        return [*self.predictions(), *self.triples()]
+        return [*self.predictions(), *self.triples(), self.baseline_store()]
 
     def made_from(self) -> dict[str, Any]:
         return {
-            **self.facets("test"),
+            **self.facets("train", "test"),
             "inputs": [task.record.stamp for task in self.inputs()],
             "java": self.has_java,
         }
 
     def make(self, folder: Path) -> Outcome:
-        predicted = [(task.model.card, task.folder) for task in self.predictions()]
+        predicted = [
+            Predicted(
+                task.model.card, task.folder, list(task.links().values())[-1].record.details["val_cider"]
+            )
+            for task in self.predictions()
+        ]
         triples = next(
             ((task.folder / TRIPLES_FILE, self.settings.general.svo) for task in self.triples()), None
         )
-        return score_run(predicted, self.reading.catalogue.corpus, triples, self.has_java, folder)
+        corpus, features = self.reading.catalogue.corpus, self.baseline_store().folder
+        return score_run(predicted, corpus, triples, features, self.has_java, folder)
 
 
 class EndsInScores(AboutCaptioners):

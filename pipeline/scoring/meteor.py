@@ -32,6 +32,10 @@ class Meteor:
         each = [float(self._receive_numbers()) for _ in pairs]
         return float(self._receive_numbers()), each
 
+    def statistics(self, pairs: Sequence[Pair]) -> list[str]:
+        """The counts behind the scores of pairs that have been scored."""
+        return [self._statistics[pair] for pair in pairs]
+
     def close(self) -> None:
         self._process.close()
 

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from itertools import chain, islice
 from typing import Self
@@ -13,9 +13,11 @@ from pycocoevalcap.bleu.bleu_scorer import BleuScorer
 from pycocoevalcap.rouge.rouge import Rouge
 
 from pipeline.errors import PipelineError
+from pipeline.files import digest
 from pipeline.scoring.cider import CiderD
 from pipeline.scoring.java import find_java
 from pipeline.scoring.meteor import Meteor
+from pipeline.scoring.statistics import Statistics, mean_counts, meteor_counts
 from pipeline.scoring.tokenizers import tokenize_captions, tokenizer_name
 
 log = logging.getLogger(__name__)
@@ -34,6 +36,7 @@ class Scores:
     overall: dict[str, float]
     per_item: dict[str, dict[str, float]]
     signature: str
+    statistics: Statistics = field(compare=False, repr=False)  # for intervals and paired tests
     left_out: int = 0  # items of the split that had no prediction
 
 
@@ -62,6 +65,15 @@ class _References:
             "ROUGE-L": (float(np.mean(rouge)), rouge),
             "CIDEr": (float(cider.mean()), cider.tolist()),
         }
+
+    def bleu_counts(self) -> np.ndarray:
+        """Those of the hypotheses that were measured last."""
+        rows = []
+        for counts in self._bleu.ctest:
+            length = counts["testlen"]
+            _, closest = min((abs(other - length), other) for other in counts["reflen"])
+            rows.append([length, closest, *counts["guess"], *counts["correct"]])
+        return np.array(rows)
 
 
 class Scorer:
@@ -105,6 +117,7 @@ class Scorer:
                 for row, item_id in enumerate(ids)
             },
             signature=self._signature(prepared),
+            statistics=self._statistics(ids, hypotheses, prepared, measured),
         )
 
     def _measure(self, hypotheses: list[str], references: _References) -> dict[str, Measured]:
@@ -118,6 +131,18 @@ class Scorer:
                 self.close()  # its unread answers would be taken for those of the next call
                 raise
         return {**others.result(), "METEOR": meteor}
+
+    def _statistics(
+        self, ids: list[str], hypotheses: list[str], references: _References, measured: dict[str, Measured]
+    ) -> Statistics:
+        counts = {"BLEU": references.bleu_counts()}
+        if self._meteor:
+            pairs = list(zip(hypotheses, references.captions, strict=True))
+            counts["METEOR"] = meteor_counts(self._meteor.statistics(pairs))
+        counts |= {name: mean_counts(measured[name][1]) for name in ("ROUGE-L", "CIDEr")}
+        items = zip(ids, references.captions, strict=True)
+        keys = tuple(digest(item_id, sorted(captions), references.tokenizer) for item_id, captions in items)
+        return Statistics(keys, counts)
 
     def _signature(self, references: _References) -> str:
         settings = {

@@ -1,0 +1,102 @@
+"""How much of a score, or of a difference between two, is owed to which items are in the test split."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pipeline.scoring.statistics import Statistics, scores_from
+
+RESAMPLES = 2000
+SHUFFLES = 5000
+BLOCK = 100  # resamples or shuffles that are held at a time
+LEVEL = 0.05
+
+Interval = tuple[float, float]
+Pair = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class Difference:
+    value: float  # the first's score less the second's
+    p: float
+    items: int  # that both have, and that the value is of
+
+    @property
+    def significant(self) -> bool:
+        return self.p < LEVEL
+
+
+def _random_blocks(count: int) -> Iterator[np.random.Generator]:
+    """The same draws every time, so that the same scores give the same figures."""
+    return (np.random.default_rng(block) for block in range(count // BLOCK))
+
+
+def intervals(statistics: Statistics) -> dict[str, Interval]:
+    """Each metric's percentile bootstrap 95% interval. A single item has none."""
+    size = len(statistics.keys)
+    if size < 2:
+        return {}
+    totals = defaultdict(list)
+    for random in _random_blocks(RESAMPLES):
+        drawn = random.integers(size, size=(BLOCK, size))
+        times_drawn = np.array([np.bincount(row, minlength=size) for row in drawn], dtype=float)
+        for name, counts in statistics.counts.items():
+            totals[name].append(times_drawn @ counts)
+    scores = scores_from({name: np.concatenate(blocks) for name, blocks in totals.items()})
+    return {
+        metric: (float(np.quantile(values, LEVEL / 2)), float(np.quantile(values, 1 - LEVEL / 2)))
+        for metric, values in scores.items()
+    }
+
+
+def paired_test(first: Statistics, second: Statistics) -> dict[str, Difference]:
+    """A two-sided randomisation test for each metric, on the items that both have.
+
+    If the two were equally good, swapping their captions on any items would as often give a difference
+    as large. Unlike a paired bootstrap, this claims nothing from a handful of items.
+    """
+    keys = sorted(set(first.keys) & set(second.keys))
+    if not keys:
+        return {}
+    ours, theirs = first.take(keys).counts, second.take(keys).counts
+    gaps = {name: theirs[name] - ours[name] for name in ours if name in theirs}
+    totals = {name: (ours[name].sum(axis=0), theirs[name].sum(axis=0)) for name in gaps}
+
+    def differences(swapped: np.ndarray) -> dict[str, np.ndarray]:
+        moved = {name: swapped @ gap for name, gap in gaps.items()}
+        one = scores_from({name: totals[name][0] + moved[name] for name in gaps})
+        other = scores_from({name: totals[name][1] - moved[name] for name in gaps})
+        return {metric: one[metric] - other[metric] for metric in one}
+
+    observed = differences(np.zeros(len(keys)))
+    as_large = dict.fromkeys(observed, 1)  # the captions as they are count as one shuffle
+    for random in _random_blocks(SHUFFLES):
+        swapped = random.integers(2, size=(BLOCK, len(keys)), dtype=bool).astype(float)
+        for metric, values in differences(swapped).items():
+            as_large[metric] += int((abs(values) >= abs(observed[metric]) - 1e-9).sum())
+    return {
+        metric: Difference(float(value), as_large[metric] / (SHUFFLES + 1), len(keys))
+        for metric, value in observed.items()
+    }
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Raise p-values to allow for how many tests there are (Holm, 1979)."""
+    order = np.argsort(p_values)
+    adjusted = np.empty(len(order))
+    adjusted[order] = np.maximum.accumulate(np.array(p_values)[order] * np.arange(len(order), 0, -1))
+    return np.minimum(adjusted, 1).tolist()
+
+
+def compare_pairs(sets: Mapping[str, Statistics], pairs: Sequence[Pair]) -> dict[str, dict[Pair, Difference]]:
+    """By metric, each pair's difference, with its p-value adjusted for all of that metric's pairs."""
+    found: dict[str, dict[Pair, Difference]] = defaultdict(dict)
+    for first, second in pairs:
+        for metric, difference in paired_test(sets[first], sets[second]).items():
+            found[metric][first, second] = difference
+    for tests in found.values():
+        for pair, p in zip(tests, holm([test.p for test in tests.values()]), strict=True):
+            tests[pair] = replace(tests[pair], p=p)
+    return dict(found)
