@@ -9,9 +9,10 @@ import luigi
 
 from pipeline.errors import USER_ERRORS, PipelineError
 from pipeline.files import digest
+from pipeline.report.materials import PAGE_FILE, REPORT_FILES
 from pipeline.results import RESULTS_FILE, predictions_file
 from pipeline.runs import Run, is_published, publish
-from tasks.results import EndsInScores
+from tasks.report import EndsInReport
 
 log = logging.getLogger("reelcap")
 
@@ -24,8 +25,8 @@ class RunFlag(luigi.Config):
     run: Any = luigi.Parameter("", always_in_help=True, description="a name to keep this run under")
 
 
-class RunAll(EndsInScores):
-    """Everything, and then this run's results and models at the top of the work folder."""
+class RunAll(EndsInReport):
+    """Everything, and then this run's results, report and models at the top of the work folder."""
 
     run_name: Any = luigi.Parameter("", description="the same as --run")
 
@@ -45,8 +46,9 @@ class RunAll(EndsInScores):
     def as_run(self) -> Run:
         scores, settings = self.scores, self.settings.describe(list(self.plan.chosen))
         predictions = {task.captioner: task for task in scores.predictions()}
+        report = self.report
         outputs = sorted(
-            {task.folder.relative_to(self.plan.work_dir).as_posix() for task in scores.lineage()}
+            {task.folder.relative_to(self.plan.work_dir).as_posix() for task in report.lineage()}
         )
         made_from = [
             task.origin for task in scores.lineage() if task.shelf in ("corpus", "trained", "scores")
@@ -60,14 +62,15 @@ class RunAll(EndsInScores):
                 "settings": settings,
                 "outputs": outputs,
             },
-            stamp=digest(scores.record.stamp, outputs),
-            files={RESULTS_FILE: scores.folder / RESULTS_FILE},
+            stamp=digest(scores.record.stamp, report.record.stamp, outputs),
+            files={RESULTS_FILE: scores.folder / RESULTS_FILE}
+            | {name: report.folder / name for name in REPORT_FILES},
             models={name: task.model.folder for name, task in predictions.items()},
             predictions={name: task.folder / predictions_file() for name, task in predictions.items()},
         )
 
     def complete(self) -> bool:
-        if not self.scores.complete() or (self.rerun and not self._has_run):
+        if not self.report.complete() or (self.rerun and not self._has_run):
             return False
         try:
             return is_published(self.as_run(), self.plan.work_dir)
@@ -80,4 +83,4 @@ class RunAll(EndsInScores):
 
     def show(self) -> None:
         super().show()
-        log.info("%s and models/ are in %s", RESULTS_FILE, self.plan.work_dir)
+        log.info("%s, %s and models/ are in %s", PAGE_FILE, RESULTS_FILE, self.plan.work_dir)

@@ -100,3 +100,7 @@ def compare_pairs(sets: Mapping[str, Statistics], pairs: Sequence[Pair]) -> dict
         for pair, p in zip(tests, holm([test.p for test in tests.values()]), strict=True):
             tests[pair] = replace(tests[pair], p=p)
     return dict(found)
+
+
+def format_p(p: float) -> str:
+    return "< 0.001" if p < 0.001 else f"{p:.3f}"

@@ -1,0 +1,152 @@
+"""The Report stage: gathers each section's figures, and fills in the template."""
+
+import logging
+from collections import Counter
+from dataclasses import asdict
+from importlib.metadata import version
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from data.corpus import SPLITS
+from pipeline.files import read_json, write_text
+from pipeline.outputs import Outcome
+from pipeline.report import curves, provenance
+from pipeline.report.diversity import measure_diversity
+from pipeline.report.examples import choose_examples
+from pipeline.report.findings import collapse_warnings, score_warnings
+from pipeline.report.materials import CSV_FILE, LATEX_FILE, MARKDOWN_FILE, PAGE_FILE, Materials
+from pipeline.report.pictures import explain_items, read_frames
+from pipeline.report.table import Table, build_table, to_csv, to_latex, to_markdown
+from pipeline.results import PER_ITEM_FILE, RESULTS_FILE, STATISTICS_FILE, VALIDATION
+from pipeline.scoring import significance
+from pipeline.scoring.statistics import read_statistics
+
+# With the pictures' own limits, these keep the page under 20 MB whatever the data set holds.
+MOST_CHARACTERS = 400
+MOST_REFERENCES = 20
+MOST_LEFT_OUT = 200
+
+TESTED = ("CIDEr", "BLEU-4", "METEOR", "ROUGE-L")
+REFERENCES = "references"
+
+log = logging.getLogger("reelcap")
+
+
+def write_report(materials: Materials, folder: Path) -> Outcome:
+    statistics = read_statistics(materials.scores / STATISTICS_FILE)
+    table = build_table(read_json(materials.scores / RESULTS_FILE) or {}, statistics)
+    for name, write in ((CSV_FILE, to_csv), (MARKDOWN_FILE, to_markdown), (LATEX_FILE, to_latex)):
+        write_text(folder / name, write(table))
+
+    per_item = read_json(materials.scores / PER_ITEM_FILE) or {}
+    names = [row.name for row in table.of_kind("captioner", "baseline")]
+    written = {name: list(per_item["captions"][name].values()) for name in names}
+    written[REFERENCES] = [item.captions[0] for item in materials.corpus.split("test") if item.captions]
+    training = (caption for item in materials.corpus.split("train") for caption in item.captions)
+    diversity = measure_diversity(written, training)
+    collapsed = collapse_warnings(table, diversity)
+    for warning in collapsed:
+        log.warning("%s", warning)
+
+    tests = significance.compare_pairs(statistics, list(combinations(names, 2)))
+    page = (
+        _templates()
+        .get_template("page.html")
+        .render(
+            table=table,
+            names=names,
+            warnings=[*table.cautions, *collapsed, *score_warnings(table)],
+            tests={metric: tests[metric] for metric in TESTED if metric in tests},
+            diversity=diversity,
+            **_overview(materials, table),
+            **_examples(materials, table, per_item),
+            **_making(materials),
+        )
+    )
+    write_text(folder / PAGE_FILE, page)
+    return Outcome(f"{PAGE_FILE}, {(folder / PAGE_FILE).stat().st_size / 1e6:.1f} MB")
+
+
+def _overview(materials: Materials, table: Table) -> dict[str, Any]:
+    corpus, sizes = materials.corpus, Counter(item.split for item in materials.corpus.items)
+    ends = [end for row in table.rows for end in (row.values["CIDEr"], *row.intervals.get("CIDEr", ()))]
+    return {
+        "format": corpus.format,
+        "splits": {split: sizes[split] for split in SPLITS},
+        "caption_count": sum(len(item.captions) for item in corpus.items),
+        "cider_axis": curves.axis_over([0, *ends, 1], length=100, steps=6),
+    }
+
+
+def _examples(materials: Materials, table: Table, per_item: dict[str, Any]) -> dict[str, Any]:
+    corpus, settings = materials.corpus, materials.settings
+    groups = choose_examples([per_item["scores"][row.name] for row in table.of_kind("captioner")])
+    by_id = {item.id: item for item in corpus.split("test")}
+    items = [by_id[item_id] for ids in groups.values() for item_id in ids]
+    frames = read_frames(corpus, items, settings)
+    visible = [item for item in items if not isinstance(frames[item.id], str)]
+    cards = {name: model.card for name, model in materials.models.items()}
+    return {
+        "examples": {title: [by_id[item_id] for item_id in ids] for title, ids in groups.items()},
+        "per_item": per_item,
+        "frames": frames,
+        "explanations": explain_items(cards, corpus, visible, settings),
+        "imported": [name for name, card in cards.items() if card.imported],
+    }
+
+
+def _making(materials: Materials) -> dict[str, Any]:
+    models = materials.models
+    left_out = provenance.items_left_out(materials.corpus, models)
+    return {
+        "panels": {name: curves.training_panels(model.links) for name, model in models.items()},
+        "left_out": left_out,
+        "left_out_by_split": provenance.count_by_split(left_out),
+        "times": provenance.stage_times(materials.outputs, models),
+        "features": provenance.features_read(models),
+        "settings": {name: asdict(model.card.spec) for name, model in models.items()},
+    }
+
+
+def shortened(text: str) -> str:
+    return text if len(text) <= MOST_CHARACTERS else text[:MOST_CHARACTERS] + "…"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def _templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("pipeline.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "short": shortened,
+        "duration": duration,
+        "score": "{:.1f}".format,
+        "signed": lambda value: f"{value:+.1f}".replace("-", "−"),
+        "commas": "{:,}".format,
+        "percent": "{:.0%}".format,
+        "number": "{:g}".format,
+        "p_value": significance.format_p,
+    }
+    environment.globals |= {
+        "version": version("reelcap"),
+        "VALIDATION": VALIDATION,
+        "REFERENCES": REFERENCES,
+        "MOST_REFERENCES": MOST_REFERENCES,
+        "MOST_LEFT_OUT": MOST_LEFT_OUT,
+        "RESAMPLES": significance.RESAMPLES,
+        "SHUFFLES": significance.SHUFFLES,
+    }
+    return environment

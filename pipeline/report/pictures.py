@@ -1,0 +1,110 @@
+"""The examples' frames and explanations, small enough to go inside the page."""
+
+import base64
+import io
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from PIL import Image
+
+from data.corpus import Corpus, Item
+from data.media import is_image
+from pipeline.decoding.errors import DecodeError
+from pipeline.decoding.process import DecoderProcess
+from pipeline.decoding.views import Source, View
+from pipeline.errors import USER_ERRORS
+from pipeline.model_folder import ModelCard
+from pipeline.progress import progress
+from pipeline.settings.general import General
+
+FRAMES = 5
+FRAME_SIDE = 384  # the longer one, at most
+FRAME_BYTES = 40_000
+EXPLANATION_BYTES = 10_000_000  # for all of them; Base64 adds a third
+WEBP_SIDE = 16_383  # the most that the format holds
+
+log = logging.getLogger("reelcap")
+
+
+@dataclass(frozen=True)
+class Picture:
+    address: str  # a data: URL
+    width: int
+    height: int
+    label: str = ""
+
+
+def embed(image: Image.Image, most_bytes: int, label: str = "") -> Picture:
+    """The image, shrunk if that is what it takes to fit."""
+    image = image.convert("RGB")
+    image.thumbnail((WEBP_SIDE, WEBP_SIDE))
+    while True:
+        encoded = io.BytesIO()
+        image.save(encoded, "WEBP", quality=82)
+        if encoded.tell() <= most_bytes or max(image.size) == 1:
+            address = "data:image/webp;base64," + base64.b64encode(encoded.getvalue()).decode()
+            return Picture(address, *image.size, label)
+        image = image.resize((max(1, image.width * 3 // 4), max(1, image.height * 3 // 4)))
+
+
+def source_of(corpus: Corpus, item: Item) -> Source:
+    return Source(str(corpus.media_path(item)), item.start, item.end)
+
+
+def frames_of(decoder: DecoderProcess, source: Source) -> list[Picture]:
+    is_still = is_image(Path(source.path))
+    # A view has one size for every source, so the frames come squeezed and get their shape back here.
+    square = (FRAME_SIDE, FRAME_SIDE)
+    [samples] = decoder.decode(source, [View(1 if is_still else FRAMES, square, square)])
+    height, width = (
+        max(1, round(FRAME_SIDE * side / max(samples.source_size))) for side in samples.source_size
+    )
+    frames = dict(zip(samples.times[samples.mask, 0].tolist(), samples.pixels[samples.mask, 0], strict=True))
+    return [
+        embed(
+            Image.fromarray(pixels).resize((width, height)), FRAME_BYTES, "" if is_still else f"{time:.1f} s"
+        )
+        for time, pixels in frames.items()
+    ]
+
+
+def read_frames(corpus: Corpus, items: Sequence[Item], settings: General) -> dict[str, list[Picture] | str]:
+    """By id, an item's frames or else why there are none. Imported features need no media."""
+    frames: dict[str, list[Picture] | str] = {}
+    with DecoderProcess(settings.decoder, settings.decode_timeout) as decoder:
+        for item in items:
+            try:
+                is_there = corpus.media_path(item).is_file()
+                frames[item.id] = (
+                    frames_of(decoder, source_of(corpus, item)) if is_there else "it has no media file"
+                )
+            except DecodeError as error:
+                frames[item.id] = str(error)
+    return frames
+
+
+def explain_items(
+    cards: Mapping[str, ModelCard], corpus: Corpus, items: Sequence[Item], settings: General
+) -> dict[tuple[str, str], Picture]:
+    """By captioner and id. A model of imported features has none, since it cannot look at a file."""
+    runnable = {name: card for name, card in cards.items() if not card.imported}
+    if not (runnable and items):
+        return {}
+    from pipeline.captioning import load_model
+    from pipeline.explain import explain
+
+    pictures, most_bytes = {}, EXPLANATION_BYTES // (len(runnable) * len(items))
+    for name, card in runnable.items():
+        with load_model(card.folder, settings.device) as model:
+            for item in progress(items, f"Explaining {name}", "item"):
+                # As in Predict, a category that training never met counts as none.
+                category = item.category if item.category in model.shape.categories else None
+                try:
+                    pictures[name, item.id] = embed(
+                        explain(model, source_of(corpus, item), category), most_bytes
+                    )
+                except USER_ERRORS as error:
+                    log.warning("The report lacks %s's explanation of '%s': %s", name, item.id, error)
+    return pictures
