@@ -18,9 +18,8 @@ from pipeline.decoding.views import Samples, Source
 from pipeline.devices import choose_device
 from pipeline.errors import PipelineError
 from pipeline.features.extractor import Extractor
-from pipeline.features.recipes import view_for
 from pipeline.features.store import Row
-from pipeline.model_folder import backbone_folder, read_model
+from pipeline.model_folder import read_model
 from pipeline.prediction import write_captions
 from pipeline.training.checkpoints import load_network
 from pipeline.training.splits import as_features, one_hot
@@ -54,13 +53,9 @@ class TrainedModel:
         self.network, self.shape = load_network(card.spec, card.spec.links()[-1].name, card.folder)
         self.network.to(self.device)
         self.streams = card.spec.inputs()
-        self.backbones = {
-            name: load_backbone(backbone_folder(card.folder, stream.backbone)).to(self.device)
-            for name, stream in self.streams.items()
-        }
-        self.views = {
-            name: view_for(stream, self.backbones[name].card) for name, stream in self.streams.items()
-        }
+        recipes = {name: card.recipe(stream) for name, stream in self.streams.items()}
+        self.backbones = {name: load_backbone(own.weights).to(self.device) for name, own in recipes.items()}
+        self.views = {name: own.view for name, own in recipes.items()}
         self.decoder = DecoderProcess(card.decoder)
         self.warning = ""  # what has to be said wherever this model's captions are shown
         if random := card.random_weights:

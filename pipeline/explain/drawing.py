@@ -1,5 +1,6 @@
 """The page, its colours and its type."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ PAGE_WIDTH = 900
 MARGIN = 28
 WIDTH = PAGE_WIDTH - 2 * MARGIN  # of a panel
 GAP = 8
+TAG_HEIGHT = 18
 
 PAPER = (255, 255, 255)
 INK = (24, 30, 42)
@@ -25,6 +27,7 @@ ORANGE = (226, 98, 12)
 LATIN_FONTS = ("DejaVuSans.ttf", "NotoSans-Regular.ttf", "Arial Unicode.ttf", "Arial.ttf")
 CJK_FONTS = ("NotoSansCJK-Regular.ttc", "wqy-zenhei.ttc", "Hiragino Sans GB.ttc")
 FIRST_CJK = "\u2e80"
+OVERSAMPLING = 4  # at its own size a letter snaps to whole pixels, and "rn" reads as "m"
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,11 @@ def font_for(text: str, size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFo
 
 
 def text_width(text: str, size: int) -> float:
-    return font_for(text, size).getlength(text)
+    return font_for(text, size * OVERSAMPLING).getlength(text) / OVERSAMPLING
+
+
+def tag_width(text: str) -> float:
+    return text_width(text, 12) + 10
 
 
 def blend(start: Colour, end: Colour, share: float) -> Colour:
@@ -100,7 +107,17 @@ class Canvas:
         """One line, centred on y; x is its left, middle or right. With `room`, it shrinks to that width."""
         while room and size > 8 and text_width(text, size) > room:
             size -= 1
-        self.draw.text((round(x), round(y)), text, colour, font_for(text, size), anchor=f"{align}m")
+        width = text_width(text, size)
+        large = Image.new("L", ((math.ceil(width) + 1) * OVERSAMPLING, 2 * size * OVERSAMPLING))
+        font = font_for(text, size * OVERSAMPLING)
+        ImageDraw.Draw(large).text((0, large.height / 2), text, 255, font, anchor="lm")
+        left = x - width * {"l": 0, "m": 0.5, "r": 1}[align]
+        self.image.paste(colour, (round(left), round(y) - size), large.reduce(OVERSAMPLING))
+
+    def tag(self, x: float, y: float, text: str, colour: Colour) -> None:
+        """A small label that can be read on any picture."""
+        self.fill(x, y, tag_width(text), TAG_HEIGHT, colour)
+        self.text(x + 5, y + TAG_HEIGHT / 2, text, 12, PAPER)
 
 
 def wrapped(text: str, size: int) -> list[str]:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from PIL import Image
 
-from pipeline.explain.drawing import GAP, MUTED, WIDTH, Canvas, Panel, fitted, seconds
+from pipeline.explain.drawing import GAP, INK, WIDTH, Canvas, Panel, fitted, seconds
 from pipeline.explain.trace import Seen, Trace
 
 COLUMNS = 6
@@ -54,7 +54,7 @@ def _tiles(words: list[str], seen: Seen, samples: np.ndarray, weights: np.ndarra
         row, column = divmod(index, COLUMNS)
         x, y = column * (width + GAP), row * (height + LABEL_HEIGHT)
         canvas.paste(lit(picture, weights[index].reshape(seen.grid)), x, y)
-        time = seconds(seen.times[samples[index]]) if len(seen.times) > 1 else ""
-        canvas.text(x, y + height + 13, word, 16, room=width - 44 * bool(time))
-        canvas.text(x + width, y + height + 13, time, 12, MUTED, "r")
+        canvas.text(x + picture.width / 2, y + height + 13, word, 16, align="m", room=width)
+        if len(seen.times) > 1:
+            canvas.tag(x, y, seconds(seen.times[samples[index]]), INK)
     return canvas.image

@@ -2,13 +2,23 @@
 
 import numpy as np
 
-from pipeline.explain.drawing import BLUE, FAINT, INK, MUTED, ORANGE, PAPER, Canvas, Panel, fitted, text_width
+from pipeline.explain.drawing import (
+    BLUE,
+    FAINT,
+    INK,
+    MUTED,
+    ORANGE,
+    TAG_HEIGHT,
+    Canvas,
+    Panel,
+    fitted,
+    tag_width,
+)
 from pipeline.explain.trace import Trace
 
 ATTENDING_SLOTS = {"subject": BLUE, "object": ORANGE}  # in the order of the rows of `region_attention`
 PICTURE_SIZE = (480, 320)
 SLOT_HEIGHT = 84
-TAG_HEIGHT = 20
 LINE = 3
 
 
@@ -51,9 +61,8 @@ def regions_panel(trace: Trace) -> Panel | None:
 def _mark(canvas: Canvas, box: list[float], slot: str, order: int, picture_width: int) -> None:
     """Each slot's outline lies inside the last, and its tag below, so that both show on one box."""
     left, top, width, height = box
-    inset, colour, tag_width = order * LINE, ATTENDING_SLOTS[slot], text_width(slot, 13) + 12
+    inset, colour = order * LINE, ATTENDING_SLOTS[slot]
     canvas.outline(left + inset, top + inset, width - 2 * inset, height - 2 * inset, colour, LINE)
-    x = min(left + inset, picture_width - tag_width)
+    x = min(left + inset, picture_width - tag_width(slot))
     y = min(top, canvas.image.height - 2 * TAG_HEIGHT) + order * TAG_HEIGHT
-    canvas.fill(x, y, tag_width, TAG_HEIGHT, colour)
-    canvas.text(x + 6, y + TAG_HEIGHT / 2, slot, 13, PAPER)
+    canvas.tag(x, y, slot, colour)

@@ -25,7 +25,7 @@ SHARES = {
     "verb_share": ("verb", "Verb is the weight of the triple's verb against the word before."),
 }
 
-ROW = 23
+ROW = 24
 WORDS_WIDTH = 104
 SHARE_WIDTH = 112
 LONE_SHARE_WIDTH = 420
@@ -35,7 +35,8 @@ GUTTER = 16
 
 
 def word_table_panel(trace: Trace) -> Panel | None:
-    attention = {name: found for name in trace.inputs if (found := trace.sample_attention(name)) is not None}
+    choices = [name for name, seen in trace.inputs.items() if len(seen.pictures) > 1]
+    attention = {name: found for name in choices if (found := trace.sample_attention(name)) is not None}
     shares = {key: values[:, 0] for key, values in trace.steps.items() if key.rpartition("/")[2] in SHARES}
     if not attention and not shares:
         return None
@@ -45,10 +46,10 @@ def word_table_panel(trace: Trace) -> Panel | None:
     cell = (
         min(WIDEST_CELL, room / sum(weights.shape[1] for weights in attention.values())) if attention else 0
     )
-    top = 22 + (max(cell, NARROWEST_LABEL) + 20 if attention else 0)
+    top = 22 + (max(round(cell), NARROWEST_LABEL) + 20 if attention else 0)
     canvas = Canvas(top + ROW * len(trace.words))
     for row, word in enumerate(trace.words):
-        canvas.text(WORDS_WIDTH - 12, top + (row + 0.5) * ROW, word, 15, align="r", room=WORDS_WIDTH - 12)
+        canvas.text(WORDS_WIDTH - 12, top + (row + 0.5) * ROW - 1, word, 15, align="r", room=WORDS_WIDTH - 12)
     x: float = WORDS_WIDTH
     for name, weights in attention.items():
         _thumbnails(canvas, x, top, cell, trace.inputs[name])

@@ -1,18 +1,123 @@
-"""Caption your own files with a trained model."""
+"""Caption your own videos and images with a trained model."""
 
-from argparse import ArgumentParser, Namespace
+import json
+import math
+import sys
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Iterator
+from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from data.media import find_media
+from pipeline.errors import PipelineError
+
+if TYPE_CHECKING:
+    from pipeline.captioning import TrainedModel
+
+SMALLEST = 0.001  # WebVTT counts milliseconds
+
+
+def positive(text: str) -> float:
+    try:
+        if SMALLEST <= float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise ArgumentTypeError(f"'{text}' is not a number of at least {SMALLEST}")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("files", nargs="+", type=Path, metavar="FILE")
-    parser.add_argument("--model", type=Path, required=True)
+    parser.add_argument(
+        "files", nargs="+", type=Path, metavar="FILE", help="videos, images or folders of them"
+    )
+    parser.add_argument("--model", type=Path, required=True, metavar="DIR", help="such as work/models/marn")
+    parser.add_argument("--json", action="store_true", help='one {"file", "caption"} a line')
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--every", type=positive, metavar="SECONDS", help="timed captions, as WebVTT")
+    mode.add_argument("--stream", action="store_true", help="a caption at each frame that PickNet picks")
+    mode.add_argument("--explain", type=Path, metavar="OUT.png", help="draw what the model looked at")
+    parser.add_argument("--rate", type=positive, default=0.0, help="frames a second that --stream glances at")
+    parser.add_argument("--category", help="one of those that the model was trained with")
+    parser.add_argument("--device", default="auto", help="auto, cpu, mps, cuda or cuda:1")
+
+
+def check(arguments: Namespace, file_count: int) -> None:
+    """Before the model is loaded, which takes some seconds."""
+    if arguments.every and not arguments.json and file_count > 1:
+        raise PipelineError(f"WebVTT holds one video, and there are {file_count}. Name one, or add --json.")
+    if arguments.rate and not arguments.stream:
+        raise PipelineError("--rate is the rate of --stream. Give both or neither.")
+    if arguments.stream and arguments.category:
+        raise PipelineError("--stream reads no category. Leave one of the two out.")
+    if picture := arguments.explain:
+        if file_count > 1:
+            raise PipelineError(f"--explain draws one file, and there are {file_count}. Name one.")
+        if picture.suffix.lower() != ".png" or picture.is_dir() or not picture.parent.is_dir():
+            raise PipelineError(
+                f"--explain cannot write {picture}. Name a .png file in a folder that exists."
+            )
+        if picture.resolve() in (path.resolve() for path in arguments.files):
+            raise PipelineError(
+                f"--explain would overwrite {picture}, which is to be captioned. Name another."
+            )
+
+
+def entries(model: "TrainedModel", file: Path, arguments: Namespace) -> Iterator[dict[str, Any]]:
+    """What there is to say of one file, each part as soon as it is known."""
+    from pipeline.captioning.streaming import stream_captions
+    from pipeline.captioning.timed import timed_captions
+    from pipeline.decoding.views import Source
+    from pipeline.explain import draw_trace, trace_caption
+
+    if arguments.every:
+        yield from map(asdict, timed_captions(model, file, arguments.every, arguments.category))
+    elif arguments.stream:
+        for time, caption in stream_captions(model, file, arguments.rate):
+            yield {"time": time, "caption": caption}
+    elif arguments.explain:
+        trace = trace_caption(model, Source(str(file)), arguments.category)
+        draw_trace(trace).save(arguments.explain)
+        yield {"caption": trace.caption}
+    else:
+        yield {"caption": model.caption(file, category=arguments.category)}
+
+
+def lines(model: "TrainedModel", file: Path, arguments: Namespace) -> Iterator[str]:
+    from pipeline.captioning.timed import timed_captions, web_vtt
+
+    if arguments.every and not arguments.json:
+        cues = timed_captions(model, file, arguments.every, arguments.category)
+        return (f"{block}\n" for block in web_vtt(cues, model.warning))
+    named = ({"file": str(file), **entry} for entry in entries(model, file, arguments))
+    if arguments.json:
+        return (json.dumps(entry, ensure_ascii=False) for entry in named)
+    return ("\t".join(map(str, entry.values())) for entry in named)
 
 
 def run(arguments: Namespace) -> int:
-    from pipeline.captioning import load_model
+    found = {path: find_media(path) if path.is_dir() else [path] for path in arguments.files}
+    files = [file for listed in found.values() for file in listed]
+    check(arguments, len(files))
+    empty = [folder for folder, listed in found.items() if not listed]
+    for folder in empty:
+        print(f"Error: {folder} holds no videos or images. Check the path.", file=sys.stderr)
+    if not files:
+        return 1
 
-    with load_model(arguments.model) as model:
-        for file in arguments.files:
-            print(f"{file}\t{model.caption(file)}")
-    return 0
+    from pipeline.captioning import UnreadableFile, load_model
+
+    failed = 0
+    with load_model(arguments.model, arguments.device) as model:
+        model.check_category(arguments.category)
+        for file in files:
+            try:
+                for line in lines(model, file, arguments):
+                    # A file's name need not be UTF-8. Its escapes are JSON's too.
+                    print(line.encode(errors="backslashreplace").decode(), flush=True)
+            except UnreadableFile as error:
+                print(f"Error: {error}", file=sys.stderr)
+                failed += 1
+    if failed and len(files) > 1:
+        print(f"{failed:,} of {len(files):,} files could not be captioned.", file=sys.stderr)
+    return 1 if failed or empty else 0

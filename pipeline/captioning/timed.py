@@ -1,0 +1,50 @@
+"""Timed captions of a long video, one for each stretch of it, and WebVTT."""
+
+import html
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipeline.captioning.model import TrainedModel, UnreadableFile
+from pipeline.decoding.views import Source
+
+
+@dataclass(frozen=True)
+class Cue:
+    start: float  # seconds
+    end: float
+    caption: str
+
+
+def stretches(duration: float, every: float) -> Iterator[tuple[float, float]]:
+    """Starts and ends that cover the video. A remainder of under half a stretch joins the one before it."""
+    count = max(1, int(duration / every + 0.5))
+    for index in range(count):
+        yield index * every, duration if index == count - 1 else (index + 1) * every
+
+
+def timed_captions(
+    model: TrainedModel, file: Path | str, every: float, category: str | None = None
+) -> Iterator[Cue]:
+    """Each stretch of `every` seconds, captioned as if it were a clip of its own."""
+    duration = model.duration(Source(str(file)))
+    if not duration:
+        raise UnreadableFile(f"{file}: it is a still image, which has no times; caption it without --every")
+    return (
+        Cue(round(start, 3), round(end, 3), model.caption(file, start, end, category))
+        for start, end in stretches(duration, every)
+    )
+
+
+def timestamp(seconds: float) -> str:
+    minutes, milliseconds = divmod(round(seconds * 1000), 60_000)
+    return f"{minutes // 60:02}:{minutes % 60:02}:{milliseconds / 1000:06.3f}"
+
+
+def web_vtt(cues: Iterator[Cue], note: str = "") -> Iterator[str]:
+    """The file's blocks, each as soon as it is known. An empty line has to follow each."""
+    yield "WEBVTT"
+    if note:
+        yield f"NOTE {note}"
+    for cue in cues:
+        yield f"{timestamp(cue.start)} --> {timestamp(cue.end)}\n{html.escape(cue.caption, quote=False)}"

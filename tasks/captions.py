@@ -1,0 +1,73 @@
+"""Captions for a whole folder, from a model that is already trained."""
+
+import logging
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import luigi
+
+from pipeline.errors import PipelineError
+from pipeline.features import recipes
+from pipeline.files import digest, file_digest
+from pipeline.model_folder import MODEL_FILE, read_model
+from pipeline.outputs import Outcome
+from pipeline.text import VOCABULARY_FILE
+from pipeline.training.shape import SHAPE_FILE, WEIGHTS_FILE
+from tasks.base import PathParameter
+from tasks.corpus import CorpusStage
+
+CAPTIONS_FILE = "captions.jsonl"
+
+log = logging.getLogger("reelcap")
+
+
+class CaptionFiles(CorpusStage):
+    """Caption every video and image of a folder, which needs no annotations."""
+
+    shelf = "captions"
+
+    model: Any = PathParameter("", description="a model's folder, such as work/models/marn")
+
+    def check(self) -> None:
+        if not self.model:
+            raise PipelineError("CaptionFiles needs a model. Give one, as in --model work/models/marn.")
+        self.model_stamp  # noqa: B018
+        super().check()
+
+    @cached_property
+    def model_stamp(self) -> str:
+        """By content, since a work folder's models/<captioner> changes with each run, and may be copied."""
+        folder = Path(self.model)
+        read_model(folder)
+        files = [folder / name for name in (MODEL_FILE, SHAPE_FILE, VOCABULARY_FILE, WEIGHTS_FILE)]
+        cards = sorted(folder.glob("backbones/*/*.json"))  # each has the hash of its weights
+        try:
+            return digest(self.version, recipes.VERSION, [file_digest(path) for path in files + cards])
+        except FileNotFoundError as error:
+            raise PipelineError(f"{error.filename} is missing. Copy the whole folder again.") from error
+
+    def label(self) -> str:
+        return read_model(Path(self.model)).captioner
+
+    def made_from(self) -> dict[str, Any]:
+        items = [(item.id, item.media, item.category) for item in self.reading.catalogue.corpus.items]
+        return {**self.facets("media"), "items": digest(items), "model": self.model_stamp}
+
+    def make(self, folder: Path) -> Outcome:
+        from pipeline.captioning.folders import caption_files
+
+        pool = self.plan.work_dir / "shards" / f"captions-{self.label()}-{self.model_stamp}"
+        catalogue, general = self.reading.catalogue, self.settings.general
+        return caption_files(
+            Path(self.model), catalogue, pool, general, self.rerun_token, folder / CAPTIONS_FILE
+        )
+
+
+@CaptionFiles.event_handler(luigi.Event.SUCCESS)
+@CaptionFiles.event_handler(luigi.Event.DEPENDENCY_PRESENT)
+def show_output(task: CaptionFiles) -> None:
+    """Also when there was nothing left to do."""
+    if warning := task.record.details["warning"]:
+        log.warning("%s", warning)
+    log.info("The captions are in %s", task.folder / CAPTIONS_FILE)

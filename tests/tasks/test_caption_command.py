@@ -1,0 +1,116 @@
+import json
+import shutil
+
+import pytest
+from PIL import Image
+
+from pipeline.files import link_or_copy
+from tasks.commands import main
+
+
+@pytest.fixture
+def caption(tiny_run, tmp_path, monkeypatch, capsys):
+    """`reelcap caption` in this process, in a folder with a.mp4, b.mp4 and c.png."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(tiny_run.dataset / "clips/clip0008.mp4", "a.mp4")
+    shutil.copy(tiny_run.dataset / "clips/clip0018.mp4", "b.mp4")
+    Image.new("RGB", (50, 40), "red").save("c.png")
+
+    def run(*arguments, model="sat-soft"):
+        status = main(["caption", "--model", str(tiny_run.work / "models" / model), *arguments])
+        return status, *capsys.readouterr()
+
+    return run
+
+
+def predicted(tiny_run, captioner):
+    entries = json.loads((tiny_run.work / f"{captioner}.predictions.json").read_text())
+    return {entry["image_id"]: entry["caption"] for entry in entries}
+
+
+def test_text_has_a_line_for_each_file(caption, tiny_run):
+    expected = predicted(tiny_run, "sat-soft")
+    assert caption("b.mp4", "a.mp4") == (
+        0,
+        f"b.mp4\t{expected['clip0018']}\na.mp4\t{expected['clip0008']}\n",
+        "",
+    )
+
+
+def test_bad_files_are_reported_and_the_others_are_done(caption, tmp_path):
+    (tmp_path / "ab.mp4").write_text("no video")
+    (tmp_path / "notes.txt").write_text("no media, so passed over")
+    status, out, errors = caption("--json", "absent.mp4", ".")
+    entries = [json.loads(line) for line in out.splitlines()]
+    assert status == 1
+    assert [entry["file"] for entry in entries] == ["a.mp4", "b.mp4", "c.png"]
+    assert all(list(entry) == ["file", "caption"] for entry in entries)
+    assert "absent.mp4: missing file" in errors and "ab.mp4: " in errors and "2 of 5 files" in errors
+
+
+def test_every_writes_web_vtt_or_json(caption):
+    status, out, _ = caption("--every", "1", "a.mp4")
+    header, first, second, end = out.split("\n\n")
+    assert (status, header, end) == (0, "WEBVTT", "")
+    assert second.startswith("00:00:01.000 --> 00:00:02.000\n")
+
+    status, out, errors = caption("--every", "1", "--json", "c.png", "a.mp4")
+    cue = {"file": "a.mp4", "start": 0, "end": 1, "caption": first.split("\n")[1]}
+    assert json.loads(out.splitlines()[0]) == cue
+    assert status == 1 and "c.png: it is a still image" in errors
+
+
+def test_stream_prints_each_pick(caption, tiny_run):
+    status, out, _ = caption("--stream", "--json", "a.mp4", model="picknet")
+    entries = [json.loads(line) for line in out.splitlines()]
+    assert status == 0 and list(entries[0]) == ["file", "time", "caption"]
+    assert entries[-1]["caption"] == predicted(tiny_run, "picknet")["clip0008"]
+
+
+def test_explain_writes_a_picture_and_prints_the_caption(caption, tiny_run):
+    expected = predicted(tiny_run, "sat-soft")["clip0008"]
+    assert caption("--explain", "why.png", "a.mp4") == (0, f"a.mp4\t{expected}\n", "")
+    with Image.open("why.png") as picture:
+        assert picture.width == 900
+
+
+def test_random_weights_are_owned_up_to(caption, tiny_run, tmp_path):
+    model = shutil.copytree(tiny_run.work / "models/sat-soft", tmp_path / "m", copy_function=link_or_copy)
+    [card] = model.glob("backbones/*/backbone.json")
+    saved = json.loads(card.read_text())
+    card.unlink()  # a link to the shared run's
+    card.write_text(json.dumps({**saved, "weights": "random"}))
+    status, out, errors = caption("--every", "2", "a.mp4", model=model)
+    assert status == 0
+    assert f"Warning: This model has random weights in {saved['name']}" in errors
+    assert "NOTE This model has random weights" in out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--every 1 .", "WebVTT holds one video, and there are 3"),
+        ("--explain why.png .", "--explain draws one file"),
+        ("--explain c.png c.png", "would overwrite c.png"),
+        ("--explain a.mp4 b.mp4", "cannot write a.mp4"),
+        ("--explain absent/why.png a.mp4", "a folder that exists"),
+        ("--rate 2 a.mp4", "--rate is the rate of --stream"),
+        ("--stream --category fade a.mp4", "--stream reads no category"),
+        ("--stream a.mp4 b.mp4", "sat-soft picks no frames"),
+        ("--category fdae a.mp4 b.mp4", "Did you mean 'fade'?"),
+        ("--device abacus a.mp4", "The device 'abacus' cannot be used"),
+        ("bare", "bare holds no videos or images"),
+    ],
+)
+def test_a_mistake_gets_one_message_and_no_caption(caption, tmp_path, arguments, message):
+    (tmp_path / "bare").mkdir()
+    status, out, errors = caption(*arguments.split())
+    assert (status, out) == (1, "")
+    assert message in errors and errors.count("Error:") == 1
+
+
+@pytest.mark.parametrize("seconds", ["0", "nan", "inf", "soon"])
+def test_every_needs_a_length_of_time(seconds, capsys):
+    with pytest.raises(SystemExit):
+        main(["caption", "--model", "m", "--every", seconds, "a.mp4"])
+    assert f"'{seconds}' is not a number" in capsys.readouterr().err

@@ -1,0 +1,123 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from pipeline.captioning import TrainedModel
+from pipeline.decoding.errors import Cause, DecodeError
+from pipeline.decoding.process import DecoderProcess
+from pipeline.errors import PipelineError
+from pipeline.features.failures import read_left_out
+from tasks import CaptionFiles
+from tasks.captions import CAPTIONS_FILE
+
+
+@pytest.fixture
+def folder(tiny_run, tmp_path):
+    """Five clips with no annotations."""
+    (tmp_path / "clips").mkdir()
+    for number in (8, 9, 18, 19, 28):
+        shutil.copy(tiny_run.dataset / f"clips/clip{number:04}.mp4", tmp_path / "clips")
+    return tmp_path / "clips"
+
+
+@pytest.fixture
+def run(tiny_run, folder, tmp_path):
+    def run(captioner="sat-soft", settings="", **flags):
+        flags = {"dataset": folder, "model": tiny_run.work / "models" / captioner, **flags}
+        task = CaptionFiles(work_dir=tmp_path / "work", set=f"shard_size=2{settings}", **flags)
+        for stage in reversed(task.lineage()):
+            if not stage.complete():
+                stage.run()
+        return task
+
+    return run
+
+
+@pytest.fixture
+def captioned(monkeypatch):
+    """Grows by one for each caption that a network writes."""
+    calls, write = [], TrainedModel.write
+    monkeypatch.setattr(TrainedModel, "write", lambda *arguments: calls.append(1) or write(*arguments))
+    return calls
+
+
+def captions_of(task):
+    entries = map(json.loads, (task.folder / CAPTIONS_FILE).read_text().splitlines())
+    return {entry["file"]: entry["caption"] for entry in entries}
+
+
+def predicted(tiny_run, captioner):
+    entries = json.loads((tiny_run.work / f"{captioner}.predictions.json").read_text())
+    return {f"{entry['image_id']}.mp4": entry["caption"] for entry in entries}
+
+
+def test_added_files_cost_only_themselves(run, folder, tiny_run, captioned):
+    expected = predicted(tiny_run, "sat-soft")
+    assert len(captions_of(run())) == len(captioned) == 5
+
+    shutil.copy(tiny_run.dataset / "clips/clip0029.mp4", folder)
+    assert captions_of(run()) == expected and len(captioned) == 6
+
+    (folder / "clip0008.mp4").rename(folder / "clip0008.mov")
+    assert captions_of(run())["clip0008.mov"] == expected["clip0008.mp4"] and len(captioned) == 6
+
+
+def test_another_model_or_a_rerun_captions_anew(run, tiny_run, captioned):
+    run()
+    assert captions_of(run("sat-hard")).items() < predicted(tiny_run, "sat-hard").items()
+    run(rerun=True)
+    assert len(captioned) == 15
+
+
+def test_an_interrupted_run_loses_less_than_a_shard(run, captioned, monkeypatch):
+    write = TrainedModel.write
+
+    def interrupt_the_fourth(*arguments):
+        if len(captioned) == 3:
+            raise KeyboardInterrupt
+        return write(*arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(TrainedModel, "write", interrupt_the_fourth)
+        run()
+    assert len(captions_of(run())) == 5
+    assert len(captioned) == 3 + 3
+
+
+def test_bad_files_are_listed_and_only_passing_faults_are_tried_again(run, folder, monkeypatch):
+    (folder / "empty.mp4").touch()
+    decode = DecoderProcess.decode
+
+    def time_out_on_one(process, source, views):
+        if source.path.endswith("clip0009.mp4"):
+            raise DecodeError(Cause.TIMED_OUT, "no answer")
+        return decode(process, source, views)
+
+    with monkeypatch.context() as patch, pytest.raises(PipelineError, match="2 of 6 media files"):
+        patch.setattr(DecoderProcess, "decode", time_out_on_one)
+        run()
+    task = run(settings=",max_failures=0.5")
+    assert task.record.details["decoded"] == 1 and len(captions_of(task)) == 5
+    assert read_left_out(task.folder)["empty"].startswith("empty file")
+
+
+def test_a_finished_command_says_where_the_captions_are_and_imports_no_torch(run, folder, tmp_path):
+    task = run()
+    flags = ["--model", task.model, "--dataset", folder, "--work-dir", tmp_path / "work"]
+    program = "import sys, luigi, tasks; assert luigi.run(); assert 'torch' not in sys.modules"
+    done = subprocess.run(
+        [sys.executable, "-c", program, "CaptionFiles", *flags], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert f"The captions are in {task.folder / CAPTIONS_FILE}" in done.stderr
+
+
+def test_a_wrong_model_is_refused_before_any_work(run, tiny_run, tmp_path):
+    with pytest.raises(PipelineError, match="needs a model"):
+        run(model="")
+    with pytest.raises(PipelineError, match="is no model.*Did you mean"):
+        run(model=tiny_run.work)
+    assert not (tmp_path / "work").exists()
