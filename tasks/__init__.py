@@ -3,6 +3,7 @@
 `luigi --module tasks RunAll` runs everything. The names below are the stages that can be run alone.
 """
 
+from tasks.captions import CaptionFiles
 from tasks.console import set_up_luigi
 from tasks.corpus import BuildVocabulary, ExtractSVO, ReadCorpus
 from tasks.features import DecodeVideos, DetectRegions, ExtractFeatures, FetchWeights
@@ -13,6 +14,7 @@ from tasks.training import BuildMemory, Train
 __all__ = [
     "BuildMemory",
     "BuildVocabulary",
+    "CaptionFiles",
     "DecodeVideos",
     "DetectRegions",
     "ExtractFeatures",
