@@ -25,7 +25,7 @@ def axis_over(values: Sequence[float], length: float, steps: int = 3, least_step
     """An axis of round numbers that takes in all the values, in about so many steps."""
     low, high = min(values), max(values)
     if math.isclose(low, high, abs_tol=1e-9):
-        margin = least_step or abs(low) / 10 or 1
+        margin = least_step or max(abs(low) / 10, 0.1)
         low, high = low - margin, high + margin
     rough = max((high - low) / steps, least_step)
     unit = 10 ** math.floor(math.log10(rough))

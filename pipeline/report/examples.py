@@ -5,8 +5,7 @@ from statistics import mean
 
 from pipeline.files import digest
 
-EACH = 2  # of the best and of the worst
-RANDOM = 3
+EACH = 2  # of each kind. They are few, since every backbone runs on them again for the explanations
 
 ItemScores = Mapping[str, Mapping[str, float]]  # by id, then by metric
 
@@ -19,5 +18,5 @@ def choose_examples(scores: Sequence[ItemScores]) -> dict[str, list[str]]:
     best, rest = ranked[:each], ranked[each:]
     worst, rest = rest[::-1][:each], rest[:-each]
     # By a digest of the id, so that two runs on one data set mostly show the same items.
-    groups = {"Best": best, "Worst": worst, "At random": sorted(rest, key=digest)[:RANDOM]}
+    groups = {"Best": best, "Worst": worst, "At random": sorted(rest, key=digest)[:EACH]}
     return {title: chosen for title, chosen in groups.items() if chosen}

@@ -29,7 +29,5 @@ def score_warnings(table: Table) -> list[str]:
         )
     for baseline in table.of_kind("baseline"):
         if beaten := [row.name for row in captioners if row.values["CIDEr"] <= baseline.values["CIDEr"]]:
-            lines.append(
-                f"The {baseline.name} baseline has a CIDEr as high as {', '.join(beaten)}, or higher."
-            )
+            lines.append(f"No better in CIDEr than the {baseline.name} baseline: {', '.join(beaten)}.")
     return lines

@@ -42,7 +42,7 @@ def embed(image: Image.Image, most_bytes: int, label: str = "") -> Picture:
     image.thumbnail((WEBP_SIDE, WEBP_SIDE))
     while True:
         encoded = io.BytesIO()
-        image.save(encoded, "WEBP", quality=82)
+        image.save(encoded, "WEBP", quality=82, method=2)
         if encoded.tell() <= most_bytes or max(image.size) == 1:
             address = "data:image/webp;base64," + base64.b64encode(encoded.getvalue()).decode()
             return Picture(address, *image.size, label)

@@ -10,7 +10,7 @@ from pipeline.scoring.statistics import Statistics, scores_from
 
 RESAMPLES = 2000
 SHUFFLES = 5000
-BLOCK = 100  # resamples or shuffles that are held at a time
+BLOCK = 250  # resamples or shuffles that are held at a time
 LEVEL = 0.05
 
 Interval = tuple[float, float]
@@ -103,4 +103,5 @@ def compare_pairs(sets: Mapping[str, Statistics], pairs: Sequence[Pair]) -> dict
 
 
 def format_p(p: float) -> str:
-    return "< 0.001" if p < 0.001 else f"{p:.3f}"
+    """Smaller values say more about the number of shuffles than about the captions."""
+    return "< 0.01" if p < 0.01 else f"{p:.3f}"

@@ -12,6 +12,7 @@ from pipeline.scoring import scorer as scorer_module
 from pipeline.scoring.java import find_java
 from pipeline.scoring.predictions import read_predictions
 from pipeline.scoring.scorer import METRICS, Scorer
+from pipeline.scoring.statistics import scores_from
 from pipeline.scoring.tokenizers import tokenize_captions
 
 REFERENCES = {
@@ -102,6 +103,42 @@ def test_chinese_earns_credit_by_the_character(scorer):
     scores = scorer.score({"zh": "一只狗在跑", "en": "a cat"}, {"zh": ["一只猫在跑"], "en": ["a cat"]})
     assert scores.per_item["zh"]["ROUGE-L"] == pytest.approx(80)
     assert "python|" in scores.signature
+
+
+def test_counts_give_the_scorers_own_figures_for_any_resample(scorer):
+    pairs = [
+        ("a man is slicing a tomato", ["a man is slicing a tomato", "someone cuts a tomato"]),
+        ("two dogs play in the snow", ["two dogs play in the snow"]),
+        ("a child runs across the fields", ["the children are running across a field", "kids run"]),
+        ("a big car halts in front of the light", ["a large automobile stops at the light"]),
+        ("on the beach a horse rides a woman", ["a woman rides a horse on the beach"]),
+        ("a band", ["a band is playing loud music on a big stage"]),
+        ("people dance", ["a cat sleeps"]),
+        ("", ["a plane lands"]),
+    ]
+
+    def score(rows):
+        return scorer.score(*({str(n): pairs[row][side] for n, row in enumerate(rows)} for side in (0, 1)))
+
+    def pooled(rows):
+        return scores_from(
+            {name: counts[rows].sum(axis=0) for name, counts in whole.statistics.counts.items()}
+        )
+
+    everything, drawn = list(range(len(pairs))), [0, 0, 2, 3, 3, 3, 5, 7]
+    whole = score(everything)
+    assert pooled(everything) == pytest.approx(whole.overall)
+    for row in everything:
+        assert pooled([row]) == pytest.approx(whole.per_item[str(row)], abs=1e-6)
+    # CIDEr's word weights stay those of the whole set.
+    assert pooled(drawn) | {"CIDEr": 0} == pytest.approx(score(drawn).overall | {"CIDEr": 0})
+
+
+def test_an_item_keeps_its_key_until_its_references_change():
+    scorer = Scorer(java=False)
+    before = scorer.score({"a": "a dog", "b": "a cat"}, {"a": ["a dog"], "b": ["a cat"]}).statistics.keys
+    after = scorer.score({"a": "a dog", "b": "a fox"}, {"a": ["a puppy"], "b": ["a cat"]}).statistics.keys
+    assert before[0] != after[0] and before[1] == after[1]
 
 
 def test_java_adds_meteor_and_the_ptb_tokeniser(java_scorer):

@@ -1,0 +1,78 @@
+"""Reading a report: as a tree, and as a browser lays it out."""
+
+import json
+import shutil
+import subprocess
+from html.parser import HTMLParser
+from xml.etree.ElementTree import TreeBuilder
+
+import pytest
+
+# The report may run no script, so this page frames it and measures it from outside.
+FRAME = """<!doctype html><pre></pre><iframe src="report.html" width="{width}" height="800" onload="
+const page = this.contentDocument;
+page.querySelectorAll('details').forEach(details => details.open = true);
+const all = selector => [...page.querySelectorAll(selector)];
+document.querySelector('pre').textContent = JSON.stringify({{
+  text: page.body.innerText,
+  overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
+  pictures: all('img').map(image => image.naturalWidth),
+  curves: all('polyline').map(line => line.getTotalLength()),
+  scripts: all('script, [onerror]').length,
+  fetched: this.contentWindow.performance.getEntriesByType('resource').length,
+}})"></iframe>"""
+OFFLINE = ["--disable-background-networking", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND"]
+
+
+class _Parser(HTMLParser):
+    def __init__(self):
+        super().__init__()
+        self.tree = TreeBuilder()
+
+    def handle_starttag(self, tag, attributes):
+        self.tree.start(tag, dict(attributes))
+        if tag in ("img", "meta"):
+            self.tree.end(tag)
+
+    def handle_endtag(self, tag):
+        assert self.tree.end(tag).tag == tag
+
+    def handle_data(self, data):
+        self.tree.data(data)
+
+
+def parse(html):
+    parser = _Parser()
+    parser.feed(html)
+    return parser.tree.close()
+
+
+def read_page(folder):
+    return parse((folder / "report.html").read_text(encoding="utf-8"))
+
+
+def part(page, name):
+    return page.find(f".//*[@id='{name}']")
+
+
+def text_of(element):
+    return " ".join("".join(element.itertext()).split())
+
+
+def in_browser(report, folder, width=1280):
+    """What headless Chromium makes of the page, alone in a folder."""
+    browser = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not browser:
+        pytest.skip("needs Chromium")
+    shutil.copy(report, folder / "report.html")
+    (folder / "frame.html").write_text(FRAME.format(width=width))
+    flags = ["--headless", "--no-sandbox", "--disable-gpu", "--allow-file-access-from-files", *OFFLINE]
+    line = [
+        browser,
+        *flags,
+        f"--user-data-dir={folder / 'profile'}",
+        "--dump-dom",
+        (folder / "frame.html").as_uri(),
+    ]
+    done = subprocess.run(line, capture_output=True, encoding="utf-8", check=True)
+    return json.loads(parse(done.stdout).find(".//pre").text)
