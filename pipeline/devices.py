@@ -1,13 +1,10 @@
 """Where the networks run."""
 
-import logging
 from functools import cache
 
 import torch
 
 from pipeline.errors import PipelineError
-
-log = logging.getLogger("reelcap")
 
 
 @cache

@@ -78,6 +78,17 @@ def read_model(folder: Path) -> ModelCard:
         ) from error
 
 
+def settings_layer(card: ModelCard) -> dict[str, object]:
+    """The settings with which training goes on from a model: its own, and its own backbones' weights."""
+    layer: dict[str, object] = {
+        f"{card.captioner}.{name}": value for name, value in asdict(card.spec).items()
+    }
+    for name in {stream.backbone for stream in card.spec.inputs().values()} - set(card.imported):
+        is_random = name in card.random_weights
+        layer[f"weights.{name}"] = RANDOM_WEIGHTS if is_random else backbone_folder(card.folder, name)
+    return layer
+
+
 def source_digest(spec: Spec) -> str:
     """Changes when the captioner's own file is edited."""
     module = find_spec(spec.network.partition(":")[0])

@@ -10,6 +10,7 @@ from pipeline.model_folder import link_tree
 from pipeline.outputs import locked
 
 RUN_FILE = "run.json"
+SUMMARY_FILE = "summary.json"  # of the sweep or the seeds that the run at the top belongs to
 
 
 @dataclass(frozen=True)
@@ -20,10 +21,14 @@ class Run:
     files: Mapping[str, Path]  # to publish, by name
     models: Mapping[str, Path]
     predictions: Mapping[str, Path]
+    on_top: bool = True  # of a sweep's runs, only the last is
+
+    def places(self, work_dir: Path) -> list[Path]:
+        return [work_dir / "runs" / self.name, *([work_dir] if self.on_top else [])]
 
 
 def is_published(run: Run, work_dir: Path) -> bool:
-    for folder in (work_dir / "runs" / run.name, work_dir):
+    for folder in run.places(work_dir):
         saved = read_json(folder / RUN_FILE)
         if not (
             saved
@@ -36,12 +41,14 @@ def is_published(run: Run, work_dir: Path) -> bool:
 
 def publish(run: Run, work_dir: Path) -> None:
     with locked(work_dir / "runs" / "publishing"):
-        for folder in (work_dir / "runs" / run.name, work_dir):
+        for folder in run.places(work_dir):
             _publish_in(folder, run)
 
 
 def _publish_in(folder: Path, run: Run) -> None:
     (folder / "models").mkdir(parents=True, exist_ok=True)
+    if read_json(folder / SUMMARY_FILE):
+        (folder / SUMMARY_FILE).unlink()
     earlier = read_json(folder / RUN_FILE) or {}
     # The run's file says that it is unfinished until the end, and still names what there is to tidy away.
     owned = sorted({*earlier.get("captioners", []), *run.models})

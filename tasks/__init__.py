@@ -3,10 +3,12 @@
 `luigi --module tasks RunAll` runs everything. The names below are the stages that can be run alone.
 """
 
+from tasks import journal  # noqa: F401  (it listens to Luigi's events)
 from tasks.captions import CaptionFiles
 from tasks.console import set_up_luigi
 from tasks.corpus import BuildVocabulary, ExtractSVO, ReadCorpus
 from tasks.features import DecodeVideos, DetectRegions, ExtractFeatures, FetchWeights
+from tasks.report import Report
 from tasks.results import Predict, Score
 from tasks.run_all import RunAll
 from tasks.training import BuildMemory, Train
@@ -22,6 +24,7 @@ __all__ = [
     "FetchWeights",
     "Predict",
     "ReadCorpus",
+    "Report",
     "RunAll",
     "Score",
     "Train",

@@ -56,6 +56,8 @@ class Task(luigi.Task):
     set: Any = RepeatedParameter("", description="settings, such as seed=2,marn.top_k=5")
     executor: Any = luigi.Parameter("local", significant=False, description="where the work is done: local")
     rerun: Any = luigi.BoolParameter(description="do this stage anew, and so all that follows it")
+    dry_run: Any = luigi.BoolParameter(significant=False, description="say what would be done, and stop")
+    init_from: Any = PathParameter("", description="a trained model's folder to start training from")
 
     # Each command that is typed has its own, which its tasks inherit. What they remember lasts no longer.
     invocation = internal(significant=False)
@@ -68,10 +70,14 @@ class Task(luigi.Task):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         flags = (self.dataset, self.media_dir, Path(self.work_dir), self.preset, self.named(), self.set)
-        self.plan = _shared_plan(*flags, self.invocation)
+        self.plan = _shared_plan(*flags, self.init_from, self.invocation)
         self.settings = self.plan.settings
-        if "invocation" not in kwargs:
+        self.is_command = "invocation" not in kwargs  # typed by the user, and not required by another
+        if self.is_command:
             self.check()
+            if self.dry_run:
+                print("\n".join(f"{'done' if s.complete() else 'to do':6} {s.title}" for s in self.stages()))
+                raise SystemExit(0)
 
     def named(self) -> str:
         """The captioners that the command names."""
@@ -83,6 +89,19 @@ class Task(luigi.Task):
             raise PipelineError(f"There is no executor '{self.executor}'. Choose from: local.")
         self.plan.chosen  # noqa: B018
         luigi.task.flatten(self.requires())
+
+    def stages(self) -> list["Stage"]:
+        """All the stages that this task stands on, each once and after its own inputs."""
+        visited: dict[Task, None] = {}
+
+        def visit(task: Task) -> None:
+            if task not in visited:
+                for required in luigi.task.flatten(task.requires()):
+                    visit(required)
+                visited[task] = None
+
+        visit(self)
+        return [task for task in visited if isinstance(task, Stage)]
 
     def upstream(self, kind: type[T], **parameters: Any) -> T:
         redo = self.task_family if self.rerun else self.redo
@@ -106,6 +125,10 @@ class Stage(Task):
     def label(self) -> str:
         """What this output is, among its stage's."""
         return ""
+
+    @property
+    def title(self) -> str:
+        return f"{self.commands()[0]} {self.label()}".strip()
 
     def commands(self) -> Sequence[str]:
         """The commands that --rerun does this stage again for. The first is its name in the log."""
@@ -178,5 +201,4 @@ class Stage(Task):
                 return
             draft = Draft(self.folder, self.resumable, self.rerun_token)
             self._record = draft.publish(self.commands()[0], self.origin, self.make(draft.path))
-        title = f"{self.commands()[0]} {self.label()}".strip()
-        log.info("%s: %s (%.0f s)", title, self._record.summary, self._record.seconds)
+        log.info("%s: %s (%.0f s)", self.title, self._record.summary, self._record.seconds)

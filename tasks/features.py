@@ -1,5 +1,6 @@
 """The stages that turn media into features."""
 
+import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, astuple, replace
 from pathlib import Path
@@ -16,6 +17,8 @@ from pipeline.features.weights import check_obtainable, fetch_weights, path_stam
 from pipeline.outputs import Outcome
 from tasks.base import Command, Stage, Task
 from tasks.corpus import CorpusStage
+
+log = logging.getLogger("reelcap")
 
 
 class Weights(Stage):
@@ -117,9 +120,17 @@ class ExtractedFeatures(Features):
     def made_from(self) -> dict[str, Any]:
         return {**self.facets("media"), "recipe": self.recipe.name}
 
+    def suggest_gpu_preset(self) -> None:
+        from pipeline.devices import choose_device
+
+        is_default = not self.preset and not self.plan.is_demo
+        if is_default and choose_device(self.settings.general.device).type == "cuda":
+            log.warning("There is a GPU, and the cpu preset is sized for a laptop. Consider --preset gpu.")
+
     def make(self, folder: Path) -> Outcome:
         from pipeline.features.extraction import assemble_store, extract
 
+        self.suggest_gpu_preset()
         everyone = (self.clone(fields=fields) for fields in self.company)
         recipes = [task.recipe for task in everyone if not task.complete()]
         catalogue, work_dir, general = self.reading.catalogue, self.plan.work_dir, self.settings.general

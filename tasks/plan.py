@@ -16,6 +16,7 @@ from models.captioners.spec import Spec, Stream
 from models.errors import suggest
 from pipeline.catalogue import MediaStats, stat_media
 from pipeline.errors import PipelineError
+from pipeline.model_folder import ModelCard, read_model, settings_layer
 from pipeline.settings.presets import PRESETS
 from pipeline.settings.resolve import Settings, layer_from_sections, resolve
 from pipeline.settings.values import parse_assignments
@@ -44,6 +45,7 @@ class Plan:
     preset: str
     captioners: str
     assignments: str
+    init_from: str
     invocation: str
 
     @property
@@ -64,6 +66,11 @@ class Plan:
         return stat_media(self.corpus)
 
     @cached_property
+    def start(self) -> ModelCard | None:
+        """The model that training starts from."""
+        return read_model(Path(self.init_from)) if self.init_from else None
+
+    @cached_property
     def settings(self) -> Settings:
         if self.preset_name not in PRESETS:
             raise PipelineError(f"There is no preset '{self.preset}'. {suggest(self.preset, PRESETS)}")
@@ -71,6 +78,7 @@ class Plan:
             f"The preset {self.preset_name}": PRESETS[self.preset_name](
                 "" if self.is_demo else self.corpus.format
             ),
+            "--init-from": settings_layer(self.start) if self.start else {},
             "luigi.cfg": layer_from_sections(config_sections()),
             "--set": parse_assignments(self.assignments),
         }
@@ -84,6 +92,13 @@ class Plan:
         for name in names:
             if name not in CAPTIONERS:
                 raise PipelineError(f"There is no captioner '{name}'. {suggest(name, CAPTIONERS)}")
+        if self.start:
+            names = names or [self.start.captioner]
+            if self.start.captioner not in names:
+                raise PipelineError(
+                    f"--init-from names a model of {self.start.captioner}, which this command does not "
+                    "train. Add it to the captioners, or start from another model."
+                )
         chosen = {name: specs[name] for name in names} or self._allowed(specs)
         for name, spec in chosen.items():
             for stream in spec.inputs().values():

@@ -1,4 +1,4 @@
-"""The whole pipeline as one command, which ends by publishing the run."""
+"""The whole pipeline as one command, which ends by publishing its runs."""
 
 import logging
 import re
@@ -8,40 +8,22 @@ from typing import Any
 import luigi
 
 from pipeline.errors import USER_ERRORS, PipelineError
-from pipeline.files import digest
+from pipeline.files import digest, read_json, write_json
 from pipeline.report.materials import PAGE_FILE, REPORT_FILES
 from pipeline.results import RESULTS_FILE, predictions_file
-from pipeline.runs import Run, is_published, publish
+from pipeline.runs import SUMMARY_FILE, Run, is_published, publish
+from pipeline.sweeps import Point, format_summary, summarise, sweep_points
+from tasks.base import RepeatedParameter
 from tasks.report import EndsInReport
 
 log = logging.getLogger("reelcap")
 
 
-class RunFlag(luigi.Config):
-    """`--run NAME`. A task cannot have that parameter itself, since `run` is its method."""
+class Publish(EndsInReport):
+    """One run's results, report and models, under runs/<name>/ and at the top of the work folder."""
 
-    use_cmdline_section = False
-
-    run: Any = luigi.Parameter("", always_in_help=True, description="a name to keep this run under")
-
-
-class RunAll(EndsInReport):
-    """Everything, and then this run's results, report and models at the top of the work folder."""
-
-    run_name: Any = luigi.Parameter("", description="the same as --run")
-
-    _has_run = False
-
-    @cached_property
-    def given_name(self) -> str:
-        name = self.run_name or RunFlag().run
-        if name and not re.fullmatch(r"\w[\w.=+,-]{0,99}", name):
-            raise PipelineError(f"--run cannot be '{name}'. Use letters, digits, dots and dashes.")
-        return name
-
-    def check(self) -> None:
-        self.given_name  # noqa: B018
-        super().check()
+    run_name: Any = luigi.Parameter("")
+    on_top: Any = luigi.BoolParameter()
 
     def as_run(self) -> Run:
         scores, settings = self.scores, self.settings.describe(list(self.plan.chosen))
@@ -54,9 +36,9 @@ class RunAll(EndsInReport):
             task.origin for task in scores.lineage() if task.shelf in ("corpus", "trained", "scores")
         ]
         return Run(
-            name=self.given_name or f"{self.plan.preset_name}-{digest(made_from)[:8]}",
+            name=self.run_name or f"{self.plan.preset_name}-{digest(made_from)[:8]}",
             description={
-                "named": bool(self.given_name),
+                "named": bool(self.run_name),
                 "dataset": self.dataset,
                 "preset": self.plan.preset_name,
                 "settings": settings,
@@ -66,11 +48,12 @@ class RunAll(EndsInReport):
             files={RESULTS_FILE: scores.folder / RESULTS_FILE}
             | {name: report.folder / name for name in REPORT_FILES},
             models={name: task.model.folder for name, task in predictions.items()},
+            on_top=self.on_top,
             predictions={name: task.folder / predictions_file() for name, task in predictions.items()},
         )
 
     def complete(self) -> bool:
-        if not self.report.complete() or (self.rerun and not self._has_run):
+        if not self.report.complete():
             return False
         try:
             return is_published(self.as_run(), self.plan.work_dir)
@@ -79,8 +62,77 @@ class RunAll(EndsInReport):
 
     def run(self) -> None:
         publish(self.as_run(), self.plan.work_dir)
-        self._has_run = True
 
     def show(self) -> None:
-        super().show()
-        log.info("%s, %s and models/ are in %s", PAGE_FILE, RESULTS_FILE, self.plan.work_dir)
+        """RunAll shows all its runs together."""
+
+
+class RunFlag(luigi.Config):
+    """`--run NAME`. A task cannot have that parameter itself, since `run` is its method."""
+
+    use_cmdline_section = False
+
+    run: Any = luigi.Parameter("", always_in_help=True, description="a name to keep this run under")
+
+
+class RunAll(EndsInReport):
+    """Everything, from the media to a published run; or to several, for a sweep or for seeds."""
+
+    run_name: Any = luigi.Parameter("", description="the same as --run")
+    sweep: Any = RepeatedParameter("", description="a run for each value, such as marn.top_k=1,3,5")
+    seeds: Any = RepeatedParameter("", description="a run for each, such as 1,2,3, with mean and spread")
+
+    @property
+    def has_several(self) -> bool:
+        return bool(self.sweep or self.seeds)
+
+    @cached_property
+    def runs(self) -> dict[Point, Publish]:
+        name = self.run_name or RunFlag().run
+        if name and not re.fullmatch(r"\w[\w.=+,-]{0,99}", name):
+            raise PipelineError(f"--run cannot be '{name}'. Use letters, digits, dots and dashes.")
+        points = sweep_points(name, self.sweep, self.seeds)
+        return {
+            point: self.upstream(
+                Publish,
+                set=",".join(filter(None, [self.set, point.assignments])),
+                run_name=point.name,
+                on_top=point == points[-1],
+            )
+            for point in points
+        }
+
+    def requires(self) -> list[Any]:
+        return list(self.runs.values())
+
+    def check(self) -> None:
+        if self.rerun:
+            raise PipelineError(
+                "--rerun does one stage anew, and RunAll then redoes all that follows it. Give it to that "
+                "stage, such as Train or ExtractFeatures; or start afresh with another --work-dir."
+            )
+        for run in self.runs.values():
+            run.check()
+
+    def summary(self) -> dict[str, Any]:
+        return summarise(
+            {point: read_json(run.scores.folder / RESULTS_FILE) or {} for point, run in self.runs.items()}
+        )
+
+    def complete(self) -> bool:
+        if not all(run.complete() for run in self.runs.values()):
+            return False
+        return not self.has_several or read_json(self.plan.work_dir / SUMMARY_FILE) == self.summary()
+
+    def run(self) -> None:
+        if self.has_several:
+            write_json(self.plan.work_dir / SUMMARY_FILE, self.summary())
+
+    def show(self) -> None:
+        work_dir = self.plan.work_dir
+        if self.has_several:
+            print(f"\n{format_summary(self.summary())}\n", flush=True)
+            log.info("This table is %s, and each run is in %s", work_dir / SUMMARY_FILE, work_dir / "runs")
+        else:
+            super().show()
+            log.info("%s, %s and models/ are in %s", PAGE_FILE, RESULTS_FILE, work_dir)

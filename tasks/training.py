@@ -11,9 +11,11 @@ from models.captioners.registry import CAPTIONERS
 from models.captioners.spec import Link, Spec
 from pipeline.catalogue import check_splits
 from pipeline.errors import PipelineError
+from pipeline.files import file_digest
 from pipeline.model_folder import ModelCard, source_digest, write_model
 from pipeline.outputs import Outcome
 from pipeline.text import TRIPLES_FILE, VOCABULARY_FILE
+from pipeline.training.shape import WEIGHTS_FILE
 from tasks.base import Command, Stage, Task
 from tasks.corpus import BuildVocabulary, CorpusStage, ExtractSVO
 from tasks.features import Features, check_weights, store_for, weights_for
@@ -71,6 +73,11 @@ class TrainLink(CaptionerStage):
             *([self.upstream(ExtractSVO)] if self.spec.needs_triples else []),
         ]
 
+    @property
+    def start(self) -> Path | None:
+        card = self.plan.start
+        return card.folder if card and card.captioner == self.captioner else None
+
     def before(self) -> list["TrainLink"]:
         return [self.clone(link_name=name) for name in self.earlier[-1:]]
 
@@ -86,6 +93,7 @@ class TrainLink(CaptionerStage):
             "triples": [task.record.facets["train"] for task in triples],
             "features": {name: store.record.stamp for name, store in self.stores().items()},
             "before": [task.record.stamp for task in self.before()],
+            **({"start": file_digest(self.start / WEIGHTS_FILE)} if self.start else {}),
         }
 
     def make(self, folder: Path) -> Outcome:
@@ -97,6 +105,7 @@ class TrainLink(CaptionerStage):
             {name: store.folder for name, store in self.stores().items()},
             vocabulary.folder / VOCABULARY_FILE,
             next((task.folder / TRIPLES_FILE for task in triples), None),
+            self.start,
         )
         before = next((task.folder for task in self.before()), None)
         outcome = run_link(

@@ -21,11 +21,12 @@ from pipeline.labels.triples import read_triples
 from pipeline.outputs import Outcome
 from pipeline.settings.general import General
 from pipeline.training.batches import Captions
-from pipeline.training.checkpoints import load_network, new_network, save_network
+from pipeline.training.checkpoints import load_network, new_network, parts_added_after, save_network
 from pipeline.training.loop import fit, forget_checkpoints
 from pipeline.training.shape import Shape
 from pipeline.training.splits import Split
 from pipeline.training.validation import Validation
+from pipeline.training.warm_start import copy_weights, extended_shape
 
 MEMORY_STORE = "memory.zarr"
 
@@ -38,6 +39,7 @@ class Materials:
     stores: Mapping[str, Path]  # by the name of the input
     vocabulary: Path
     triples: Path | None
+    start: Path | None = None  # a trained model to go on from
 
 
 def with_lemmas(vocabulary: Vocabulary, triples: Sequence[Triple]) -> Vocabulary:
@@ -65,7 +67,10 @@ class Training:
         else:
             self.shape = self.measure_shape()
             self.network = new_network(spec, self.shape)
-            self.standardise()
+            if not materials.start:
+                self.standardise()
+        if materials.start and link.kind == "fit":
+            copy_weights(materials.start, self.network, link.adds if before else self.first_parts())
         self.network.to(self.device)
         self.network.variant = link.variant
 
@@ -75,7 +80,12 @@ class Training:
             vocabulary = with_lemmas(vocabulary, [t for item in items for t in self.triples.get(item.id, ())])
         categories = tuple(sorted({item.category for item in items if item.category}))
         widths = {name: Store(folder).features.shape[-1] for name, folder in self.materials.stores.items()}
-        return Shape(vocabulary, categories, widths)
+        shape = Shape(vocabulary, categories, widths)
+        return extended_shape(self.materials.start, shape) if self.materials.start else shape
+
+    def first_parts(self) -> list[str]:
+        later = parts_added_after(self.spec, self.link.name)
+        return [name for name, _ in self.network.named_children() if name not in later]
 
     def standardise(self) -> None:
         for name, module in self.network.named_modules():

@@ -1,6 +1,5 @@
 """The one training loop. The link says which loss is descended, and by which parameters."""
 
-import json
 import logging
 import time
 import zlib
@@ -15,11 +14,10 @@ from torch import nn
 from models.captioners.base import Captioner
 from models.captioners.spec import Link, Spec
 from pipeline.errors import PipelineError
-from pipeline.files import write_text
 from pipeline.progress import progress as progress_bar
 from pipeline.training.batches import Captions
 from pipeline.training.checkpoints import checkpoints_in, resume, save_checkpoint
-from pipeline.training.shape import HISTORY_FILE
+from pipeline.training.curves import write_curves
 
 log = logging.getLogger("reelcap")
 
@@ -115,9 +113,9 @@ def fit(
         done.history.append(entry)
         done.scaler = scaler.state_dict()
         save_checkpoint(folder, network, optimiser, done)
-        write_text(folder / HISTORY_FILE, "".join(json.dumps(entry) + "\n" for entry in done.history))
+        write_curves(done.history, folder)
 
-    write_text(folder / HISTORY_FILE, "".join(json.dumps(entry) + "\n" for entry in done.history))
+    write_curves(done.history, folder)
     network.load_state_dict(done.best_weights)
     return {
         "epochs": len(done.history),

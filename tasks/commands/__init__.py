@@ -5,10 +5,20 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from tasks.commands import caption, export, inspect, score
+from tasks.commands import caption, compare, clean, doctor, export, inspect, listing, score, status
 from tasks.console import plain_message
 
-COMMANDS = {"caption": caption, "score": score, "inspect": inspect, "export": export}
+COMMANDS = {
+    "caption": caption,
+    "score": score,
+    "inspect": inspect,
+    "export": export,
+    "compare": compare,
+    "status": status,
+    "clean": clean,
+    "list": listing,
+    "doctor": doctor,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

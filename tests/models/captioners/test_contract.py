@@ -146,7 +146,10 @@ def test_every_loss_runs_in_mixed_precision(name):
         if link.kind == "fit":
             network.variant = link.variant
             # oneDNN's LSTM has no bfloat16 form on most CPUs.
-            with torch.autocast("cpu", torch.bfloat16), torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+            with (
+                torch.autocast("cpu", torch.bfloat16),
+                torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
+            ):
                 loss = getattr(network, link.objective)(batch)
             loss.backward()
             assert loss.isfinite()

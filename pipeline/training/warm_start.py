@@ -1,0 +1,41 @@
+"""Starting from a trained model, for people with few clips of their own."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from models.captioners.base import Captioner
+from pipeline.errors import PipelineError
+from pipeline.training.checkpoints import is_part, read_tensors
+from pipeline.training.shape import WEIGHTS_FILE, Shape
+
+
+def extended_shape(model: Path, own: Shape) -> Shape:
+    """The model's words keep their numbers and the new ones follow. Its categories stay as they are."""
+    old = Shape.load(model)
+    known = set(old.vocabulary.words)
+    words = (*old.vocabulary.words, *(word for word in own.vocabulary.words if word not in known))
+    return Shape(replace(own.vocabulary, words=words), old.categories, own.features)
+
+
+@torch.no_grad()
+def copy_weights(model: Path, network: Captioner, parts: Sequence[str]) -> None:
+    """Copy the model's weights into these parts of the network. The rows of new words stay as they are."""
+    trained, old_words = read_tensors(model / WEIGHTS_FILE)[0], len(Shape.load(model).vocabulary)
+    for name, tensor in network.state_dict().items():
+        if is_part(name, parts):
+            source = trained.get(name)
+            has_grown = (
+                source is not None and tensor.shape != source.shape and len(tensor) == network.sizes.words
+            )
+            target = tensor[:old_words] if has_grown else tensor
+            if source is None or target.shape != source.shape:
+                found = "absent" if source is None else tuple(source.shape)
+                raise PipelineError(
+                    f"The model in {model} does not fit these settings: its '{name}' is {found}, and "
+                    f"{tuple(tensor.shape)} is needed. With --init-from, leave the network's sizes, parts "
+                    "and backbones as the model has them."
+                )
+            target.copy_(source)

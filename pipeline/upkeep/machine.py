@@ -1,0 +1,85 @@
+"""What this machine can do: its device, Java, the decoders and the weights at hand."""
+
+import sys
+from collections.abc import Iterator
+from importlib.metadata import version
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+import torch
+from huggingface_hub import try_to_load_from_cache
+
+from data.demo import draw_scene, encode
+from models.backbones.registry import BACKBONES
+from pipeline.decoding import DECODERS
+from pipeline.decoding.process import DecoderProcess
+from pipeline.decoding.views import Source, View
+from pipeline.devices import choose_device
+from pipeline.errors import PipelineError
+from pipeline.outputs import read_record
+from pipeline.scoring.java import find_java
+from pipeline.scoring.tokenizers import tokenize_captions
+
+
+class Finding(NamedTuple):
+    subject: str
+    state: str  # "ok", "absent" where a run can do without it, or "broken"
+    note: str
+
+
+def check_device() -> Finding:
+    device = choose_device()
+    name = (
+        torch.cuda.get_device_name(device) if device.type == "cuda" else f"{torch.get_num_threads()} threads"
+    )
+    return Finding("device", "ok", f"{device.type}, {name}; torch {torch.__version__}")
+
+
+def check_java() -> Finding:
+    java = find_java()
+    if java is None:
+        return Finding("Java", "absent", "scores will lack METEOR. Install a Java runtime")
+    try:
+        tokenize_captions(["A test."], java)
+    except PipelineError as error:
+        return Finding("Java", "broken", str(error))
+    return Finding("Java", "ok", java)
+
+
+def check_decoders() -> Iterator[Finding]:
+    with TemporaryDirectory() as folder:
+        clip = Path(folder) / "clip.mp4"
+        encode(draw_scene(0), clip)
+        for name in DECODERS:
+            lacking = "broken" if name == DECODERS[0] else "absent"
+            try:
+                with DecoderProcess(name) as process:
+                    [samples] = process.decode(Source(str(clip)), [View(2, 32, (32, 32))])
+            except PipelineError as error:
+                yield Finding(name, lacking, str(error))
+                continue
+            works = samples.decoder == name
+            yield Finding(name, "ok" if works else lacking, f"a test clip was decoded by {samples.decoder}")
+
+
+def check_weights(work_dir: Path) -> Iterator[Finding]:
+    """Only the disk is looked at."""
+    records = (read_record(folder) for folder in work_dir.glob("weights/[!.]*"))
+    fetched = sorted({record.made_from["backbone"] for record in records if record})
+    on_hub = (spec for spec in BACKBONES.values() if spec.weights and "://" not in spec.weights)
+    cached = [
+        spec.name
+        for spec in on_hub
+        if isinstance(try_to_load_from_cache(spec.weights, "model.safetensors"), str)
+    ]
+    for place, names in ((str(work_dir), fetched), ("the Hugging Face cache", cached)):
+        yield Finding("weights", "ok" if names else "absent", f"in {place}: {', '.join(names) or 'none'}")
+
+
+def check_machine(work_dir: Path) -> Iterator[Finding]:
+    yield Finding("reelcap", "ok", f"{version('reelcap')} on Python {sys.version.split()[0]}")
+    yield check_device()
+    yield check_java()
+    yield from check_decoders()
+    yield from check_weights(work_dir)

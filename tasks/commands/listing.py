@@ -1,0 +1,44 @@
+"""List the backbones, captioners, data formats and presets, or every setting."""
+
+from argparse import ArgumentParser, Namespace
+
+from data.readers.registry import FORMATS
+from models.backbones.registry import BACKBONES
+from models.captioners.registry import CAPTIONERS
+from pipeline.settings.presets import PRESETS
+from pipeline.settings.reference import settings_reference
+
+
+def backbones() -> list[str]:
+    lines = [f"{name:20} {spec.kind:9} {', '.join(spec.layers)}" for name, spec in BACKBONES.items()]
+    return [*lines, f"{'timm/<name>':20} {'image':9} pooled, grid"]
+
+
+def captioners() -> list[str]:
+    return [
+        f"{name:9} reads {', '.join(spec().inputs())}; "
+        f"trains {', '.join(link.name for link in spec().links())}"
+        for name, spec in CAPTIONERS.items()
+    ]
+
+
+LISTS = {
+    "backbones": backbones,
+    "captioners": captioners,
+    "formats": lambda: [*FORMATS, "media (a folder with no captions)"],
+    "presets": lambda: list(PRESETS),
+}
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("what", nargs="?", choices=[*LISTS, "settings"])
+
+
+def run(arguments: Namespace) -> int:
+    if arguments.what == "settings":
+        print(settings_reference(), end="")
+    elif arguments.what:
+        print("\n".join(LISTS[arguments.what]()))
+    else:
+        print("\n\n".join("\n  ".join([title.capitalize(), *lines()]) for title, lines in LISTS.items()))
+    return 0

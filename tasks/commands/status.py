@@ -1,0 +1,18 @@
+"""Say what is done, running, failed or left in a work folder."""
+
+import json
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--work-dir", type=Path, default=Path("work"))
+    parser.add_argument("--json", action="store_true")
+
+
+def run(arguments: Namespace) -> int:
+    from pipeline.upkeep.status import format_status, work_status
+
+    status = work_status(arguments.work_dir)
+    print(json.dumps(status, ensure_ascii=False) if arguments.json else format_status(status))
+    return 0

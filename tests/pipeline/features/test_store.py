@@ -1,0 +1,75 @@
+import numpy as np
+import pytest
+import zarr
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pipeline.errors import PipelineError
+from pipeline.features.shards import read_pool, settled_keys, snapshot, write_shard
+from pipeline.features.store import open_store
+
+
+def row_of(key):
+    mask = np.arange(3) <= int(key) % 3
+    features = np.where(mask[:, None], np.float32(key), np.zeros((3, 2), np.float32))
+    return {
+        "features": features,
+        "mask": mask,
+        "times": np.where(mask, 1, np.nan)[:, None].astype(np.float32),
+    }
+
+
+def pool_of(folder, *shards):
+    for keys in shards:
+        write_shard(folder / "pool", {key: row_of(key) for key in keys}, {}, capacity=3)
+    return read_pool(folder / "pool")
+
+
+@settings(max_examples=15)
+@given(st.lists(st.sampled_from("012345678"), min_size=1, max_size=14), st.sampled_from([2, 3]))
+def test_a_snapshot_holds_each_ids_own_row(tmp_path_factory, keys, shard_size):
+    folder, wanted = tmp_path_factory.mktemp("s"), {f"id{number}": key for number, key in enumerate(keys)}
+    snapshot(pool_of(folder, "012", "34", "567", "82"), wanted, folder / "store", {}, shard_size)
+    store = open_store(folder / "store")
+    assert sorted(store.ids) == sorted(wanted)
+    for item_id, key in wanted.items():
+        assert np.array_equal(store[item_id], np.full((int(key) % 3 + 1, 2), int(key)))
+
+
+@pytest.fixture
+def store(tmp_path):
+    snapshot(
+        pool_of(tmp_path, "012", "34"),
+        {f"é {key}": key for key in "01234"},
+        tmp_path / "store",
+        {"layer": "x"},
+        3,
+    )
+    return tmp_path / "store"
+
+
+def test_it_is_plain_zarr_with_named_axes_and_full_shards_are_linked(store):
+    group = zarr.open_group(store, mode="r")
+    assert (group.metadata.zarr_format, dict(group.attrs)) == (3, {"format_version": 1, "layer": "x"})
+    assert group["features"].metadata.dimension_names == ("item", "sample", "feature")
+    assert group["features"][:, 0, 0].tolist() == [int(name[-1]) for name in group["ids"][:]]
+    assert [path.stat().st_nlink for path in sorted(store.glob("features/c.*"))] == [2, 1]
+
+
+def test_missing_data_is_never_taken_for_zeros(store):
+    (store / "features" / "c.1.0.0").unlink()
+    with pytest.raises(PipelineError, match="lost the features of 'é 3'"):
+        open_store(store)["é 3"]
+
+
+def test_a_newer_store_is_refused(store):
+    zarr.open_group(store).attrs["format_version"] = 2
+    with pytest.raises(PipelineError, match="format version 2"):
+        open_store(store)
+
+
+def test_a_cut_shard_counts_as_not_extracted_and_is_replaced(tmp_path):
+    shards = pool_of(tmp_path, "012", "34")
+    next(shard for shard in shards if "3" in shard.keys).file.write_bytes(b"cut")
+    assert settled_keys(read_pool(tmp_path / "pool")) == set("012")
+    assert settled_keys(pool_of(tmp_path, "34")) == set("01234")

@@ -1,0 +1,89 @@
+import configparser
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from data.readers.registry import FORMATS
+from pipeline.errors import USER_ERRORS
+from pipeline.settings.paper import BY_FORMAT
+from pipeline.settings.presets import PRESETS
+from pipeline.settings.reference import settings_reference
+from pipeline.settings.resolve import layer_from_sections, resolve
+from pipeline.settings.values import parse_assignments
+
+
+def test_later_layers_win_and_within_one_a_captioners_own_name():
+    settings = resolve({"a": {"marn.epochs": 1, "saat.width": 2}, "b": {"saat.epochs": "4", "epochs": "3"}})
+    assert [settings.captioners[name].epochs for name in ("marn", "saat", "picknet")] == [3, 4, 3]
+    assert settings.captioners["saat"].width == 2
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("data_format", ["table", *BY_FORMAT])
+def test_every_preset_names_real_settings_backbones_and_layers(preset, data_format):
+    assert data_format in FORMATS
+    settings = resolve({preset: PRESETS[preset](data_format)})
+    for name, spec in settings.captioners.items():
+        for stream in spec.inputs().values():
+            settings.check_stream(stream, name)
+
+
+def test_the_reference_uncommented_is_the_defaults():
+    config = configparser.ConfigParser()
+    config.read_string(re.sub(r"(?m)^; ", "", settings_reference()))
+    sections = {name: dict(config[name]) for name in config.sections() if name not in ("weights", "features")}
+    assert resolve({"luigi.cfg": layer_from_sections(sections)}) == resolve({})
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("a=1, marn.b = 2,", {"a": "1", "marn.b": "2"}),
+        ("weights.c3d=/x/one,two.pth,a=1", {"weights.c3d": "/x/one,two.pth", "a": "1"}),
+        ("weights.timm/a.b=https://h/f?x=1", {"weights.timm/a.b": "https://h/f?x=1"}),
+        ("", {}),
+    ],
+)
+def test_assignments(text, expected):
+    assert parse_assignments(text) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("epochs", "gives no value"),
+        ("epochs=0", "a whole number of at least 1"),
+        ("epochs=2.5", "a whole number"),
+        ("learning_rate=nan", "a number above 0"),
+        ("dropout=0,5", "a number from 0 to 0.99"),
+        ("marn.mix=2", "from 0 to 1"),
+        ("java=maybe", "true or false"),
+        ("decoder=decrod", "Did you mean 'decord'?"),
+        ("marm.top_k=1", "Did you mean 'marn'?"),
+        ("saat.top_k=1", "no setting 'saat.top_k'"),
+        ("saat.svo=spacy", "a setting of the whole run"),
+        ("weights.resnet5=x", "Did you mean 'resnet50'?"),
+        ("min_picks=9", "above max_picks"),
+    ],
+)
+def test_refusals(text, said):
+    with pytest.raises(USER_ERRORS, match=re.escape(said)):
+        resolve({"--set": parse_assignments(text)})
+
+
+def test_a_misspelt_section_is_refused_and_luigis_own_are_not():
+    assert layer_from_sections({"core": {"workers": "2"}, "FetchWeights": {"backbone": "c3d"}}) == {}
+    with pytest.raises(USER_ERRORS, match=r"Did you mean \[cam-rnn\]"):
+        layer_from_sections({"cam_rnn": {}})
+
+
+@given(st.sampled_from(["epochs", "marn.mix", "dropout", "java", "marn.cell"]), st.text(max_size=8))
+def test_any_text_is_a_value_or_a_clear_refusal(key, text):
+    try:
+        settings = resolve({"--set": {key: text}})
+    except USER_ERRORS as error:
+        assert key in str(error)
+    else:
+        assert settings.captioners["marn"].epochs >= 1

@@ -1,0 +1,115 @@
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from pycocoevalcap.cider.cider import Cider
+
+from data.corpus import Corpus, Item
+from data.vocabulary import END, PAD, build_vocabulary
+from models.captioners.registry import MarnSpec
+from pipeline.errors import PipelineError
+from pipeline.features.store import write_store
+from pipeline.training.batches import Captions
+from pipeline.training.checkpoints import checkpoints_in, new_network
+from pipeline.training.loop import fit
+from pipeline.training.shape import Shape
+from pipeline.training.splits import Split
+
+SPEC = MarnSpec(
+    motion_backbone="none", width=8, embedding=8, epochs=5, min_steps=0, batch_size=2, captions_per_video=2
+)
+CAPTIONS = [("a cat sits", "a cat", "the cat sits down"), ("a dog runs",), ("a man runs", "he runs")]
+VOCABULARY = build_vocabulary(caption for video in CAPTIONS for caption in video)
+FEATURES = np.random.default_rng(0).normal(3, 2, (3, 2, 4)).astype(np.float32)
+MASK = np.array([[True, True], [True, False], [True, True]])
+
+
+@pytest.fixture
+def split_with(tmp_path):
+    rows = [{"features": features, "mask": mask} for features, mask in zip(FEATURES, MASK, strict=True)]
+    write_store(tmp_path / "store", list("210"), rows[0], {}, 2, rows[::-1])
+    corpus = Corpus(
+        "table", Path(), tuple(Item(str(n), "", "train", video) for n, video in enumerate(CAPTIONS))
+    )
+    return lambda cache=1e6, device="cpu": Split(
+        corpus, "train", {"2d": tmp_path / "store"}, (), torch.device(device), cache
+    )
+
+
+def train(split, folder, scores, spec=SPEC):
+    """Validation gives `scores` in turn, and running out of them stands for a kill."""
+    network, seen = new_network(spec, Shape(VOCABULARY, (), {"2d": 4})).to(split.device), []
+
+    def validate(network):
+        seen.append(network.output.weight.detach().clone())
+        return scores[len(seen) - 1]
+
+    folder.mkdir(exist_ok=True)
+    result = fit(network, spec.links()[0], Captions(split, VOCABULARY, spec), validate, folder, "test")
+    return result, network.output.weight, seen
+
+
+def test_it_stops_early_and_keeps_the_best_epoch(split_with, tmp_path):
+    result, weight, seen = train(split_with(), tmp_path, [1, 5, 4, 3, 9], replace(SPEC, patience=2))
+    assert result == {"epochs": 4, "epoch": 2, "val_cider": 5}
+    assert torch.equal(weight, seen[1])
+    assert not torch.equal(weight, seen[3])
+
+
+@pytest.mark.parametrize("optimiser", ["adamw", "rmsprop"])
+def test_a_cut_checkpoint_costs_one_epoch_and_changes_nothing(split_with, tmp_path, optimiser):
+    spec = replace(SPEC, optimiser=optimiser)
+    with pytest.raises(IndexError):
+        train(split_with(), tmp_path / "broken", [1, 2, 3], spec)
+    newest = checkpoints_in(tmp_path / "broken")[0]
+    newest.write_bytes(newest.read_bytes()[:-9])
+    _, resumed, seen = train(split_with(), tmp_path / "broken", [3, 4, 5], spec)
+    assert len(seen) == 3
+    assert torch.equal(resumed, train(split_with(), tmp_path / "whole", [1, 2, 3, 4, 5], spec)[1])
+
+
+def test_a_loss_that_is_not_finite_stops_the_run(split_with, tmp_path):
+    with pytest.raises(PipelineError, match="no longer finite"):
+        train(split_with(), tmp_path, [1] * 5, replace(SPEC, learning_rate=1e38))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+def test_mixed_precision_on_cuda(split_with, tmp_path):
+    _, weight, seen = train(split_with(device="cuda"), tmp_path, [1, 2, 3, 4, 5])
+    assert weight.isfinite().all()
+    assert not torch.equal(weight, seen[0])
+
+
+@pytest.mark.parametrize(("cache", "kept"), [(0, 0), (40, 32), (1e6, 96)])
+def test_features_are_the_same_however_few_fit_in_memory(split_with, cache, kept):
+    split = split_with(cache)
+    assert split.cached_bytes == kept
+    assert np.array_equal(split.videos(np.array([2, 0, 1])).inputs["2d"].values, FEATURES[[2, 0, 1]])
+    np.testing.assert_allclose(
+        split.moments("2d"), [FEATURES[MASK].mean(0), FEATURES[MASK].std(0)], rtol=1e-4
+    )
+
+
+@pytest.mark.parametrize(("min_steps", "times"), [(0, 1), (7, 3)])
+def test_an_epoch_meets_every_caption_equally_often(split_with, min_steps, times):
+    deals = Captions(split_with(), VOCABULARY, replace(SPEC, min_steps=min_steps)).deal_epoch(
+        np.random.default_rng(0), True
+    )
+    met = Counter((video, caption) for deal in deals for video, captions in deal for caption in captions)
+    assert met == {(video, caption): times for video in range(3) for caption in range(len(CAPTIONS[video]))}
+
+
+def test_the_reward_is_pycocoevalcaps_cider_with_the_end_as_a_word(split_with):
+    captions = Captions(split_with(), VOCABULARY, replace(SPEC, consensus=True))
+    written = ["a cat sits <end>", "a dog", "a man runs <end>"]
+    references = {n: [f"{caption} <end>" for caption in video] for n, video in enumerate(CAPTIONS)}
+    expected = Cider().compute_score(references, {n: [text] for n, text in enumerate(written)})[1]
+    words = [[*VOCABULARY.encode("a man runs"), END], [*VOCABULARY.encode("a dog"), PAD, PAD]]
+    batch = captions.batch([(1, np.array([0])), (2, np.array([0]))])
+    assert batch.reward(torch.tensor([1, 0]), torch.tensor(words)).tolist() == pytest.approx(
+        expected[[2, 1]], abs=1e-5
+    )
+    assert batch.weight[batch.owner == 0].tolist() == [1]  # a clip's only caption
