@@ -20,6 +20,7 @@ ATTENDING_SLOTS = {"subject": BLUE, "object": ORANGE}  # in the order of the row
 PICTURE_SIZE = (480, 320)
 SLOT_HEIGHT = 84
 LINE = 3
+STANDS_OUT = 1.1  # times the mean weight; to mark a box with less would show a choice that was not made
 
 
 def regions_panel(trace: Trace) -> Panel | None:
@@ -35,15 +36,16 @@ def regions_panel(trace: Trace) -> Panel | None:
     for left, top, width, height in boxes:
         canvas.outline(left, top, width, height, FAINT, 1)
 
-    remarks = {}
-    for order, (slot, weights) in enumerate(
-        zip(ATTENDING_SLOTS, trace.encoded["region_attention"], strict=True)
-    ):
+    remarks, marked = {}, {}
+    for slot, weights in zip(ATTENDING_SLOTS, trace.encoded["region_attention"], strict=True):
         best = int(weights.argmax())
-        is_box = best < len(boxes)  # the last weight is for none of them
-        remarks[slot] = f"{weights[best]:.0%} of its attention on {'this box' if is_box else 'no box'}"
-        if is_box:
-            _mark(canvas, boxes[best], slot, order, picture.width)
+        if best >= len(boxes):  # the last weight is for none of them
+            remarks[slot] = f"{weights[best]:.0%} of its attention on no box"
+        elif len(boxes) > 1 and weights[best] < STANDS_OUT * weights[: len(boxes)].mean():
+            remarks[slot] = "its attention is even over the boxes"
+        else:
+            remarks[slot], marked[slot] = f"{weights[best]:.0%} of its attention on this box", boxes[best]
+    _mark(canvas, marked, picture.size)
 
     x = picture.width + 32
     for row, (slot, word) in enumerate(triple.items()):
@@ -52,17 +54,19 @@ def regions_panel(trace: Trace) -> Panel | None:
         canvas.text(x + 16, y + 9, slot, 13, MUTED)
         canvas.text(x + 16, y + 34, word or "(none)", 24, colour, room=canvas.image.width - x - 16)
         canvas.text(x + 16, y + 60, remarks.get(slot, "from the subject and the motion"), 13, MUTED)
-    legend = (
-        f"Regions found in the centre frame: {len(boxes)}. Subject and object each mark the one read most."
-    )
+    legend = f"Regions found in the centre frame: {len(boxes)}. One that a slot singled out is marked."
     return Panel("What it named before writing", legend, canvas.image)
 
 
-def _mark(canvas: Canvas, box: list[float], slot: str, order: int, picture_width: int) -> None:
-    """Each slot's outline lies inside the last, and its tag below, so that both show on one box."""
-    left, top, width, height = box
-    inset, colour = order * LINE, ATTENDING_SLOTS[slot]
-    canvas.outline(left + inset, top + inset, width - 2 * inset, height - 2 * inset, colour, LINE)
-    x = min(left + inset, picture_width - tag_width(slot))
-    y = min(top, canvas.image.height - 2 * TAG_HEIGHT) + order * TAG_HEIGHT
-    canvas.tag(x, y, slot, colour)
+def _mark(canvas: Canvas, boxes: dict[str, list[float]], size: tuple[int, int]) -> None:
+    """The second outline lies inside the first and has its tag at the foot, so that both show on one box."""
+    for order, (slot, (left, top, width, height)) in enumerate(boxes.items()):
+        inset = order * LINE
+        canvas.outline(
+            left + inset, top + inset, width - 2 * inset, height - 2 * inset, ATTENDING_SLOTS[slot], LINE
+        )
+    for order, (slot, (left, top, _, height)) in enumerate(boxes.items()):
+        y = top + order * max(height - TAG_HEIGHT, TAG_HEIGHT)
+        canvas.tag(
+            min(left, size[0] - tag_width(slot)), min(y, size[1] - TAG_HEIGHT), slot, ATTENDING_SLOTS[slot]
+        )

@@ -65,6 +65,13 @@ def test_the_subject_s_box_is_drawn_where_it_lies_and_an_absent_object_has_none(
     assert where(frame, ORANGE) is None
 
 
+def test_even_attention_marks_no_box():
+    inputs = {"regions": seen("black", boxes=np.array([[0.2, 0.2, 0.2, 0.2], [0.7, 0.7, 0.2, 0.2]]))}
+    weights = np.array([[0.51, 0.49, 0], [0.2, 0.8, 0]])
+    picture = regions_panel(trace_of(["a"], inputs, {"region_attention": weights})).picture
+    assert where(picture, BLUE) is None and where(picture, ORANGE)
+
+
 @pytest.mark.parametrize("boxes", [np.zeros((0, 4)), np.array([[1.0, 1.0, 0, 0]])])
 def test_a_frame_with_no_box_or_a_point_for_one_is_drawn(boxes):
     weights = np.eye(len(boxes) + 1)[[0, 0]]
