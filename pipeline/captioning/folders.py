@@ -13,6 +13,7 @@ from pipeline.catalogue import Catalogue
 from pipeline.decoding.errors import DecodeError
 from pipeline.features.failures import report_failures
 from pipeline.features.frames import decode_ahead
+from pipeline.features.shards import RECEIPT_FILE
 from pipeline.files import digest, read_json, write_json, write_text
 from pipeline.outputs import Outcome, locked, start_anew
 from pipeline.progress import progress
@@ -51,10 +52,24 @@ def _category(model: TrainedModel, item: Item) -> str | None:
     return item.category if item.category in model.shape.categories else None
 
 
+def _write_shard(pool: Path, results: Mapping[str, Result]) -> None:
+    """A receipt like that of a shard of features, which `reelcap status` counts, with the captions in it."""
+    captions = {name: own["caption"] for name, own in results.items() if "caption" in own}
+    failures = {name: own["failure"] for name, own in results.items() if "failure" in own}
+    folder = pool / digest(list(results))
+    folder.mkdir(exist_ok=True)
+    receipt = {"keys": list(captions), "captions": list(captions.values()), "failures": failures}
+    write_json(folder / RECEIPT_FILE, receipt, indent=None)
+
+
 def _read_shards(pool: Path) -> dict[str, Result]:
     """A damaged shard counts as absent, so its files are captioned again."""
-    shards = (read_json(path) or {} for path in sorted(pool.glob("*.json")))
-    return {name: result for shard in shards for name, result in shard.get("results", {}).items()}
+    results: dict[str, Result] = {}
+    for receipt in filter(None, map(read_json, sorted(pool.glob(f"*/{RECEIPT_FILE}")))):
+        captions = zip(receipt["keys"], receipt["captions"], strict=True)
+        results |= {name: {"caption": caption} for name, caption in captions}
+        results |= {name: {"failure": cause} for name, cause in receipt["failures"].items()}
+    return results
 
 
 def _caption(
@@ -77,5 +92,5 @@ def _caption(
                     video = model.look(inputs, _category(model, items[name]))
                     results[name] = {"caption": model.write(video)["caption"]}
                 shard[name] = results[name]
-            write_json(pool / f"{digest(list(shard))}.json", {"results": shard}, indent=None)
+            _write_shard(pool, shard)
     return results
