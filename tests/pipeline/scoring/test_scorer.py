@@ -38,7 +38,8 @@ with open(sys.argv[0] + ".starts", "a") as starts:
 for line in sys.stdin:
     if first:
         {failure}
-    print("0.5\\n" * (line.count("|||") + 1 if line.startswith("EVAL") else 1), end="", flush=True)
+    answers = ["0.5"] * (line.count("|||") + 1) if line.startswith("EVAL") else ["1 " * 23]
+    print(*answers, sep="\\n", flush=True)
 """
 
 
