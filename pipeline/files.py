@@ -43,7 +43,8 @@ def aside(path: Path) -> Path:
 def write_text(path: Path, text: str) -> None:
     temporary = aside(path)
     try:
-        with temporary.open("w", encoding="utf-8") as file:
+        # A file's name may hold bytes that are no text. Escaped, they come back whole from JSON.
+        with temporary.open("w", encoding="utf-8", errors="backslashreplace") as file:
             file.write(text)
             file.flush()
             os.fsync(file.fileno())

@@ -67,7 +67,7 @@ def assemble(entries: Iterable[Entry]) -> tuple[Item, ...]:
         rows_by_id.setdefault(entry.id, []).append(entry)
     has_splits = any(row.split for rows in rows_by_id.values() for row in rows)
     made = {} if has_splits else make_splits(map(_split_key, rows_by_id.values()))
-    if made:
+    if made and any(row.captions for rows in rows_by_id.values() for row in rows):
         logger.info("No splits are given, so they are made: about 80% train, 10% val and 10% test")
 
     items: list[Item] = []

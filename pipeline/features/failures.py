@@ -16,7 +16,7 @@ log = logging.getLogger("reelcap")
 
 
 def write_left_out(folder: Path, causes: Mapping[str, str]) -> None:
-    with (folder / LEFT_OUT_FILE).open("w", encoding="utf-8", newline="") as file:
+    with (folder / LEFT_OUT_FILE).open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
         csv.writer(file, delimiter="\t").writerows([("id", "cause"), *sorted(causes.items())])
 
 

@@ -46,6 +46,7 @@ def unused(work_dir: Path) -> list[Path]:
         else:
             old_runs.append(folder)
     used.update(latest.get("outputs", ()))
+    used.update(f"captions/{folder.name}" for folder in work_dir.glob("captions/[!.]*"))  # an end product
 
     outputs = [
         path

@@ -1,11 +1,12 @@
 """The `reelcap` command. Each sub-command imports what it needs only when it runs."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from tasks.commands import caption, compare, clean, doctor, export, inspect, listing, score, status
+from tasks.commands import caption, clean, compare, doctor, export, inspect, listing, score, status
 from tasks.console import plain_message
 
 COMMANDS = {
@@ -33,6 +34,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return COMMANDS[arguments.command].run(arguments)
     except KeyboardInterrupt:
         return 130
+    except BrokenPipeError:  # whatever read the output, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except Exception as error:
         message = plain_message(error)
         if message is None:
