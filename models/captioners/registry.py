@@ -1,4 +1,4 @@
-"""Each captioner's settings, inputs and links of training. The defaults are the `cpu` preset."""
+"""Each captioner's settings, inputs and links of training. The defaults are sized for a laptop."""
 
 from dataclasses import dataclass
 

@@ -41,6 +41,8 @@ DEMO: Preset = {
 CPU: Preset = {
     "clip_size": 112,
     "saat.detector_size": 224,
+    "sat-soft.grid": 4,
+    "sat-hard.grid": 4,
 }
 
 GPU: Preset = {

@@ -1,23 +1,13 @@
 """The demo learns to see: colour, shape and action are right, and only with each clip's own features."""
 
-from data.demo import ACTIONS, draw_scene
+from benchmarks.demo_control import accuracy
 from tests.tasks.folders import read
-
-
-def accuracy(predictions):
-    """The shares of right colours, shapes and actions. Chance is 1/4, 1/3 and 1/4."""
-    right = []
-    for entry in predictions:
-        scene, words = draw_scene(int(entry["image_id"].removeprefix("clip"))), entry["caption"].split()
-        action = any(wording in entry["caption"] for wording in ACTIONS[scene.action])
-        right.append((words[1:2] == [scene.subject.colour], words[2:3] == [scene.subject.shape], action))
-    return [sum(column) / len(right) for column in zip(*right, strict=True)]
 
 
 def test_marn_on_unseen_clips_with_their_own_features_and_with_shuffled_ones(luigi, tmp_path):
     command = ["--captioners", "marn", "--set", "demo_clips=200,java=false"]
     luigi("RunAll", *command, cwd=tmp_path)
-    assert min(accuracy(read(tmp_path / "work" / "marn.predictions.json"))) > 0.7
+    assert min(accuracy(read(tmp_path / "work" / "marn.predictions.json"))) > 70
 
     [demo] = tmp_path.glob("work/demo/[!.]*")
     header, *rows = (line.split(",") for line in (demo / "captions.csv").read_text().splitlines())
@@ -28,4 +18,4 @@ def test_marn_on_unseen_clips_with_their_own_features_and_with_shuffled_ones(lui
     luigi(
         "RunAll", *command, "--dataset", "shuffled.csv", "--media-dir", demo, "--preset", "demo", cwd=tmp_path
     )
-    assert max(accuracy(read(tmp_path / "work" / "marn.predictions.json"))) < 0.5
+    assert max(accuracy(read(tmp_path / "work" / "marn.predictions.json"))) < 50  # chance is 25 to 33
