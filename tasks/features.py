@@ -181,8 +181,10 @@ class DetectRegions(StreamCommand):
     detector: Any = luigi.Parameter("", description="detr, faster-rcnn or cells; the run's if left out")
 
     def streams(self) -> Sequence[Stream]:
-        wanted = (stream for spec in self.settings.captioners.values() for stream in spec.inputs().values())
-        streams = [replace(s, backbone=self.detector or s.backbone) for s in wanted if s.layer == "regions"]
+        specs = self.plan.settings_with(
+            {"detector": self.detector} if self.detector else {}
+        ).captioners.values()
+        streams = [stream for spec in specs for stream in spec.inputs().values() if stream.layer == "regions"]
         for stream in streams:
             self.settings.check_stream(stream, "DetectRegions")
         return streams

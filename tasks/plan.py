@@ -18,7 +18,7 @@ from pipeline.catalogue import MediaStats, stat_media
 from pipeline.errors import PipelineError
 from pipeline.model_folder import ModelCard, read_model, settings_layer
 from pipeline.settings.presets import PRESETS
-from pipeline.settings.resolve import Settings, layer_from_sections, resolve
+from pipeline.settings.resolve import Layer, Settings, layer_from_sections, resolve
 from pipeline.settings.values import parse_assignments
 
 log = logging.getLogger("reelcap")
@@ -70,19 +70,20 @@ class Plan:
         """The model that training starts from."""
         return read_model(Path(self.init_from)) if self.init_from else None
 
-    @cached_property
-    def settings(self) -> Settings:
+    def settings_with(self, flags: Layer) -> Settings:
         if self.preset_name not in PRESETS:
             raise PipelineError(f"There is no preset '{self.preset}'. {suggest(self.preset, PRESETS)}")
         layers = {
-            f"The preset {self.preset_name}": PRESETS[self.preset_name](
-                "" if self.is_demo else self.corpus.format
-            ),
             "--init-from": settings_layer(self.start) if self.start else {},
             "luigi.cfg": layer_from_sections(config_sections()),
             "--set": parse_assignments(self.assignments),
+            "The command": flags,
         }
-        return resolve(layers)
+        return resolve(layers, PRESETS[self.preset_name]("" if self.is_demo else self.corpus.format))
+
+    @cached_property
+    def settings(self) -> Settings:
+        return self.settings_with({})
 
     @cached_property
     def chosen(self) -> dict[str, Spec]:
@@ -136,15 +137,12 @@ class Plan:
 
     def stream_of(self, backbone: str, layer: str, count: int) -> Stream:
         """A backbone that is run by name: as a captioner would read it, were it that captioner's."""
-        settings = self.settings
-        if backbone in settings.features:
-            kind, layers = "image", ("pooled",)
-        else:
-            kind, layers = find_backbone(backbone).kind, find_backbone(backbone).layers  # type: ignore[assignment]
+        kind = "image" if backbone in self.settings.features else find_backbone(backbone).kind
         if kind == "detector":
             raise PipelineError(f"{backbone} is a detector. Run DetectRegions --detector {backbone}.")
-        stream = settings.clip.clip_stream() if kind == "clip" else settings.frame.frame_stream()
-        stream = replace(stream, backbone=backbone, layer=layer or layers[0], count=count or stream.count)
+        settings = self.settings_with({"backbone": backbone, "motion_backbone": backbone})
+        stream = settings.clip.clip_stream(layer) if kind == "clip" else settings.frame.frame_stream(layer)
+        stream = replace(stream, count=count or stream.count)
         settings.check_stream(stream, "--layer")
         return stream
 

@@ -7,6 +7,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar
 
+from models.backbones.registry import BACKBONES
+
 SEARCH = "search"  # stands for a link in `setting`: what only changes the search trains nothing again
 
 
@@ -17,6 +19,12 @@ def setting(default: Any, doc: str, *, link: str = "", **limits: Any) -> Any:
     `limits` are `choices`, or `least` (0 unless given) and `most`.
     """
     return field(default=default, metadata={"doc": doc, "link": link, **limits})
+
+
+def layer_of(backbone: str, layer: str) -> str:
+    if layer != "auto":
+        return layer
+    return BACKBONES[backbone].layers[0] if backbone in BACKBONES else "pooled"
 
 
 @dataclass(frozen=True)
@@ -54,20 +62,20 @@ class Link:
 @dataclass(frozen=True, kw_only=True)
 class FrameSettings:
     backbone: str = setting("resnet50", "the 2D network")
-    layer: str = setting("pooled", "its layer, where one vector a frame is read")
+    layer: str = setting("auto", "its layer, where one vector a frame is read; auto is its usual one")
     frames: int = setting(6, "evenly spaced frames; with a frame_rate, the most that are taken", least=1)
     frame_rate: float = setting(0.0, "frames a second; 0 spaces them evenly")
     frame_size: int = setting(0, "their height in pixels; 0 is the backbone's own")
 
     def frame_stream(self, layer: str = "", parts: int = 0) -> Stream:
-        layer = layer or self.layer
+        layer = layer or layer_of(self.backbone, self.layer)
         return Stream(self.backbone, layer, self.frames, self.frame_rate, self.frame_size, parts)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ClipSettings:
     motion_backbone: str = setting("inflated-resnet18", "the 3D network, or none")
-    motion_layer: str = setting("pooled", "its layer, where one vector a clip is read")
+    motion_layer: str = setting("auto", "its layer, where one vector a clip is read; auto is its usual one")
     clips: int = setting(2, "evenly spaced clips; with clips_a_second, the most that are taken", least=1)
     clips_a_second: float = setting(0.0, "0 spaces them evenly")
     clip_size: int = setting(0, "their height in pixels; 0 is the backbone's own")
@@ -82,7 +90,8 @@ class ClipSettings:
     def clip_stream(self, layer: str = "", parts: int = 0) -> Stream:
         sampling = (self.clips, self.clips_a_second, self.clip_size, parts)
         within = (self.clip_frames, self.clip_stride, self.clip_rate)
-        return Stream(self.motion_backbone, layer or self.motion_layer, *sampling, *within)
+        layer = layer or layer_of(self.motion_backbone, self.motion_layer)
+        return Stream(self.motion_backbone, layer, *sampling, *within)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -21,6 +21,13 @@ PATH_SECTIONS = ("weights", "features")  # by backbone: where its weights lie, o
 GROUPS: dict[str, type] = {"general": General, "frame": FrameSettings, "clip": ClipSettings, **CAPTIONERS}
 FIELDS = {group: {field.name: field for field in fields(kind)} for group, kind in GROUPS.items()}
 
+# What a preset says of these suits its own networks, and would spoil another's features.
+TIED_TO = {
+    "backbone": ("layer", "frame_size"),
+    "motion_backbone": ("motion_layer", "clip_size", "clip_frames", "clip_stride"),
+    "detector": ("detector_size",),
+}
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -77,8 +84,7 @@ def groups_with(key: str, origin: str) -> tuple[list[str], str]:
     raise PipelineError(f"{origin}: there is no setting '{key}'. {suggest(name, valid)}")
 
 
-def resolve(layers: Mapping[str, Layer]) -> Settings:
-    """Later layers win, and within one a captioner's own name wins. Layers are named for the messages."""
+def _by_group(layers: Mapping[str, Layer]) -> dict[str, dict[str, Any]]:
     values: dict[str, dict[str, Any]] = {group: {} for group in (*GROUPS, *PATH_SECTIONS)}
     for origin, layer in layers.items():
         for key in sorted(layer, key=lambda key: "." in key):
@@ -89,6 +95,17 @@ def resolve(layers: Mapping[str, Layer]) -> Settings:
             groups, name = groups_with(key, origin)
             for group in groups:
                 values[group][name] = parse_value(FIELDS[group][name], layer[key], f"{origin}: {key}")
+    return values
+
+
+def resolve(layers: Mapping[str, Layer], preset: Layer | None = None) -> Settings:
+    """Later layers win, and within one a captioner's own name wins. Layers are named for the messages."""
+    values, own = _by_group({"The preset": preset or {}}), _by_group(layers)
+    for group, chosen in own.items():
+        for network in TIED_TO.keys() & chosen.keys() & FIELDS.get(group, {}).keys():
+            if chosen[network] != values[group].get(network, FIELDS[group][network].default):
+                values[group] = {name: v for name, v in values[group].items() if name not in TIED_TO[network]}
+        values[group] |= chosen
 
     for backbone in values["weights"]:
         find_backbone(backbone)

@@ -24,10 +24,24 @@ def test_later_layers_win_and_within_one_a_captioners_own_name():
 @pytest.mark.parametrize("data_format", ["table", *BY_FORMAT])
 def test_every_preset_names_real_settings_backbones_and_layers(preset, data_format):
     assert data_format in FORMATS
-    settings = resolve({preset: PRESETS[preset](data_format)})
+    settings = resolve({}, PRESETS[preset](data_format))
     for name, spec in settings.captioners.items():
         for stream in spec.inputs().values():
             settings.check_stream(stream, name)
+
+
+@pytest.mark.parametrize(
+    ("own", "size", "layer"),
+    [
+        ({}, 112, "pooled"),
+        ({"motion_backbone": "inflated-resnet18"}, 112, "pooled"),
+        ({"motion_backbone": "slow-r50"}, 0, "pooled"),
+        ({"marn.motion_backbone": "c3d", "clip_size": 64}, 64, "fc6"),
+    ],
+)
+def test_another_backbone_has_its_own_size_and_layer_not_the_presets(own, size, layer):
+    stream = resolve({"--set": own}, PRESETS["cpu"]("table")).captioners["marn"].inputs()["3d"]
+    assert (stream.size, stream.layer) == (size, layer)
 
 
 def test_the_reference_uncommented_is_the_defaults():
