@@ -49,7 +49,7 @@ class MarnSpec(Spec, ClipSettings, FrameSettings):
     memory_embedding: bool = setting(True, "read each word's embedding", link="memory-decoder")
     memory_category: bool = setting(True, "read each word's categories", link="memory-decoder")
     memory_width: int = setting(64, "of the memory decoder", link="memory-decoder", least=1)
-    memory_epochs: int = setting(3, "of the memory decoder", link="memory-decoder", least=1)
+    memory_epochs: int = setting(2, "of the memory decoder", link="memory-decoder", least=1)
     memory_rate: float = setting(4e-3, "its learning rate", link="memory-decoder", least=1e-12)
     mix: float | None = setting(None, "lambda, the memory's share; auto asks validation", link="mix", most=1)
 
@@ -113,7 +113,7 @@ class PickNetSpec(Spec, FrameSettings):
     scheduled_sampling: float = setting(0.25, "the share of its own words that it is fed by the end", most=1)
 
     picker_width: int = setting(128, "of the picker's hidden layer", link="reinforcement", least=1)
-    picker_epochs: int = setting(6, "of reinforcement", link="reinforcement", least=1)
+    picker_epochs: int = setting(4, "of reinforcement", link="reinforcement", least=1)
     picker_rate: float = setting(3e-4, "its learning rate", link="reinforcement", least=1e-12)
     min_picks: int = setting(3, "N_min", link="reinforcement", least=1)
     max_picks: int = setting(7, "tau, which N_max shrinks to", link="reinforcement", least=1)
@@ -124,8 +124,8 @@ class PickNetSpec(Spec, FrameSettings):
         "cosine", "cosine or deviation", link="reinforcement", choices=("cosine", "deviation")
     )
     calibrate: bool = setting(True, "pick as many frames in use as in training", link="reinforcement")
-    adaptation_epochs: int = setting(4, "of training both together", link="adaptation", least=1)
-    adaptation_rate: float = setting(1e-4, "its learning rate", link="adaptation", least=1e-12)
+    adaptation_epochs: int = setting(2, "of training both together", link="adaptation", least=1)
+    adaptation_rate: float = setting(3e-4, "its learning rate", link="adaptation", least=1e-12)
 
     def inputs(self) -> dict[str, Stream]:
         # The glances come first, since they decide which frames the backbone has to see.

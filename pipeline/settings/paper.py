@@ -74,7 +74,6 @@ RECIPES: dict[str, Recipe] = {
     "picknet": {
         "backbone": "resnet152",
         "width": 1024,
-        "feature_dropout": 0,
         "batch_size": 256,
         "learning_rate": 3e-4,
         "epochs": 50,
@@ -82,6 +81,7 @@ RECIPES: dict[str, Recipe] = {
         "picker_width": 1024,
         "picker_epochs": 50,
         "adaptation_epochs": 50,
+        "adaptation_rate": 1e-4,
         "calibrate": False,
     },
     "sat-soft": SHOW_ATTEND_TELL,

@@ -38,11 +38,19 @@ DEMO: Preset = {
     "picknet.adaptation_rate": 1e-3,
 }
 
+ONE_IMAGE: Preset = {
+    "grid": 4,
+    "consensus": False,
+    "captions_per_video": 5,
+    "dropout": 0.3,
+    "feature_dropout": 0.3,
+}
+
 CPU: Preset = {
     "clip_size": 112,
     "saat.detector_size": 224,
-    "sat-soft.grid": 4,
-    "sat-hard.grid": 4,
+    "consensus": True,
+    **{f"{name}.{key}": value for name in ("sat-soft", "sat-hard") for key, value in ONE_IMAGE.items()},
 }
 
 GPU: Preset = {
@@ -69,6 +77,7 @@ GPU: Preset = {
     "picknet.picker_width": 1024,
     "picknet.picker_epochs": 20,
     "picknet.adaptation_epochs": 10,
+    "picknet.adaptation_rate": 1e-4,
 }
 
 # Each takes the data set's format, since a paper's recipe differs from one data set to another.

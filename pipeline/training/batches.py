@@ -38,8 +38,9 @@ class Captions:
         self.vocabulary = vocabulary
         self.spec = spec
         self.tokens = [[tokenize(caption) for caption in item.captions] for item in split.items]
+        # A caption that is cut loses its END too, lest the network learn to stop in mid-sentence.
         self.words = [
-            [[*map(vocabulary.index, tokens[: spec.max_words]), END] for tokens in video]
+            [[*map(vocabulary.index, tokens), END][: spec.max_words + 1] for tokens in video]
             for video in self.tokens
         ]
         self.weights = [np.ones(len(video)) for video in self.tokens]
