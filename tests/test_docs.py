@@ -25,7 +25,11 @@ def test_the_readme_takes_clips_and_a_spreadsheet_to_a_report_and_a_caption(tiny
     encode(draw_scene(99), tmp_path / "new-clip.mp4")
     (tmp_path / ".venv" / "bin").mkdir(parents=True)
     (tmp_path / ".venv" / "bin" / "activate").write_text(f'PATH="{BIN}:$PATH"')
-    small = [setting for setting in TINY.split(",") if "." not in setting.partition("=")[0]]
+    small = [
+        setting
+        for setting in TINY.replace("min_steps=10", "min_steps=50").split(",")
+        if "." not in setting.partition("=")[0]
+    ]
     (tmp_path / "luigi.cfg").write_text("\n".join(["[reelcap]", "backbone=resnet18", *small]))
 
     done = subprocess.run(["bash", "-e", "-c", commands], cwd=tmp_path, capture_output=True, text=True)

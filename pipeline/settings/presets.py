@@ -28,6 +28,7 @@ DEMO: Preset = {
     "marn.memory_width": 32,
     "saat.detector": "cells",
     "saat.detector_size": 96,
+    "saat.regions": 9,
     "picknet.frames": 12,
     "picknet.beam_size": 1,
     "picknet.picker_width": 32,
