@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from models.captioners.base import Captioner, word_loss
-from models.captioners.batch import PAD, Batch, Rows, Sizes, Videos, owners_of_words, packed
+from models.captioners.batch import PAD, START, Batch, Rows, Sizes, Videos, owners_of_words, packed
 from models.captioners.layers import AdditiveAttention, FeatureInput, weighted_sum, word_embedding
 from models.captioners.registry import HardAttentionSpec, ShowAttendTellSpec, SoftAttentionSpec
 
@@ -29,7 +29,9 @@ class ShowAttendTell(Captioner):
         features = sizes.features["2d"]
         cell = spec.embedding if spec.project else features
         self.inputs = nn.ModuleDict({"2d": FeatureInput(features, spec.feature_dropout)})
-        self.project = nn.Linear(features, cell) if spec.project else nn.Identity()
+        self.project = nn.Sequential()
+        if spec.project:  # normalised, or the vectors grow until they saturate the gates and the tanh
+            self.project.extend([nn.Linear(features, cell), nn.LayerNorm(cell)])
         self.dropout = nn.Dropout(spec.dropout)
         self.initial = nn.Sequential(
             nn.Linear(cell, cell), nn.ReLU(), self.dropout, nn.Linear(cell, 2 * spec.width), nn.Tanh()
@@ -41,6 +43,9 @@ class ShowAttendTell(Captioner):
         self.from_hidden = nn.Linear(spec.width, spec.embedding)  # L_h
         self.from_context = nn.Linear(cell, spec.embedding, bias=False)  # L_z
         self.output = nn.Linear(spec.embedding, sizes.words)  # L_o
+        # Words are numbered commonest first. Zipf's law spares the tanh from learning their frequencies.
+        self.output.bias.data = -torch.arange(1, sizes.words + 1).log()
+        self.output.bias.data[[PAD, START]] = -10
 
     def encode(self, videos: Videos) -> Rows:
         cells = self.project(

@@ -42,6 +42,7 @@ DEMO: Preset = {
 ONE_IMAGE: Preset = {
     "grid": 4,
     "consensus": False,
+    "batch_size": 20,
     "captions_per_video": 5,
     "dropout": 0.3,
     "feature_dropout": 0.3,

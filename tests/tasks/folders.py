@@ -5,7 +5,9 @@ import os
 import shutil
 from pathlib import Path
 
-from tests.conftest import TinyRun
+import luigi
+
+from tests.conftest import TINY, TinyRun
 
 
 def copy_small(source, target):
@@ -18,6 +20,14 @@ def copy_of(run, folder):
     shutil.copytree(run.dataset, folder / "data set")
     shutil.copytree(run.work, folder / "work folder", copy_function=copy_small)
     return TinyRun(folder / "data set", folder / "work folder")
+
+
+def build(stage, run, settings="", **parameters):
+    """In this process, as a program would, which also spares a test the import of torch."""
+    task = stage(
+        dataset=run.dataset, work_dir=run.work, preset="demo", set=f"{TINY},{settings}", **parameters
+    )
+    assert luigi.build([task], local_scheduler=True, log_level="WARNING")
 
 
 def stages_in(log):

@@ -10,7 +10,8 @@ from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from pipeline.upkeep.journal import Journal
-from tests.tasks.folders import copy_of, newest, read, stages_in, to_do
+from tasks import RunAll, Train
+from tests.tasks.folders import build, copy_of, newest, read, stages_in, to_do
 
 
 @pytest.fixture
@@ -44,13 +45,13 @@ def test_a_sweep_over_seeds_shares_features_and_reports_mean_and_spread(run, lui
 
 
 @pytest.mark.parametrize("name", ["marn", "picknet"])
-def test_starting_from_a_model_keeps_its_weights_and_adds_words(run, tiny_run, luigi, name):
+def test_starting_from_a_model_keeps_its_weights_and_adds_words(run, tiny_run, name):
     table = run.dataset / "captions.csv"
     table.write_text(table.read_text().replace(" red ", " crimson "))
     start = tiny_run.work / "models" / name
     still = "learning_rate=1e-9,memory_rate=1e-9,picker_rate=1e-9,adaptation_rate=1e-9,epochs=1,min_steps=0"
-    log = luigi("Train", "--init-from", start, *run.flags, "--set", still).stderr
-    assert "decoded" not in log
+    build(Train, run, still, init_from=start)
+    assert len(list(run.work.glob("shards/[!.]*"))) == 8  # the model's backbones give the same features
     model = newest(run.work, f"trained/{name}-*")
     assert read(model / "vocabulary.json")["words"] == [*read(start / "vocabulary.json")["words"], "crimson"]
     new = load_file(model / "weights.safetensors")
@@ -61,10 +62,10 @@ def test_starting_from_a_model_keeps_its_weights_and_adds_words(run, tiny_run, l
 
 def test_clean_frees_what_nothing_uses_and_spares_named_runs(run, luigi, reelcap):
     flags = [*run.flags, "--captioners", "sat-soft"]
-    luigi("RunAll", *flags, "--run", "kept", "--set", "beam_size=1")
-    luigi("RunAll", *flags, "--set", "sat-soft.grid=1")
+    build(RunAll, run, "beam_size=1", captioners="sat-soft", run_name="kept")
+    build(RunAll, run, "sat-soft.grid=1", captioners="sat-soft")
     dropped = [newest(run.work, f"{shelf}/[!.]*") for shelf in ("features", "training", "trained")]
-    luigi("RunAll", *flags)
+    build(RunAll, run, captioners="sat-soft")
     (run.work / "training" / "my notes").mkdir()
 
     listing = reelcap("clean", "--work-dir", run.work, "--dry-run").stdout

@@ -8,16 +8,17 @@ import pytest
 
 from data.demo import draw_scene, render
 from pipeline.features.store import open_dask, open_store
-from tests.tasks.folders import copy_of, newest, read, stages_in, to_do
+from tasks import Score
+from tests.tasks.folders import build, copy_of, newest, read, to_do
 
 
-def test_one_caption_a_clip_trains_every_captioner(tiny_run, tmp_path, luigi):
+def test_one_caption_a_clip_trains_every_captioner(tiny_run, tmp_path):
     run = copy_of(tiny_run, tmp_path)
     header, *rows = (run.dataset / "captions.csv").read_text().splitlines()
     (run.dataset / "captions.csv").write_text("\n".join([header, *rows[::4]]))
-    done = luigi("Score", *run.flags, "--set", "consensus=true,self_critical_epochs=1,min_steps=3")
-    assert not [title for title in stages_in(done.stderr) if title.startswith(("ExtractFeatures", "Detect"))]
-    assert sum(title.endswith("self-critical") for title in stages_in(done.stderr)) == 6
+    build(Score, run, "consensus=true,self_critical_epochs=1,min_steps=3")
+    assert len(list(run.work.glob("features/[!.]*"))) == 8  # nothing was extracted
+    assert len(list(run.work.glob("training/[!.]*-self-critical-*"))) == 6
     scores = read(newest(run.work, "scores/[!.]*") / "results.json")["captioners"]
     assert [row["items"] for row in scores.values()] == [6] * 6
 

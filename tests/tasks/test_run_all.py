@@ -9,8 +9,9 @@ import zarr
 
 from data.demo import draw_scene, encode
 from models.captioners.registry import CAPTIONERS
+from tasks import ExtractFeatures
 from tests.conftest import BIN
-from tests.tasks.folders import copy_of, newest, read, stages_in, to_do
+from tests.tasks.folders import build, copy_of, newest, read, stages_in, to_do
 
 MARN = ["Train marn-base", "BuildMemory marn-memory", "Train marn-memory-decoder", "Train marn-mix"]
 END = ["Train marn", "Predict marn", "Score", "Report"]
@@ -180,5 +181,5 @@ def test_decoded_frames_are_kept_within_the_budget_and_freed_by_extraction(run, 
     kept = list(run.work.glob("frames/*/*.npz"))
     assert 0 < len(kept) < 30
     assert sum(path.stat().st_size for path in kept) <= 100_000
-    luigi("ExtractFeatures", *flags)
+    build(ExtractFeatures, run, "sat-soft.frame_size=48", captioners="sat-soft")
     assert not list(run.work.glob("frames/*/*.npz"))
