@@ -46,6 +46,8 @@ ONE_IMAGE: Preset = {
     "captions_per_video": 5,
     "dropout": 0.3,
     "feature_dropout": 0.3,
+    "beam_size": 3,
+    "length_penalty": 0,
 }
 
 CPU: Preset = {
