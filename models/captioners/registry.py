@@ -14,14 +14,14 @@ class CamRnnSpec(Spec, ClipSettings, FrameSettings):
     grid: int = setting(3, "regions along a frame's side; 0 is the backbone's own grid")
     form: str = setting("cam-rnn", f"the paper's ablations: {', '.join(CAM_FORMS)}", choices=CAM_FORMS)
     phrase_length: int = setting(3, "S, the longest phrase that is attended to", least=1)
-    motion_weight: float = setting(0.5, "the 3D model's share of each word", link=SEARCH, most=1)
+    motion_weight: float = setting(0.5, "the 3D model's share of each word", link="fusion", most=1)
 
     def inputs(self) -> dict[str, Stream]:
         motion = {"3d": self.clip_stream("grid", self.grid)} if self.has_motion else {}
         return {"2d": self.frame_stream("grid", self.grid), **motion}
 
     def own_links(self) -> list[Link]:
-        return [
+        streams = [
             Link(
                 name,
                 epochs=self.epochs,
@@ -31,6 +31,7 @@ class CamRnnSpec(Spec, ClipSettings, FrameSettings):
             )
             for name in self.inputs()
         ]
+        return [*streams, Link("fusion", kind="validate")] if self.has_motion else streams
 
     def variants(self) -> dict[str, str]:
         return {"2d": "2d", "3d": "3d"} if self.has_motion else {}

@@ -47,7 +47,8 @@ class Link:
     """One resumable step of a captioner's training. It starts from the weights of the link before it."""
 
     name: str
-    kind: str = "fit"  # "fit" descends a loss, "memory" builds a word memory, "choose" scans `options`
+    # "fit" descends a loss, "memory" builds a word memory, "choose" scans `options`, "validate" only scores
+    kind: str = "fit"
     objective: str = "loss"  # the network's method that gives the loss, or its buffer that is chosen
     epochs: int = 0
     learning_rate: float = 0.0

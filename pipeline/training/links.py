@@ -143,10 +143,16 @@ def choose(training: Training, folder: Path, title: str) -> Outcome:
     return Outcome(f"{link.objective} = {best:g}, validation CIDEr {scores[best]:.1f}", details)
 
 
+def validate(training: Training, folder: Path, title: str) -> Outcome:
+    cider = training.validate(training.network)
+    return Outcome(f"validation CIDEr {cider:.1f}", {"val_cider": cider})
+
+
 KINDS: dict[str, Callable[[Training, Path, str], Outcome]] = {
     "fit": descend,
     "memory": build_memory,
     "choose": choose,
+    "validate": validate,
 }
 
 
