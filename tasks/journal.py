@@ -23,7 +23,6 @@ def note(stage: Task, state: str, **more: str) -> None:
 
 
 @Task.event_handler(luigi.Event.DEPENDENCY_DISCOVERED)
-@Task.event_handler(luigi.Event.DEPENDENCY_PRESENT)
 @Task.event_handler(luigi.Event.START)
 def begin(task: Task, *_: Task) -> None:
     if not task.is_command or task.invocation in _open:
@@ -51,8 +50,7 @@ def failed(task: Task, error: BaseException) -> None:
 @Task.event_handler(luigi.Event.SUCCESS)
 @Task.event_handler(luigi.Event.DEPENDENCY_PRESENT)
 def done(task: Task) -> None:
-    if task.is_command:
-        begin(task)
+    begin(task)  # a command with nothing to do has had no earlier event
     note(task, "done")
     if task.is_command and task.invocation in _open:
         _open.pop(task.invocation).close()

@@ -8,7 +8,7 @@ import numpy as np
 from data.names import safe_file_name
 from models.errors import suggest
 from pipeline.errors import PipelineError
-from pipeline.features.store import Store
+from pipeline.features.store import GRID_LAYERS, Store
 from pipeline.files import aside
 from pipeline.outputs import RECORD_FILE, read_record
 from pipeline.progress import progress
@@ -32,7 +32,7 @@ def find_store(work_dir: Path, backbone: str, layer: str = "") -> Path:
     layers = {recipe["layer"] for recipe, _ in own}
     if layer and layer not in layers:
         raise PipelineError(f"{work_dir} has no layer '{layer}' of {backbone}. {suggest(layer, layers)}")
-    wanted = {layer} if layer else layers - {"grid", "conv5"} or layers
+    wanted = {layer} if layer else layers - GRID_LAYERS or layers
     folders = [folder for recipe, folder in own if recipe["layer"] in wanted]
     return max(folders, key=lambda folder: (folder / RECORD_FILE).stat().st_mtime_ns)
 

@@ -13,7 +13,7 @@ from data.names import safe_file_name
 from models.captioners.spec import Stream
 from pipeline.errors import PipelineError
 from pipeline.features.failures import write_left_out
-from pipeline.features.store import STORE, Row, write_store
+from pipeline.features.store import GRID_LAYERS, STORE, Row, write_store
 from pipeline.outputs import Outcome
 from pipeline.progress import progress
 
@@ -131,7 +131,7 @@ def import_store(
                 return region_row(arrays[0], arrays[1], stream.parts, where)
             if arrays[0].ndim == 0 or arrays[0].size == 0:
                 raise PipelineError(f"{where} is empty. Extract it again, or remove it.")
-            return sample_row(arrays[0], stream, is_grid=stream.layer in ("grid", "conv5"))
+            return sample_row(arrays[0], stream, is_grid=stream.layer in GRID_LAYERS)
 
         first = read_row(ids[0])
 

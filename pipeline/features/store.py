@@ -1,7 +1,7 @@
 """Feature stores: plain Zarr v3 groups with one row for each item."""
 
 from collections.abc import Iterable, Sequence
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     import dask.array
 
 STORE = "features.zarr"
+GRID_LAYERS = frozenset({"grid", "conv5"})  # whose rows have a cell axis
 
 # One item's "features" and "mask", with "times" unless they were imported, and "boxes" for regions.
 Row = dict[str, np.ndarray]
@@ -64,17 +65,15 @@ def write_store(
         link_or_copy(file, path / "features" / f"c.{len(small)}{'.0' * example['features'].ndim}")
         small.append(arrays)
     remaining = iter(rows)
-    for first in remaining:
-        block = list(chain([first], islice(remaining, shard_size - 1)))
+    while block := list(islice(remaining, shard_size)):
         start = len(small) * shard_size
         features[start : start + len(block)] = np.stack([row["features"] for row in block])
         small.append(small_arrays(block))
 
-    whole = {
+    options: dict[str, Any] = {
         "chunk_key_encoding": {"name": "default", "separator": "."},
         "config": {"write_empty_chunks": True},
     }
-    options: dict[str, Any] = whole
     group.create_array("ids", shape=(len(ids),), dtype=str, dimension_names=("item",), **options)[:] = list(
         ids
     )
