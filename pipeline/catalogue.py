@@ -6,20 +6,35 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from stat import S_ISREG
+from typing import Any
 
 from data.corpus import SPLITS, Corpus, Item
 from pipeline.decoding.views import Source
 from pipeline.errors import PipelineError
-from pipeline.files import digest, file_digest, read_json, write_json
+from pipeline.executors.choice import Site
+from pipeline.files import digest, read_json, write_json
+from pipeline.media_digests import digest_media
 from pipeline.outputs import Outcome
-from pipeline.progress import progress
 
 CORPUS_FILE = "corpus.json"
-DIGESTS_FILE = "media-digests.json"
 
 log = logging.getLogger("reelcap")
 
 MediaStats = dict[str, str]  # for each media file that exists, its size and time of change
+
+
+@dataclass(frozen=True)
+class SavedCorpus(Corpus):
+    """It travels to a worker as the name of its folder, since the captions of a million videos are large."""
+
+    folder: Path
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _read_saved, (self.folder, self.media_root)
+
+
+def _read_saved(folder: Path, media_root: Path) -> Corpus:
+    return read_catalogue(folder, media_root).corpus
 
 
 @dataclass(frozen=True)
@@ -52,23 +67,8 @@ def stat_media(corpus: Corpus) -> MediaStats:
     return stats
 
 
-def digest_media(root: Path, stats: MediaStats, cache_file: Path) -> dict[str, str]:
-    """A digest of each file's bytes. Only a file that is new or was touched is read."""
-    cache = (read_json(cache_file) or {}).get("digests", {})
-    names = {media: f"{stat}:{media}" for media, stat in stats.items()}
-    unread = [media for media in stats if names[media] not in cache]
-    try:
-        for media in progress(unread, "Reading media", "file"):
-            cache[names[media]] = file_digest(root / media)[:32]
-    except PermissionError as error:
-        raise PipelineError(f"{error.filename} cannot be read: permission denied. Allow it.") from error
-    finally:
-        write_json(cache_file, {"digests": cache}, indent=None)
-    return {media: cache[name] for media, name in names.items()}
-
-
-def write_catalogue(corpus: Corpus, stats: MediaStats, work_dir: Path, folder: Path) -> Outcome:
-    digests = digest_media(corpus.media_root, stats, work_dir / DIGESTS_FILE)
+def write_catalogue(corpus: Corpus, stats: MediaStats, site: Site, folder: Path) -> Outcome:
+    digests = digest_media(corpus.media_root, stats, site)
     keys = {}
     for item in corpus.items:
         if item.media in digests:
@@ -102,7 +102,7 @@ def read_catalogue(folder: Path, media_root: Path) -> Catalogue:
     if saved is None:
         raise PipelineError(f"{folder / CORPUS_FILE} is damaged. Run ReadCorpus with --rerun.")
     items = tuple(Item(*row[:3], tuple(row[3]), *row[4:]) for row in saved["items"])  # type: ignore[call-arg]
-    return Catalogue(Corpus(saved["format"], media_root, items), saved["keys"])
+    return Catalogue(SavedCorpus(saved["format"], media_root, items, folder), saved["keys"])
 
 
 def check_splits(corpus: Corpus, splits: Sequence[str], present: Collection[str] | None) -> None:

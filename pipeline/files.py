@@ -10,7 +10,7 @@ from typing import Any
 
 from pipeline.errors import PipelineError
 
-FORMAT_VERSION = 1  # of every record, shard, store, checkpoint, model and result that the pipeline writes
+FORMAT_VERSION = 1  # of every record, shard, store, model and result that the pipeline writes
 
 
 def digest(*values: Any) -> str:
@@ -38,6 +38,22 @@ def has_files(folder: Path, sizes: dict[str, int]) -> bool:
 def aside(path: Path) -> Path:
     """A name beside `path` that no other writer has, to write under and then rename."""
     return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
+
+
+def sweep(folder: Path) -> None:
+    """Remove what killed writers left aside. Whoever calls this holds the lock that they did."""
+    for path in folder.glob(f".*.{'[0-9a-f]' * 8}.tmp"):
+        if path.is_dir():
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            path.unlink(missing_ok=True)
+
+
+def flush_files(folder: Path) -> None:
+    """After a node's crash, a file that was not flushed can have the right size and no content."""
+    for name in file_sizes(folder):
+        with (folder / name).open("rb") as file:
+            os.fsync(file.fileno())
 
 
 def write_text(path: Path, text: str) -> None:
@@ -69,10 +85,10 @@ def read_json(path: Path) -> dict[str, Any] | None:
     return content
 
 
-def check_version(version: int, path: Path) -> None:
-    if version > FORMAT_VERSION:
+def check_version(version: int, path: Path, newest: int = FORMAT_VERSION) -> None:
+    if version > newest:
         raise PipelineError(
-            f"{path} has format version {version}, and this reelcap reads up to {FORMAT_VERSION}. "
+            f"{path} has format version {version}, and this reelcap reads up to {newest}. "
             "Upgrade reelcap to open it."
         )
 

@@ -38,6 +38,12 @@ class ModelCard:
         cards = (BackboneCard.load(backbone_folder(self.folder, name)) for name in names)
         return [card.name for card in cards if card.weights == RANDOM_WEIGHTS]
 
+    @property
+    def warning(self) -> str:
+        """What has to be said wherever this model's captions are shown."""
+        names = ", ".join(self.random_weights)
+        return names and f"This model has random weights in {names}, so its captions mean little."
+
 
 def backbone_folder(model: Path, backbone: str) -> Path:
     return model / "backbones" / folder_name(backbone)

@@ -1,30 +1,26 @@
 """A stage's output: a folder that is built aside, given a record, and renamed into place."""
 
-import logging
+import shutil
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
-
-from filelock import FileLock, Timeout
 
 from pipeline.files import (
     digest,
     file_digest,
     file_sizes,
+    flush_files,
     has_files,
     read_json,
     remove_folder,
+    sweep,
     write_json,
     write_text,
 )
 
 RECORD_FILE = "record.json"
 TOKEN_FILE = "rerun-token"
-
-log = logging.getLogger("reelcap")
 
 
 @dataclass(frozen=True)
@@ -55,22 +51,6 @@ def read_record(folder: Path) -> Record | None:
     return Record(**saved) if saved and has_files(folder, saved["sizes"]) else None
 
 
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """One writer at a time. The lock ends with its process, however that ends."""
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder.with_name(f".{folder.name}.lock"))
-    try:
-        lock.acquire(timeout=0.5)
-    except Timeout:
-        log.info("Waiting for another process, which is writing %s", folder)
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
-
-
 def read_token(folder: Path) -> str:
     path = folder / TOKEN_FILE
     return path.read_text(encoding="utf-8") if path.exists() else ""
@@ -98,10 +78,15 @@ class Draft:
             start_anew(self.path, token)
         self.path.mkdir(parents=True, exist_ok=True)
         remove_folder(folder)
+        sweep(self.path)
+        for name in (folder.name, self.path.name):  # whose removal was cut short
+            for left in folder.parent.glob(f".{name}.*.tmp"):
+                shutil.rmtree(left, ignore_errors=True)
 
     def publish(self, stage: str, made_from: dict[str, Any], outcome: Outcome) -> Record:
         token = read_token(self.path)
         (self.path / RECORD_FILE).unlink(missing_ok=True)
+        flush_files(self.path)
         sizes = file_sizes(self.path)
         # Sub-folders hold a store's chunks and the like, which the files beside them describe.
         contents = {name: file_digest(self.path / name) for name in sizes if "/" not in name}

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from data.vocabulary import Vocabulary
 from models.captioners.base import Captioner
 from models.captioners.batch import Videos
 from models.captioners.search import beam_search
-from pipeline.devices import choose_device
+from pipeline.devices import Batching, choose_device
 from pipeline.files import write_text
 from pipeline.model_folder import read_model
 from pipeline.outputs import Outcome
@@ -34,6 +35,15 @@ def write_captions(network: Captioner, vocabulary: Vocabulary, videos: Videos) -
     ]
 
 
+def caption_split(
+    network: Captioner, vocabulary: Vocabulary, split: Split, size: int
+) -> list[dict[str, Any]]:
+    batches = progress(list(split.in_order(size)), "Predict", "batch")
+    return [
+        entry for indices in batches for entry in write_captions(network, vocabulary, split.videos(indices))
+    ]
+
+
 def predict(
     model: Path,
     links: Mapping[str, Path],
@@ -45,15 +55,14 @@ def predict(
     """The model's captions, then those of each of its variants. `links` are the folders of its training."""
     card, device = read_model(model), choose_device(device_name)
     spec = card.spec
+    batching = Batching(spec.batch_size, "videos in the search")
     forms = {"": (spec.links()[-1].name, model)}
     forms |= {variant: (link, links[link]) for variant, link in spec.variants().items()}
     for variant, (link, weights) in forms.items():
         network, shape = load_network(spec, link, weights)
         network.to(device).variant = variant
         split = Split(corpus, "test", stores, shape.categories, device)
-        written = []
-        for indices in progress(list(split.in_order(spec.batch_size)), f"Predict {card.captioner}", "batch"):
-            written += write_captions(network, shape.vocabulary, split.videos(indices))
+        written = batching.run(partial(caption_split, network, shape.vocabulary, split))
         entries = [{"image_id": item.id, **entry} for item, entry in zip(split.items, written, strict=True)]
         lines = ",\n".join(json.dumps(entry, ensure_ascii=False) for entry in entries)
         write_text(folder / predictions_file(variant), f"[\n{lines}\n]\n")

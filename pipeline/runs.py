@@ -5,9 +5,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pipeline.files import aside, file_sizes, has_files, read_json, remove_folder, write_json, write_text
+from pipeline.files import (
+    aside,
+    file_sizes,
+    has_files,
+    read_json,
+    remove_folder,
+    sweep,
+    write_json,
+    write_text,
+)
+from pipeline.locks import locked
 from pipeline.model_folder import link_tree
-from pipeline.outputs import locked
 
 RUN_FILE = "run.json"
 SUMMARY_FILE = "summary.json"  # of the sweep or the seeds that the run at the top belongs to
@@ -47,6 +56,7 @@ def publish(run: Run, work_dir: Path) -> None:
 
 def _publish_in(folder: Path, run: Run) -> None:
     (folder / "models").mkdir(parents=True, exist_ok=True)
+    sweep(folder / "models")
     if read_json(folder / SUMMARY_FILE):
         (folder / SUMMARY_FILE).unlink()
     earlier = read_json(folder / RUN_FILE) or {}

@@ -2,7 +2,8 @@
 
 import logging
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
@@ -11,9 +12,15 @@ import luigi
 from luigi.parameter import ParameterVisibility
 
 from pipeline.errors import USER_ERRORS, PipelineError
+from pipeline.executors.base import Call
+from pipeline.executors.choice import Site
+from pipeline.features.pools import Attempt
 from pipeline.files import digest
-from pipeline.outputs import RECORD_FILE, Draft, Outcome, Record, locked, read_record
+from pipeline.locks import locked
+from pipeline.outputs import RECORD_FILE, Draft, Outcome, Record, read_record
+from tasks.console import run_side_by_side
 from tasks.plan import Plan
+from tasks.signals import stoppable
 
 log = logging.getLogger("reelcap")
 
@@ -54,8 +61,9 @@ class Task(luigi.Task):
     preset: Any = luigi.Parameter("", description="demo, cpu, gpu or paper; cpu unless this is the demo")
     captioners: Any = RepeatedParameter("", description="such as marn,saat; all that fit if left out")
     set: Any = RepeatedParameter("", description="settings, such as seed=2,marn.top_k=5")
-    executor: Any = luigi.Parameter("local", significant=False, description="where the work is done: local")
+    executor: Any = luigi.Parameter("local", significant=False, description="local, dask or slurm")
     rerun: Any = luigi.BoolParameter(description="do this stage anew, and so all that follows it")
+    retry_failed: Any = luigi.BoolParameter(significant=False, description="try again the media that failed")
     dry_run: Any = luigi.BoolParameter(significant=False, description="say what would be done, and stop")
     init_from: Any = PathParameter("", description="a trained model's folder to start training from")
 
@@ -75,9 +83,15 @@ class Task(luigi.Task):
         self.is_command = "invocation" not in kwargs  # typed by the user, and not required by another
         if self.is_command:
             self.check()
+            if self.executor == "slurm":
+                run_side_by_side(self.settings.cluster.jobs["train"].jobs)
             if self.dry_run:
                 print("\n".join(f"{'done' if s.complete() else 'to do':6} {s.title}" for s in self.stages()))
                 raise SystemExit(0)
+
+    @property
+    def site(self) -> Site:
+        return Site(self.executor, self.settings.general, self.settings.cluster, self.plan.work_dir)
 
     def named(self) -> str:
         """The captioners that the command names."""
@@ -85,8 +99,7 @@ class Task(luigi.Task):
 
     def check(self) -> None:
         """Refuse, before any work, a command that cannot succeed. Only the command's own task is asked."""
-        if self.executor != "local":
-            raise PipelineError(f"There is no executor '{self.executor}'. Choose from: local.")
+        self.site.check()
         self.plan.chosen  # noqa: B018
         luigi.task.flatten(self.requires())
 
@@ -144,6 +157,13 @@ class Stage(Task):
     def make(self, folder: Path) -> Outcome:
         raise NotImplementedError
 
+    def execute(
+        self, kind: str, function: str, *arguments: Any, saved: Callable[[], object] = lambda: None
+    ) -> Outcome:
+        """Have the executor do this stage's work. `saved` changes whenever a lost worker had got on."""
+        with self.site.open(kind) as executor:
+            return executor.finish(Call(kind, function, arguments), self.title, saved)
+
     def requires(self) -> Sequence["Stage"]:
         return self.inputs()
 
@@ -159,6 +179,10 @@ class Stage(Task):
     def rerun_token(self) -> str:
         return self.invocation if self.rerun or self.redo in self.commands() else ""
 
+    @property
+    def attempt(self) -> Attempt:
+        return Attempt(self.invocation, self.rerun_token, self.retry_failed)
+
     @cached_property
     def sources(self) -> Sequence["Stage"]:
         return self.inputs()
@@ -173,9 +197,13 @@ class Stage(Task):
     def find_record(self) -> Record | None:
         if self._record is None and all(task.find_record() for task in self.sources):
             record = read_record(self.folder)
-            if record and self.rerun_token in ("", record.token):
+            if record and self.rerun_token in ("", record.token) and not self.wants_retry(record):
                 self._record = record
         return self._record
+
+    def wants_retry(self, record: Record) -> bool:
+        has_failures = self.retry_failed and record.details.get("failed")
+        return bool(has_failures) and record.details.get("retried") != self.invocation
 
     @property
     def record(self) -> Record:
@@ -196,9 +224,12 @@ class Stage(Task):
         return [luigi.LocalTarget(str(self.folder / RECORD_FILE))] if known else []
 
     def run(self) -> None:
-        with locked(self.folder):
+        with stoppable(), locked(self.folder):
             if self.find_record():  # another process made it while this one waited
                 return
             draft = Draft(self.folder, self.resumable, self.rerun_token)
-            self._record = draft.publish(self.commands()[0], self.origin, self.make(draft.path))
+            outcome = self.make(draft.path)
+            if self.retry_failed:
+                outcome = replace(outcome, details={**outcome.details, "retried": self.invocation})
+            self._record = draft.publish(self.commands()[0], self.origin, outcome)
         log.info("%s: %s (%.0f s)", self.title, self._record.summary, self._record.seconds)

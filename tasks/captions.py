@@ -58,10 +58,8 @@ class CaptionFiles(CorpusStage):
         from pipeline.captioning.folders import caption_files
 
         pool = self.plan.work_dir / "shards" / f"captions-{self.label()}-{self.model_stamp}"
-        catalogue, general = self.reading.catalogue, self.settings.general
-        return caption_files(
-            Path(self.model), catalogue, pool, general, self.rerun_token, folder / CAPTIONS_FILE
-        )
+        catalogue, output = self.reading.catalogue, folder / CAPTIONS_FILE
+        return caption_files(Path(self.model), catalogue, pool, self.site, self.attempt, output)
 
 
 @CaptionFiles.event_handler(luigi.Event.SUCCESS)

@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from types import TracebackType
 
 import luigi
+from luigi.cmdline_parser import CmdlineParser
 from luigi.task_register import TaskClassNotFoundException
 from tqdm import tqdm
 
 from models.errors import suggest
 from pipeline.errors import USER_ERRORS
+from tasks.signals import Terminated
 
 LUIGI_DEFAULTS = {
     "core": {"no_lock": "true", "log_level": "WARNING"},  # outputs have locks of their own
@@ -34,6 +36,8 @@ DISK_ERRORS = (
     errno.EEXIST,
     errno.ENOTDIR,
     errno.EFBIG,
+    errno.EIO,
+    errno.ESTALE,
 )
 
 
@@ -80,6 +84,13 @@ def set_up_logging() -> None:
             logger.propagate = False
 
 
+def run_side_by_side(stages: int) -> None:
+    """As if the typed command had --workers, unless it or luigi.cfg has. Luigi reads that after the task."""
+    config = luigi.configuration.get_config()
+    if CmdlineParser.get_instance() and not config.has_option("core", "workers"):
+        config.set("core", "workers", str(max(1, stages)))
+
+
 def set_up_luigi(stages: Sequence[str]) -> None:
     config = luigi.configuration.get_config()
     defaults = {section: dict(options) for section, options in LUIGI_DEFAULTS.items()}
@@ -105,7 +116,8 @@ def set_up_luigi(stages: Sequence[str]) -> None:
             name = str(error).removeprefix("No task ").partition(".")[0]
             print(f"Error: There is no stage '{name}'. {suggest(name, stages)}", file=sys.stderr)
         elif isinstance(error, KeyboardInterrupt):
-            print("Interrupted. The same command goes on from here.", file=sys.stderr)
+            cause = "Stopped by SIGTERM" if isinstance(error, Terminated) else "Interrupted"
+            print(f"{cause}. The same command goes on from here.", file=sys.stderr)
         else:
             previous_hook(kind, error, trace)
 

@@ -46,7 +46,7 @@ class ReadCorpus(Stage):
         return {"annotations": digest(corpus.format, list(map(as_row, corpus.items))), "media": digest(stats)}
 
     def make(self, folder: Path) -> Outcome:
-        return write_catalogue(*self.found, self.plan.work_dir, folder)
+        return write_catalogue(*self.found, self.site, folder)
 
     @cached_property
     def catalogue(self) -> Catalogue:

@@ -11,12 +11,17 @@ import luigi
 from data.readers import id_aliases
 from models.backbones.registry import find_backbone
 from models.captioners.spec import Stream
+from pipeline.decoding.views import Source
 from pipeline.errors import PipelineError
+from pipeline.executors.gpus import usable_gpus
+from pipeline.features.pools import Attempt
 from pipeline.features.recipes import Recipe, folder_name
 from pipeline.features.weights import check_obtainable, fetch_weights, path_stamp
 from pipeline.outputs import Outcome
+from pipeline.settings.cluster import parse_part
 from tasks.base import Command, Stage, Task
 from tasks.corpus import CorpusStage
+from tasks.signals import stoppable
 
 log = logging.getLogger("reelcap")
 
@@ -103,6 +108,11 @@ class ExtractedFeatures(Features):
     company: Any = luigi.TupleParameter(significant=False)
 
     @property
+    def resources(self) -> dict[str, int]:  # type: ignore[override]
+        """So that with several Luigi workers, the others do something else meanwhile."""
+        return {f"extraction-{self.invocation}": 1}
+
+    @property
     def weights(self) -> Weights:
         return self.upstream(Weights, backbone=self.stream.backbone)
 
@@ -121,10 +131,8 @@ class ExtractedFeatures(Features):
         return {**self.facets("media"), "recipe": self.recipe.name}
 
     def suggest_gpu_preset(self) -> None:
-        from pipeline.devices import choose_device
-
-        is_default = not self.preset and not self.plan.is_demo
-        if is_default and choose_device(self.settings.general.device).type == "cuda":
+        is_default = not self.preset and not self.plan.is_demo and self.executor == "local"
+        if is_default and usable_gpus(self.settings.general.device):
             log.warning("There is a GPU, and the cpu preset is sized for a laptop. Consider --preset gpu.")
 
     def make(self, folder: Path) -> Outcome:
@@ -134,10 +142,10 @@ class ExtractedFeatures(Features):
         everyone = (self.clone(fields=fields) for fields in self.company)
         recipes = [task.recipe for task in everyone if not task.complete()]
         catalogue, work_dir, general = self.reading.catalogue, self.plan.work_dir, self.settings.general
-        decoded = extract([self.recipe, *recipes], catalogue.sources(), work_dir, general, self.rerun_token)
+        extracted = extract([self.recipe, *recipes], catalogue.sources(), self.site, self.attempt)
         outcome = assemble_store(self.recipe, catalogue, work_dir, general, folder)
-        summary = outcome.summary + (f"; decoded {decoded:,}" if decoded else "")
-        return replace(outcome, summary=summary, details={**outcome.details, "decoded": decoded})
+        summary = outcome.summary + (f"; {extracted}" if extracted.decoded else "")
+        return replace(outcome, summary=summary, details={**outcome.details, "decoded": extracted.decoded})
 
 
 def store_for(task: Task, stream: Stream, company: Sequence[Stream]) -> Features:
@@ -147,16 +155,58 @@ def store_for(task: Task, stream: Stream, company: Sequence[Stream]) -> Features
     return task.upstream(ExtractedFeatures, fields=astuple(stream), company=extracted)
 
 
+class ExtractedPart(Task):
+    """One job's share of the shards that some stores need. The stores are made once all are there."""
+
+    company: Any = luigi.TupleParameter()
+    share: Any = luigi.TupleParameter()  # its number from 0, and how many there are
+
+    def stores(self) -> list[ExtractedFeatures]:
+        return [self.upstream(ExtractedFeatures, fields=fields) for fields in self.company]
+
+    def requires(self) -> list[Stage]:
+        return [needed for store in self.stores()[:1] for needed in store.requires()]
+
+    def work(self) -> tuple[list[Recipe], dict[str, Source]]:
+        """Every n-th key in order, so that the jobs agree without a word between them."""
+        stores, (number, count) = self.stores(), self.share
+        sources = stores[0].reading.catalogue.sources() if stores else {}
+        return [store.recipe for store in stores], {
+            key: sources[key] for key in sorted(sources)[number::count]
+        }
+
+    def complete(self) -> bool:
+        from pipeline.features.extraction import is_extracted
+
+        is_ready = all(task.complete() for task in self.requires())
+        return is_ready and is_extracted(*self.work(), self.plan.work_dir)
+
+    def run(self) -> None:
+        from pipeline.features.extraction import extract
+
+        with stoppable():
+            extracted = extract(*self.work(), self.site, Attempt(self.invocation, is_part=True))
+        log.info("Part %d of %d: %s", self.share[0] + 1, self.share[1], extracted)
+
+
 class StreamCommand(Command):
+    part: Any = luigi.Parameter("", description="do only a share, such as 3/16; or `array` in a Slurm array")
+
     def streams(self) -> Sequence[Stream]:
         raise NotImplementedError
 
     def check(self) -> None:
         super().check()
+        if self.part and (self.rerun or self.retry_failed):
+            raise PipelineError("--rerun and --retry-failed are about whole stores. Leave out --part.")
         check_weights(self, self.streams())
 
-    def requires(self) -> Sequence[Stage]:
-        return [store_for(self, stream, self.streams()) for stream in self.streams()]
+    def requires(self) -> Sequence[Task]:
+        stores = [store_for(self, stream, self.streams()) for stream in self.streams()]
+        if not self.part:
+            return stores
+        company = tuple(store.fields for store in stores if isinstance(store, ExtractedFeatures))
+        return [self.upstream(ExtractedPart, company=company, share=parse_part(self.part))]
 
 
 class ExtractFeatures(StreamCommand):
@@ -172,7 +222,8 @@ class ExtractFeatures(StreamCommand):
         if self.backbone or self.frames or self.layer:
             backbone = self.backbone or self.settings.frame.backbone
             return [self.plan.stream_of(backbone, self.layer, int(self.frames or 0))]
-        return [stream for stream in self.plan.streams if stream.layer != "regions"]
+        # A part finds the regions too, which spares a second array of jobs and a second decoding.
+        return [stream for stream in self.plan.streams if stream.layer != "regions" or self.part]
 
 
 class DetectRegions(StreamCommand):
@@ -218,7 +269,7 @@ class DecodeVideos(CorpusStage):
         return {**self.facets("media"), "views": views, "decoder": self.settings.general.decoder}
 
     def make(self, folder: Path) -> Outcome:
-        from pipeline.features.frames import decode_videos
+        from pipeline.features.checking import decode_videos
 
         views = list(dict.fromkeys(store.recipe.view for store in self.stores()))
-        return decode_videos(self.reading.catalogue, views, self.plan.work_dir, self.settings.general, folder)
+        return decode_videos(self.reading.catalogue, views, self.site, folder)

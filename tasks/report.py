@@ -35,8 +35,6 @@ class ReportFiles(CorpusStage):
         return {**self.facets("media", "ids"), "scores": self.scores.record.stamp}
 
     def make(self, folder: Path) -> Outcome:
-        from pipeline.report.page import write_report
-
         models = {
             task.captioner: Trained(
                 task.model.card,
@@ -47,7 +45,8 @@ class ReportFiles(CorpusStage):
         }
         outputs = [output_of(stage) for stage in self.scores.lineage()]
         corpus, general = self.reading.catalogue.corpus, self.settings.general
-        return write_report(Materials(corpus, self.scores.folder, models, outputs, general), folder)
+        materials = Materials(corpus, self.scores.folder, models, outputs, general)
+        return self.execute("score", "pipeline.report.page:write_report", materials, folder)
 
 
 class EndsInReport(EndsInScores):

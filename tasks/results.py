@@ -8,7 +8,7 @@ import luigi
 
 from pipeline.files import read_json
 from pipeline.outputs import Outcome
-from pipeline.results import RESULTS_FILE, Predicted, format_table, score_run
+from pipeline.results import RESULTS_FILE, Predicted, format_table
 from pipeline.scoring.java import find_java
 from pipeline.text import TRIPLES_FILE
 from tasks.base import Command, Stage
@@ -36,12 +36,11 @@ class Predictions(CaptionerStage):
         return {**self.facets("test inputs"), "model": self.model.record.stamp}
 
     def make(self, folder: Path) -> Outcome:
-        from pipeline.prediction import predict
-
         links = {name: link.folder for name, link in self.links().items()}
         stores = {name: store.folder for name, store in self.stores().items()}
         corpus, device = self.reading.catalogue.corpus, self.settings.general.device
-        return predict(self.model.folder, links, corpus, stores, device, folder)
+        arguments = (self.model.folder, links, corpus, stores, device, folder)
+        return self.execute("train", "pipeline.prediction:predict", *arguments)
 
 
 class Predict(AboutCaptioners, Command):
@@ -102,7 +101,8 @@ class Scores(CorpusStage):
             ((task.folder / TRIPLES_FILE, self.settings.general.svo) for task in self.triples()), None
         )
         corpus, features = self.reading.catalogue.corpus, self.baseline_store().folder
-        return score_run(predicted, corpus, triples, features, self.has_java, folder)
+        arguments = (predicted, corpus, triples, features, self.has_java, folder)
+        return self.execute("score", "pipeline.results:score_run", *arguments)
 
 
 class EndsInScores(AboutCaptioners):

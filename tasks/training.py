@@ -1,7 +1,7 @@
 """Training: a chain of links for each captioner, which ends in a model's folder."""
 
 import logging
-from dataclasses import asdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,8 @@ from pipeline.files import file_digest
 from pipeline.model_folder import ModelCard, source_digest, write_model
 from pipeline.outputs import Outcome
 from pipeline.text import TRIPLES_FILE, VOCABULARY_FILE
-from pipeline.training.shape import WEIGHTS_FILE
+from pipeline.training.materials import Materials
+from pipeline.training.shape import WEIGHTS_FILE, checkpoints_in
 from tasks.base import Command, Stage, Task
 from tasks.corpus import BuildVocabulary, CorpusStage, ExtractSVO
 from tasks.features import Features, check_weights, store_for, weights_for
@@ -97,8 +98,6 @@ class TrainLink(CaptionerStage):
         }
 
     def make(self, folder: Path) -> Outcome:
-        from pipeline.training.links import Materials, run_link
-
         vocabulary, *triples = self.labels()
         materials = Materials(
             self.reading.catalogue.corpus,
@@ -108,8 +107,13 @@ class TrainLink(CaptionerStage):
             self.start,
         )
         before = next((task.folder for task in self.before()), None)
-        outcome = run_link(
-            self.captioner, self.spec, self.link, before, materials, self.settings.general, folder
+        settings = self.settings.general
+        if self.executor == "slurm":  # or a short job would end before it had saved anything
+            often_enough = min(settings.checkpoint_minutes, self.settings.cluster.jobs["train"].minutes / 4)
+            settings = replace(settings, checkpoint_minutes=often_enough or settings.checkpoint_minutes)
+        arguments = (self.captioner, self.spec, self.link, before, materials, settings, folder)
+        outcome = self.execute(
+            "train", "pipeline.training.links:run_link", *arguments, saved=lambda: checkpoints_in(folder)
         )
         return Outcome(outcome.summary, {**outcome.details, "source": source_digest(self.spec)})
 
@@ -124,7 +128,7 @@ class Model(CaptionerStage):
         return [*self.links().values(), *weights_for(self, self.plan.extracted(self.spec))]
 
     def made_from(self) -> dict[str, Any]:
-        return {"settings": asdict(self.spec), "trained": list(self.links().values())[-1].record.stamp}
+        return {"settings": self.spec.values_for(), "trained": list(self.links().values())[-1].record.stamp}
 
     @property
     def card(self) -> ModelCard:

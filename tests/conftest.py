@@ -9,6 +9,7 @@ import pytest
 from hypothesis import settings
 
 from data.demo import draw_scene, generate_demo
+from tests.slurm import is_installed, running_slurm
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -83,3 +84,11 @@ def tiny_run(luigi, tmp_path_factory):
         with table.open("w", newline="") as file:
             csv.writer(file).writerows([[*header, "category"], *rows])
     return TinyRun(run.dataset, run.work, luigi("RunAll", *run.flags).stderr)
+
+
+@pytest.fixture(scope="session")
+def slurm():
+    if not is_installed():
+        pytest.skip("Slurm is not installed (Debian: slurmctld slurmd slurm-client munge)")
+    with running_slurm():
+        yield

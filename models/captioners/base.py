@@ -80,7 +80,10 @@ class Captioner(nn.Module):
             if count < rows:
                 encoded, state, rows = take(encoded, slice(count)), take(state, slice(count)), count
             if sampling and states:
-                drawn = (torch.rand(count, device=words.device) < sampling).nonzero().squeeze(1)
+                # Drawn on the host, which would have to wait for a GPU to learn how many there are.
+                drawn = (
+                    (torch.rand(count) < sampling).nonzero().squeeze(1).to(words.device, non_blocking=True)
+                )
                 with torch.no_grad():
                     own = torch.multinomial(self.predict(take(state, drawn)).exp(), 1).squeeze(1)
                 embedded = embedded.index_copy(0, drawn, self.embedding(own))
@@ -111,6 +114,8 @@ class Captioner(nn.Module):
 def word_loss(log_probs: Tensor, batch: Batch) -> Tensor:
     """The negative log-likelihood of packed words, weighted by caption, for each word."""
     losses = functional.nll_loss(log_probs, packed(batch.words, batch.words), reduction="none")
+    if batch.smoothing:
+        losses = losses.lerp(-log_probs.mean(1), batch.smoothing)
     return (losses * packed(batch.weight[:, None], batch.words)).mean()
 
 

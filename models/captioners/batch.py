@@ -55,6 +55,7 @@ class Batch:
     triples: Tensor  # (caption, 3): subject, verb and object as words; PAD where there is no label
     reward: Callable[[Tensor, Tensor], Tensor]  # CIDEr-D of sentences (n, step) for videos (n,)
     progress: float = 0.0  # of this link of training, from 0 to 1
+    smoothing: float = 0.0  # the share of each target word that is spread over the whole vocabulary
 
 
 def packed(values: Tensor, words: Tensor) -> Tensor:

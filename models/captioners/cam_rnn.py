@@ -10,7 +10,13 @@ from torch import Tensor, nn
 from models.captioners.base import Captioner
 from models.captioners.batch import Rows, Sizes, Videos
 from models.captioners.ensemble import Ensemble
-from models.captioners.layers import AdditiveAttention, FeatureInput, weighted_sum, word_embedding
+from models.captioners.layers import (
+    AdditiveAttention,
+    FeatureInput,
+    start_at_zipf,
+    weighted_sum,
+    word_embedding,
+)
 from models.captioners.registry import CAM_FORMS, CamRnnSpec
 
 
@@ -64,6 +70,7 @@ class CamRnnStream(Captioner):
         parts, features, narrow = CAM_FORMS.index(spec.form), sizes.features[stream], spec.embedding
         self.inputs = nn.ModuleDict({stream: FeatureInput(features, spec.feature_dropout)})
         self.project = nn.Linear(features, narrow)
+        self.normalise = nn.LayerNorm(narrow) if spec.normalise else nn.Identity()
         self.embedding = word_embedding(sizes.words, narrow)
         self.frame_attention = (
             AdditiveAttention(narrow, spec.width, spec.attention_width) if parts >= 1 else None
@@ -75,6 +82,8 @@ class CamRnnStream(Captioner):
         self.fuse = nn.Linear(2 * narrow + spec.width, spec.width)
         self.dropout = nn.Dropout(spec.dropout)
         self.output = nn.Linear(spec.width, sizes.words)
+        if spec.zipf_start:
+            start_at_zipf(self.output)
 
     def encode(self, videos: Videos) -> Rows:
         values, mask, _ = videos.inputs[self.stream]
@@ -83,9 +92,8 @@ class CamRnnStream(Captioner):
             alpha = self.region_attention(regions)
         else:
             alpha = torch.full_like(regions[..., 0], 1 / regions.shape[2])
-        frames = self.project(weighted_sum(alpha.flatten(0, 1), regions.flatten(0, 1))).unflatten(
-            0, mask.shape
-        )
+        frames = weighted_sum(alpha.flatten(0, 1), regions.flatten(0, 1)).unflatten(0, mask.shape)
+        frames = self.normalise(self.project(frames))
         keys = {"keys": self.frame_attention.key(frames)} if self.frame_attention else {}
         return {"frames": frames, "mask": mask, "region_attention": alpha, **keys}
 

@@ -21,6 +21,14 @@ def random_picks(frames: Features, counts: Tensor) -> Tensor:
     return picks.to(frames.mask.device)
 
 
+def random_subsets(mask: Tensor) -> Tensor:
+    """The first frame and a share of the others, which is as often between 1/4 and 1/2 as above 1/2."""
+    share = mask.shape[1] ** -torch.rand(len(mask), 1, device=mask.device)
+    kept = torch.rand(mask.shape, device=mask.device) < share
+    kept[:, 0] = True
+    return kept & mask
+
+
 def k_means_picks(frames: Features, counts: Tensor) -> Tensor:
     """The frame nearest to the centre of each cluster of features."""
     picks = torch.zeros_like(frames.mask)

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from models.captioners.batch import PAD, START
+
 
 class FeatureInput(nn.Module):
     """A backbone's features, standardised by the training split and thinned by dropout."""
@@ -54,6 +56,12 @@ class AdditiveAttention(nn.Module):
 
     def forward(self, keys: Tensor, query: Tensor, mask: Tensor | None = None) -> Tensor:
         return masked_softmax(self.scores(keys, query), mask)
+
+
+def start_at_zipf(output: nn.Linear) -> None:
+    """Words are numbered commonest first, so this bias spares the network from learning their frequencies."""
+    output.bias.data = -torch.arange(1, output.out_features + 1).log()
+    output.bias.data[[PAD, START]] = -10
 
 
 def word_embedding(words: int, width: int) -> nn.Embedding:

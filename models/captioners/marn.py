@@ -13,7 +13,13 @@ from torch.nn import functional
 
 from models.captioners.base import Captioner, word_loss
 from models.captioners.batch import Batch, Rows, Sizes, Videos, owners_of_words, packed, take
-from models.captioners.layers import AdditiveAttention, FeatureInput, weighted_sum, word_embedding
+from models.captioners.layers import (
+    AdditiveAttention,
+    FeatureInput,
+    start_at_zipf,
+    weighted_sum,
+    word_embedding,
+)
 from models.captioners.registry import MarnSpec
 
 CHUNK = {"cpu": 2**19, "other": 2**26}  # elements of the memory decoder's tanh that exist at one time
@@ -107,11 +113,16 @@ class Marn(Captioner):
             {s: FeatureInput(width, spec.feature_dropout) for s, width in widths.items()}
         )
         self.project = nn.ModuleDict({s: nn.Linear(width, spec.embedding) for s, width in widths.items()})
+        self.normalise = nn.ModuleDict(
+            {stream: nn.LayerNorm(spec.embedding) if spec.normalise else nn.Identity() for stream in widths}
+        )
         self.attention = AdditiveAttention(spec.embedding, spec.width, spec.attention_width)  # one for both
         self.embedding = word_embedding(sizes.words, spec.embedding)
         self.cell = {"gru": nn.GRUCell, "lstm": nn.LSTMCell}[spec.cell](reads, spec.width)
         self.dropout = nn.Dropout(spec.dropout)
         self.output = nn.Linear(spec.width, sizes.words)
+        if spec.zipf_start:
+            start_at_zipf(self.output)
         self.memory = WordMemory(spec, sizes)
         self.memory_decoder = MemoryDecoder(spec, sizes, reads + spec.width)
         self.register_buffer("mix", torch.tensor(0.0))
@@ -120,7 +131,7 @@ class Marn(Captioner):
         encoded: Rows = {}
         for stream, project in self.project.items():
             values, mask, _ = videos.inputs[stream]
-            features = project(self.inputs[stream](values))  # f' or v': (video, sample, embedding)
+            features = self.normalise[stream](project(self.inputs[stream](values)))  # f' or v'
             encoded |= {
                 stream: features,
                 f"{stream}_keys": self.attention.key(features),
@@ -156,7 +167,7 @@ class Marn(Captioner):
         """P = (1 - lambda) P_b + lambda P_m."""
         if self.variant == "memory":
             return self.memory_log_probs(state)
-        if self.variant == "base" or self.mix == 0:
+        if self.variant == "base" or (self.mix.is_cpu and self.mix == 0):  # a GPU is not asked at each word
             return self.base_log_probs(state)
         base, memory = self.base_log_probs(state), self.memory_log_probs(state)
         return torch.logaddexp(base + torch.log1p(-self.mix), memory + self.mix.log())

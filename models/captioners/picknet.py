@@ -13,8 +13,8 @@ from torch.nn import functional
 
 from models.captioners.base import Captioner, word_loss
 from models.captioners.batch import Batch, Features, Rows, Sizes, Videos, take
-from models.captioners.frame_choice import k_means_picks, random_picks
-from models.captioners.layers import FeatureInput, word_embedding
+from models.captioners.frame_choice import k_means_picks, random_picks, random_subsets
+from models.captioners.layers import FeatureInput, start_at_zipf, word_embedding
 from models.captioners.registry import PickNetSpec
 from models.captioners.search import greedy_search
 
@@ -79,6 +79,7 @@ class PickNet(Captioner):
         has_category = spec.category and sizes.categories > 0
         self.inputs = nn.ModuleDict({"2d": FeatureInput(sizes.features["2d"], spec.feature_dropout)})
         self.project = nn.Linear(sizes.features["2d"], spec.embedding)
+        self.normalise = nn.LayerNorm(spec.embedding) if spec.normalise else nn.Identity()
         self.encoder = nn.LSTM(spec.embedding, spec.width, batch_first=True)
         self.embed_category = (
             nn.Linear(sizes.categories, spec.embedding, bias=False) if has_category else None
@@ -87,6 +88,8 @@ class PickNet(Captioner):
         self.decoder = nn.GRUCell(spec.width + (1 + has_category) * spec.embedding, spec.width)
         self.dropout = nn.Dropout(spec.dropout)
         self.output = nn.Linear(spec.width, sizes.words)
+        if spec.zipf_start:
+            start_at_zipf(self.output)
         self.picker = Picker(sizes.features["glances"], spec.picker_width)
 
     def pick(self, videos: Videos) -> Tensor:
@@ -100,11 +103,14 @@ class PickNet(Captioner):
     def samples_needed(self, name: str, known: Mapping[str, Features]) -> Tensor | None:
         return self.picker(known["glances"]) if name == "2d" else None
 
+    def embed_frames(self, features: Tensor) -> Tensor:
+        return self.dropout(self.normalise(self.project(self.inputs["2d"](features))))
+
     def encode_picks(self, videos: Videos, picks: Tensor) -> Rows:
         counts = picks.sum(1)
         in_order = (~picks).int().argsort(dim=1, stable=True)[:, : int(counts.max())]  # picked frames first
-        frames = self.inputs["2d"](videos.inputs["2d"].values.take_along_dim(in_order[..., None], 1))
-        states, _ = self.encoder(self.dropout(self.project(frames)))
+        frames = videos.inputs["2d"].values.take_along_dim(in_order[..., None], 1)
+        states, _ = self.encoder(self.embed_frames(frames))
         video = self.dropout(states.take_along_dim((counts - 1)[:, None, None], 1)[:, 0])  # v
         if self.embed_category:
             video = torch.cat([video, self.embed_category(self.category(videos))], 1)
@@ -121,7 +127,7 @@ class PickNet(Captioner):
             glance = features_of("glances")  # (1, pixels)
             if last is None or self.picker.log_odds(glance - last) > self.picker.threshold:
                 last = glance
-                state, memory = self.encoder(self.project(self.inputs["2d"](features_of("2d")[None])), memory)
+                state, memory = self.encoder(self.embed_frames(features_of("2d")[None]), memory)
                 no_category = self.decoder.input_size - self.spec.width - self.spec.embedding
                 yield time, {"video": functional.pad(state[:, 0], (0, no_category))}
 
@@ -168,9 +174,10 @@ class PickNet(Captioner):
 
     def loss(self, batch: Batch) -> Tensor:
         """Stage 1, supervision: all frames, and more and more of the decoder's own words."""
-        return self.caption_loss(
-            batch, batch.videos.inputs["2d"].mask, self.spec.scheduled_sampling * batch.progress
-        )
+        shown = batch.videos.inputs["2d"].mask
+        if self.spec.subsets:
+            shown = random_subsets(shown)
+        return self.caption_loss(batch, shown, self.spec.scheduled_sampling * batch.progress)
 
     def picker_loss(self, batch: Batch) -> Tensor:
         """Stage 2, reinforcement: N_max shrinks from half the frames to tau in the stage's first half."""

@@ -8,7 +8,13 @@ CAM_FORMS = ("none-rnn", "frame-rnn", "visual-rnn", "vt-rnn", "cam-rnn")  # each
 
 
 @dataclass(frozen=True, kw_only=True)
-class CamRnnSpec(Spec, ClipSettings, FrameSettings):
+class StartSettings:
+    normalise: bool = setting(False, "put projected features through a layer norm", extra=True)
+    zipf_start: bool = setting(False, "start the output's bias at Zipf's law", extra=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CamRnnSpec(StartSettings, Spec, ClipSettings, FrameSettings):
     network = "models.captioners.cam_rnn:CamRnn"
 
     grid: int = setting(3, "regions along a frame's side; 0 is the backbone's own grid")
@@ -38,7 +44,7 @@ class CamRnnSpec(Spec, ClipSettings, FrameSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class MarnSpec(Spec, ClipSettings, FrameSettings):
+class MarnSpec(StartSettings, Spec, ClipSettings, FrameSettings):
     network = "models.captioners.marn:Marn"
 
     cell: str = setting("gru", "gru or lstm", choices=("gru", "lstm"))
@@ -104,7 +110,7 @@ class SaatSpec(Spec, ClipSettings, FrameSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PickNetSpec(Spec, FrameSettings):
+class PickNetSpec(StartSettings, Spec, FrameSettings):
     network = "models.captioners.picknet:PickNet"
 
     backbone: str = setting("resnet18", "the 2D network")
@@ -112,6 +118,7 @@ class PickNetSpec(Spec, FrameSettings):
     beam_size: int = setting(1, "1 is greedy, as in the paper", link=SEARCH, least=1)
     category: bool = setting(False, "read the video's category: the paper's +C")
     scheduled_sampling: float = setting(0.25, "the share of its own words that it is fed by the end", most=1)
+    subsets: bool = setting(False, "supervise on random subsets of the frames, of every size", extra=True)
 
     picker_width: int = setting(128, "of the picker's hidden layer", link="reinforcement", least=1)
     picker_epochs: int = setting(4, "of reinforcement", link="reinforcement", least=1)

@@ -7,6 +7,8 @@ from torch import Tensor
 
 from models.captioners.batch import END, PAD, START, UNKNOWN, Rows, take
 
+WORDS_BETWEEN_LOOKS = 8
+
 
 class Writer(Protocol):
     def start(self, encoded: Rows) -> Rows: ...
@@ -16,8 +18,15 @@ class Writer(Protocol):
 
 def writable(log_probs: Tensor, position: int) -> Tensor:
     """Never the unknown word, and never an empty sentence."""
-    banned = torch.tensor([PAD, START, UNKNOWN] + [END] * (position == 0), device=log_probs.device)
-    return log_probs.float().index_fill(1, banned, -torch.inf)
+    allowed = log_probs.to(torch.float32, copy=True)
+    for word in [PAD, START, UNKNOWN] + [END] * (position == 0):
+        allowed[:, word] = -torch.inf
+    return allowed
+
+
+def all_of(ended: Tensor, position: int) -> bool:
+    """Asking a GPU makes the host wait for it, which costs more than a few needless steps do."""
+    return (ended.is_cpu or (position + 1) % WORDS_BETWEEN_LOOKS == 0) and bool(ended.all())
 
 
 @torch.no_grad()
@@ -41,7 +50,7 @@ def beam_search(
 
     for position in range(max_words + 1):
         log_probs, state = writer.step(encoded, state, sentences[:, -1])
-        log_probs = writable(log_probs, position).masked_fill(ended[:, None], -torch.inf)
+        log_probs = writable(log_probs, position).masked_fill_(ended[:, None], -torch.inf)
         log_probs[:, PAD] = torch.where(ended, 0.0, -torch.inf)
         lengths = lengths + ~ended
         candidates = totals[:, None] + log_probs  # (video * beam, word)
@@ -52,7 +61,7 @@ def beam_search(
         totals, lengths, state = candidates[parents, words], lengths[parents], take(state, parents)
         sentences = torch.cat([sentences[parents], words[:, None]], 1)
         ended = ended[parents] | (words == END)
-        if (ended | totals.isinf()).all():
+        if all_of(ended | totals.isinf(), position):
             break
 
     # The first that has ended, or else the first: argmax takes the earliest of equals.
@@ -81,6 +90,6 @@ def sample_sentences(writer: Writer, encoded: Rows, max_words: int) -> tuple[Ten
         sentences.append(words)
         chances.append(log_probs.gather(1, drawn).squeeze(1).masked_fill(ended, 0))
         ended = ended | (words == END)
-        if ended.all():
+        if all_of(ended, position):
             break
     return torch.stack(sentences, 1), torch.stack(chances, 1)

@@ -9,8 +9,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from models.captioners.base import Captioner, word_loss
-from models.captioners.batch import PAD, START, Batch, Rows, Sizes, Videos, owners_of_words, packed
-from models.captioners.layers import AdditiveAttention, FeatureInput, weighted_sum, word_embedding
+from models.captioners.batch import PAD, Batch, Rows, Sizes, Videos, owners_of_words, packed
+from models.captioners.layers import (
+    AdditiveAttention,
+    FeatureInput,
+    start_at_zipf,
+    weighted_sum,
+    word_embedding,
+)
 from models.captioners.registry import HardAttentionSpec, ShowAttendTellSpec, SoftAttentionSpec
 
 BASELINE_MEMORY = 0.9
@@ -43,9 +49,7 @@ class ShowAttendTell(Captioner):
         self.from_hidden = nn.Linear(spec.width, spec.embedding)  # L_h
         self.from_context = nn.Linear(cell, spec.embedding, bias=False)  # L_z
         self.output = nn.Linear(spec.embedding, sizes.words)  # L_o
-        # Words are numbered commonest first. Zipf's law spares the tanh from learning their frequencies.
-        self.output.bias.data = -torch.arange(1, sizes.words + 1).log()
-        self.output.bias.data[[PAD, START]] = -10
+        start_at_zipf(self.output)
 
     def encode(self, videos: Videos) -> Rows:
         cells = self.project(

@@ -12,13 +12,15 @@ from models.backbones.registry import BACKBONES
 SEARCH = "search"  # stands for a link in `setting`: what only changes the search trains nothing again
 
 
-def setting(default: Any, doc: str, *, link: str = "", **limits: Any) -> Any:
+def setting(default: Any, doc: str, *, link: str = "", extra: bool = False, **limits: Any) -> Any:
     """A field that users can set.
 
     `link` is the first link of training that it changes, and so the first that a new value does again.
+    An `extra` one is no part of a fingerprint while it has its default, so that adding it to the code
+    outdates nobody's trained models.
     `limits` are `choices`, or `least` (0 unless given) and `most`.
     """
-    return field(default=default, metadata={"doc": doc, "link": link, **limits})
+    return field(default=default, metadata={"doc": doc, "link": link, "extra": extra, **limits})
 
 
 def layer_of(backbone: str, layer: str) -> str:
@@ -124,6 +126,12 @@ class Spec:
     clip_norm: float = setting(5.0, "the most that a gradient's norm may be; 0 is no limit")
     mixed_precision: bool = setting(True, "on CUDA; other devices train in float32")
     consensus: bool = setting(False, "weigh each caption by its CIDEr-D against the video's others")
+    label_smoothing: float = setting(
+        0.0, "the share of each target spread over all words", extra=True, most=1
+    )
+    averaging: float = setting(
+        0.0, "keep a moving average of the weights over this many epochs; 0 keeps none", extra=True
+    )
 
     self_critical_epochs: int = setting(0, "of CIDEr-D reinforcement at the end", link="self-critical")
     self_critical_rate: float = setting(5e-5, "its learning rate", link="self-critical", least=1e-12)
@@ -156,6 +164,11 @@ class Spec:
         )
         return self.own_links() + ([self_critical] if self.self_critical_epochs else [])
 
-    def values_for(self, links: Collection[str]) -> dict[str, Any]:
-        """The settings that have any effect on the named links."""
-        return {f.name: getattr(self, f.name) for f in fields(self) if f.metadata["link"] in ("", *links)}
+    def values_for(self, links: Collection[str] | None = None) -> dict[str, Any]:
+        """The settings that have any effect on the named links, or else on anything."""
+        return {
+            f.name: getattr(self, f.name)
+            for f in fields(self)
+            if (links is None or f.metadata["link"] in ("", *links))
+            and not (f.metadata["extra"] and getattr(self, f.name) == f.default)
+        }

@@ -1,96 +1,109 @@
 """The CaptionFiles stage: a caption for each item, kept in shards by the content of its media."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from data.corpus import Item
 from pipeline.captioning.model import TrainedModel
 from pipeline.catalogue import Catalogue
-from pipeline.decoding.errors import DecodeError
+from pipeline.decoding.errors import Cause, DecodeError
+from pipeline.decoding.views import Source
+from pipeline.executors.base import Call
+from pipeline.executors.batches import Work, work_through
+from pipeline.executors.choice import Site
+from pipeline.executors.equipment import borrowed
 from pipeline.features.failures import report_failures
 from pipeline.features.frames import decode_ahead
-from pipeline.features.shards import RECEIPT_FILE
-from pipeline.files import digest, read_json, write_json, write_text
-from pipeline.outputs import Outcome, locked, start_anew
+from pipeline.features.pools import RECEIPT_FILE, Attempt, Receipts, open_pool, read_receipt, shards_in
+from pipeline.files import digest, write_json, write_text
+from pipeline.model_folder import read_model
+from pipeline.outputs import Outcome
 from pipeline.progress import progress
 from pipeline.settings.general import General
+from pipeline.training.shape import Shape
 
-Result = dict[str, str]  # {"caption": ...}, or {"failure": its cause}
+Wanted = Mapping[str, tuple[Source, str | None]]  # media and their category, by the name of the two
+
+
+class Captioning(Work):
+    title = "Captioning"
+
+    def __init__(self, model: Path, wanted: Wanted, pool: Path, settings: General) -> None:
+        self.model, self.wanted, self.settings = model, wanted, settings
+        self.pool, self.shard_size = Receipts(pool), settings.shard_size
+
+    def lacking(self, keys: Sequence[str]) -> list[str]:
+        self.pool.refresh()
+        return [key for key in keys if key not in self.pool.settled]
+
+    def call(self, keys: Sequence[str], prepared: None) -> Call:
+        wanted = {key: self.wanted[key] for key in keys}
+        return Call(self.kind, caption_into_shards, (self.model, wanted, self.pool.folder, self.settings))
+
+    def blame(self, key: str, cause: str) -> None:
+        _write_shard(self.pool.folder, {}, {key: str(DecodeError(Cause.FATAL, cause))})
 
 
 def caption_files(
-    model_folder: Path, catalogue: Catalogue, pool: Path, settings: General, rerun_token: str, output: Path
+    model: Path, catalogue: Catalogue, pool: Path, site: Site, attempt: Attempt, output: Path
 ) -> Outcome:
     """Caption what the model's pool lacks, then write a line for each item to `output`."""
-    with TrainedModel(model_folder, settings.device) as model, locked(pool):
-        if rerun_token:
-            start_anew(pool, rerun_token)
-        pool.mkdir(exist_ok=True)
-        items = [item for item in catalogue.corpus.items if item.id in catalogue.keys]
-        names = {item: digest(catalogue.keys[item.id], _category(model, item)) for item in items}
-        results = _read_shards(pool)
-        lacking = {name: item for item, name in names.items() if name not in results}
-        results |= _caption(model, lacking, catalogue, pool, settings)
+    known, sources, keys = Shape.load(model).categories, catalogue.sources(), catalogue.keys
+    categories = {
+        item: item.category if item.category in known else None
+        for item in catalogue.corpus.items
+        if item.id in keys
+    }
+    names = {item: digest(keys[item.id], category) for item, category in categories.items()}
+    wanted = {name: (sources[keys[item.id]], categories[item]) for item, name in names.items()}
+    captions: dict[str, str] = {}
+    causes: dict[str, str] = {}
+    with open_pool(pool, attempt):
+        work = Captioning(model, wanted, pool, site.general)
+        if lacking := work.lacking(list(wanted)):
+            with site.open(work.kind, many=len(lacking) > work.shard_size) as executor:
+                work_through(work, lacking, executor)
+        for receipt in filter(None, map(read_receipt, shards_in(pool))):
+            captions |= zip(receipt["keys"], receipt["captions"], strict=True)
+            causes |= receipt["failures"]
 
-    by_item = {item: results[name] for item, name in names.items()}
-    failures = {catalogue.keys[item.id]: own["failure"] for item, own in by_item.items() if "failure" in own}
-    failed = report_failures(catalogue, failures, settings.max_failures, output.parent)
+    failures = {keys[item.id]: causes[name] for item, name in names.items() if name not in captions}
+    failed = report_failures(catalogue, failures, site.general.max_failures, output.parent)
     entries = [
-        {"id": item.id, "file": item.media, **own} for item, own in by_item.items() if "caption" in own
+        {"id": item.id, "file": item.media, "caption": captions[name]}
+        for item, name in names.items()
+        if name in captions
     ]
     write_text(output, "".join(json.dumps(entry, ensure_ascii=False) + "\n" for entry in entries))
     summary = f"{len(entries):,} captions" + (f", {failed:,} left out" if failed else "")
     details = {"items": len(entries), "failed": failed, "decoded": len(lacking), "pool": pool.name}
-    return Outcome(f"{summary}; decoded {len(lacking):,}", {**details, "warning": model.warning})
+    return Outcome(f"{summary}; decoded {len(lacking):,}", {**details, "warning": read_model(model).warning})
 
 
-def _category(model: TrainedModel, item: Item) -> str | None:
-    return item.category if item.category in model.shape.categories else None
-
-
-def _write_shard(pool: Path, results: Mapping[str, Result]) -> None:
-    """A receipt like that of a shard of features, which `reelcap status` counts, with the captions in it."""
-    captions = {name: own["caption"] for name, own in results.items() if "caption" in own}
-    failures = {name: own["failure"] for name, own in results.items() if "failure" in own}
-    folder = pool / digest(list(results))
+def _write_shard(pool: Path, captions: Mapping[str, str], failures: Mapping[str, str]) -> None:
+    """A receipt like that of a shard of features, with the captions in it."""
+    folder = pool / digest(list(captions), list(failures))
     folder.mkdir(exist_ok=True)
     receipt = {"keys": list(captions), "captions": list(captions.values()), "failures": failures}
     write_json(folder / RECEIPT_FILE, receipt, indent=None)
 
 
-def _read_shards(pool: Path) -> dict[str, Result]:
-    """A damaged shard counts as absent, so its files are captioned again."""
-    results: dict[str, Result] = {}
-    for receipt in filter(None, map(read_json, sorted(pool.glob(f"*/{RECEIPT_FILE}")))):
-        captions = zip(receipt["keys"], receipt["captions"], strict=True)
-        results |= {name: {"caption": caption} for name, caption in captions}
-        results |= {name: {"failure": cause} for name, cause in receipt["failures"].items()}
-    return results
-
-
-def _caption(
-    model: TrainedModel, items: Mapping[str, Item], catalogue: Catalogue, pool: Path, settings: General
-) -> dict[str, Result]:
-    sources, views = catalogue.sources(), list(dict.fromkeys(model.views.values()))
-    jobs = ((name, sources[catalogue.keys[item.id]], views) for name, item in items.items())
-    results: dict[str, Result] = {}
-    with closing(decode_ahead(jobs, replace(settings, decoder=model.card.decoder))) as ahead:
-        waiting = iter(progress(ahead, "Captioning", "file", total=len(items)))
-        for _ in range(0, len(items), settings.shard_size):
-            shard = {}
-            for name, decoded in islice(waiting, settings.shard_size):
-                if isinstance(decoded, DecodeError):
-                    results[name] = {"failure": str(decoded)}
-                    if decoded.transient:  # the machine may be at fault, so the next run tries again
-                        continue
-                else:
-                    inputs = {stream: decoded[view] for stream, view in model.views.items()}
-                    video = model.look(inputs, _category(model, items[name]))
-                    results[name] = {"caption": model.write(video)["caption"]}
-                shard[name] = results[name]
-            _write_shard(pool, shard)
-    return results
+def caption_into_shards(model_folder: Path, wanted: Wanted, pool: Path, settings: General) -> None:
+    with borrowed((pool, settings.device), partial(TrainedModel, model_folder, settings.device)) as model:
+        views = list(dict.fromkeys(model.views.values()))
+        jobs = ((name, source, views) for name, (source, _) in wanted.items())
+        with closing(decode_ahead(jobs, replace(settings, decoder=model.card.decoder))) as ahead:
+            waiting = progress(ahead, "Captioning", "file", total=len(wanted))
+            for _ in range(0, len(wanted), settings.shard_size):
+                captions, failures = {}, {}
+                for name, decoded in islice(waiting, settings.shard_size):
+                    if isinstance(decoded, DecodeError):
+                        failures[name] = str(decoded)
+                    else:
+                        inputs = {stream: decoded[view] for stream, view in model.views.items()}
+                        captions[name] = model.write(model.look(inputs, wanted[name][1]))["caption"]
+                _write_shard(pool, captions, failures)

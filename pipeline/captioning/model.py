@@ -57,11 +57,8 @@ class TrainedModel:
         self.backbones = {name: load_backbone(own.weights).to(self.device) for name, own in recipes.items()}
         self.views = {name: own.view for name, own in recipes.items()}
         self.decoder = DecoderProcess(card.decoder)
-        self.warning = ""  # what has to be said wherever this model's captions are shown
-        if random := card.random_weights:
-            self.warning = (
-                f"This model has random weights in {', '.join(random)}, so its captions mean little."
-            )
+        self.warning = card.warning
+        if self.warning:
             log.warning("%s", self.warning)
 
     def __enter__(self) -> Self:
@@ -131,7 +128,7 @@ class TrainedModel:
         )
         finished = list(extractor.add("", samples))
         # No other video fills the last batch here, and padding it would cost what picking frames saves.
-        extractor.batch_size = int(samples.mask.sum()) % extractor.batch_size
+        extractor.batch.size = int(samples.mask.sum()) % extractor.batch.size
         [(_, [row])] = [*finished, *extractor.finish()]
         return row
 

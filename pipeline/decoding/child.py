@@ -4,7 +4,6 @@ import fcntl
 import json
 import os
 import selectors
-import signal
 import subprocess
 import sys
 import tempfile
@@ -12,13 +11,13 @@ import threading
 import time
 from concurrent.futures import Future
 from contextlib import suppress
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
 from pipeline.decoding.errors import Cause, DecodeError
 from pipeline.errors import PipelineError
+from pipeline.processes import child_environment, how_it_ended
 
 START_SECONDS = 300.0  # imports can crawl on a cluster's shared disk, through no fault of any video
 PIPE_BYTES = 1 << 20
@@ -79,6 +78,10 @@ class Child:
         while filled < len(space):
             filled += self._receive(space[filled:])
 
+    def signal_kill(self) -> None:
+        """Safe from any thread. The one that is reading finds that the process has crashed."""
+        self._process.kill()
+
     def kill(self) -> None:
         """There is no polite way out: the process holds nothing of value, and decord can hang on closing."""
         self._process.kill()
@@ -108,9 +111,9 @@ class Child:
     def _crash(self) -> DecodeError:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(timeout=10)
-        status = self._process.returncode or 0
-        ending = f"signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"status {status}"
-        return DecodeError(Cause.CRASHED, f"its process ended with {ending}")
+        return DecodeError(
+            Cause.CRASHED, f"its process ended with {how_it_ended(self._process.returncode or 0)}"
+        )
 
 
 def _start(log: IO[bytes]) -> "subprocess.Popen[bytes]":
@@ -118,12 +121,7 @@ def _start(log: IO[bytes]) -> "subprocess.Popen[bytes]":
 
     Linux sends the parent-death signal when the starting *thread* ends, and the caller's may end early.
     """
-    our_root = str(Path(__file__).resolve().parents[2])
-    environment = os.environ | {
-        "PYTHONSAFEPATH": "1",  # the user's folder may have a data/ or models/ of its own
-        "PYTHONPATH": os.pathsep.join(filter(None, [our_root, os.environ.get("PYTHONPATH")])),
-        "OPENBLAS_NUM_THREADS": "1",
-    }
+    environment = os.environ | child_environment() | {"OPENBLAS_NUM_THREADS": "1"}
     started: Future[subprocess.Popen[bytes]] = Future()
 
     def keep() -> None:

@@ -18,6 +18,7 @@ class Cause(StrEnum):
     TIMED_OUT = "timed out"
     CRASHED = "decoder crashed"
     IO_ERROR = "I/O error"
+    FATAL = "kills its worker"
 
 
 NEXT_STEPS = {
@@ -33,7 +34,14 @@ NEXT_STEPS = {
     Cause.TIMED_OUT: "try again with a longer time-out, or re-encode it",
     Cause.CRASHED: "try again with more free memory, or re-encode it",
     Cause.IO_ERROR: "check the disk and the file's permissions, then try again",
+    Cause.FATAL: "try again with more memory, or re-encode it",
 }
+TRANSIENT = (Cause.TIMED_OUT, Cause.CRASHED, Cause.IO_ERROR, Cause.FATAL)
+
+
+def may_pass(message: str) -> bool:
+    """Whether a failure that was saved as text may have been the machine's fault."""
+    return message.startswith((*TRANSIENT, Cause.MISSING))
 
 
 class DecodeError(PipelineError):
@@ -50,7 +58,7 @@ class DecodeError(PipelineError):
     @property
     def transient(self) -> bool:
         """Whether the machine may be at fault, so that the same attempt could succeed later."""
-        return self.cause in (Cause.TIMED_OUT, Cause.CRASHED, Cause.IO_ERROR)
+        return self.cause in TRANSIENT
 
     @property
     def conclusive(self) -> bool:

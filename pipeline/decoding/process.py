@@ -36,6 +36,7 @@ class DecoderProcess:
         self._timeout = timeout
         self._threads = threads
         self._child: Child | None = None
+        self._interruptions = 0
 
     def __enter__(self) -> Self:
         return self
@@ -52,6 +53,12 @@ class DecoderProcess:
         child, self._child = self._child, None
         if child:
             child.kill()
+
+    def interrupt(self) -> None:
+        """From another thread: give up the file in hand at once, with no further attempt."""
+        self._interruptions += 1
+        if child := self._child:
+            child.signal_kill()
 
     def decode(self, source: Source, views: Sequence[View]) -> list[Samples]:
         """One pass over the file gives the samples of every view. Raises DecodeError."""
@@ -78,12 +85,13 @@ class DecoderProcess:
         }
         seconds = self._deadline(source, views or ())
         failures: dict[str, DecodeError] = {}
+        interruptions = self._interruptions
         for decoder in self._decoders:
             for patience in PATIENCE:
                 try:
                     return self._attempt({**request, "decoder": decoder}, seconds * patience, receive)
                 except DecodeError as error:
-                    if error.conclusive:
+                    if error.conclusive or self._interruptions != interruptions:
                         raise
                     failures[decoder] = error
                     if not error.transient:

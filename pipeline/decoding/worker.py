@@ -3,7 +3,6 @@
 A request is a line of JSON. The answer is a line of JSON, then each view's times and pixels as raw bytes.
 """
 
-import ctypes
 import json
 import math
 import os
@@ -14,8 +13,8 @@ from typing import Any, BinaryIO
 from pipeline.decoding.errors import Cause, DecodeError
 from pipeline.decoding.reading import read_duration, read_samples
 from pipeline.decoding.views import Samples, Source, View
+from pipeline.processes import end_with
 
-PR_SET_PDEATHSIG = 1
 GRACE = 5  # seconds past a deadline, by which a living parent has killed this process itself
 
 
@@ -23,10 +22,7 @@ def main(parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     # A hung decoder holds the GIL, so only the kernel can be relied on to end this process.
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
-    if os.getppid() != parent:
-        return
+    end_with(parent)
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a library prints must stay out of the answers
     _send(answers, {"ready": True}, [])

@@ -1,131 +1,108 @@
-"""The driver: decode each video once, feed every backbone that still needs it, and write shards."""
+"""The driver of extraction: what the pools lack, who extracts it, and the store that is made of them."""
 
-import shutil
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack, closing
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from pipeline.catalogue import Catalogue
-from pipeline.decoding.errors import DecodeError
-from pipeline.decoding.views import Source, View
+from pipeline.decoding.errors import Cause, DecodeError
+from pipeline.decoding.views import Source
+from pipeline.executors.base import Call
+from pipeline.executors.batches import Work, work_through
+from pipeline.executors.choice import Site
 from pipeline.features.failures import report_failures
-from pipeline.features.frames import KeptFrames, decode_ahead
+from pipeline.features.frames import KeptFrames, keep_frames
+from pipeline.features.pools import Attempt, Receipts, open_pool
 from pipeline.features.recipes import Recipe
-from pipeline.features.shards import failures_in, read_pool, settled_keys, snapshot, write_shard
-from pipeline.features.store import STORE, Row
-from pipeline.outputs import Outcome, locked, start_anew
-from pipeline.progress import progress
+from pipeline.features.shards import failures_in, read_pool, snapshot, write_shard
+from pipeline.features.store import STORE
+from pipeline.locks import locked
+from pipeline.outputs import Outcome
 from pipeline.settings.general import General
 
-if TYPE_CHECKING:
-    from pipeline.features.extractor import Extractor
+
+@dataclass(frozen=True)
+class Extracted:
+    decoded: int
+    seconds: Mapping[str, float]  # the workers', in all and in waiting
+
+    def __str__(self) -> str:
+        if not self.seconds.get("all"):
+            return f"decoded {self.decoded:,}"
+        decoding, writing = (
+            self.seconds.get(name, 0) / self.seconds["all"] for name in ("decoding", "writing")
+        )
+        return (
+            f"decoded {self.decoded:,} with the device waiting {decoding:.0%} of the time for frames "
+            f"and {writing:.0%} for the disk"
+        )
 
 
-class _Filling:
-    """The shard that is being filled for one recipe."""
+class Extraction(Work):
+    title = "Extracting"
 
-    def __init__(self, recipe: Recipe, pool: Path, keys: Iterable[str], capacity: int) -> None:
-        self.recipe = recipe
-        self.view = recipe.view
-        self.pool = pool
-        self.capacity = capacity
-        self.lacking = set(keys) - settled_keys(read_pool(pool))
-        self.rows: dict[str, Row] = {}
-        self.failures: dict[str, str] = {}
+    def __init__(self, recipes: Sequence[Recipe], sources: Mapping[str, Source], site: Site) -> None:
+        self.sources = sources
+        self.work_dir, self.settings, self.shard_size = site.work_dir, site.general, site.general.shard_size
+        pools = {recipe: Receipts(recipe.pool(site.work_dir)) for recipe in recipes}
+        self.pools = {recipe: pool for recipe, pool in pools.items() if sources.keys() - pool.settled}
+        self.views = {recipe: recipe.view for recipe in self.pools}
+        self.kept = KeptFrames(site.work_dir / "frames", site.general.decoder)
+        self.room = self.kept.room(self.views.values(), site.general.scratch_gb, sources)
 
-    def add(self, key: str, row: Row) -> None:
-        if key in self.lacking:
-            self.rows[key] = row
-        if len(self.rows) == self.capacity:
-            self.write()
+    def lacking(self, keys: Sequence[str]) -> list[str]:
+        for pool in self.pools.values():
+            pool.refresh()
+        return [key for key in keys if any(key not in pool.settled for pool in self.pools.values())]
 
-    def write(self) -> None:
-        if self.rows or self.failures:
-            write_shard(self.pool, self.rows, self.failures, self.capacity)
-            self.rows, self.failures = {}, {}
+    def call(self, keys: Sequence[str], prepared: Mapping[str, str] | None) -> Call:
+        lacking = {recipe: set(keys) - pool.settled for recipe, pool in self.pools.items()}
+        lacking = {recipe: own for recipe, own in lacking.items() if own or not keys}
+        sources = {key: self.sources[key] for key in keys}
+        arguments = (lacking, sources, prepared or {}, self.work_dir, self.settings)
+        return Call(self.kind, "pipeline.features.filling:fill_shards", arguments)
 
+    def prepare(self, keys: Sequence[str]) -> Call:
+        jobs = []
+        for key in keys:
+            views = (self.views[recipe] for recipe, pool in self.pools.items() if key not in pool.settled)
+            jobs.append((key, self.sources[key], list(dict.fromkeys(views))))
+        return Call("decode", keep_frames, (jobs, self.kept, self.settings))
 
-def _load_extractors(
-    fillings: Sequence[_Filling], settings: General
-) -> list[tuple["Extractor", list[_Filling]]]:
-    from models.backbones.network import load_backbone
-    from pipeline.devices import choose_device
-    from pipeline.features.extractor import Extractor
-
-    groups: dict[tuple[Path, View], list[_Filling]] = {}
-    for filling in fillings:
-        groups.setdefault((filling.recipe.weights, filling.view), []).append(filling)
-    device = choose_device(settings.device)
-    backbones = {folder: load_backbone(folder).to(device) for folder in {folder for folder, _ in groups}}
-    extractors = []
-    for (folder, view), group in groups.items():
-        streams = [filling.recipe.stream for filling in group]
-        extractor = Extractor(backbones[folder], view, streams, settings.precision, settings.extraction_batch)
-        extractors.append((extractor, group))
-    return extractors
-
-
-def _fill(
-    fillings: Sequence[_Filling], sources: Mapping[str, Source], settings: General, kept: KeptFrames
-) -> None:
-    extractors = _load_extractors(fillings, settings)
-
-    def store(finished: Iterable[tuple[str, list[Row]]], group: list[_Filling]) -> None:
-        for key, rows in finished:
-            for filling, row in zip(group, rows, strict=True):
-                filling.add(key, row)
-
-    jobs = []
-    for key, source in sources.items():
-        if views := dict.fromkeys(filling.view for filling in fillings if key in filling.lacking):
-            jobs.append((key, source, list(views)))
-    with closing(decode_ahead(jobs, settings, kept)) as results:
-        for key, decoded in progress(results, "Extracting", "video", total=len(jobs)):
-            if isinstance(decoded, DecodeError):
-                for filling in fillings:
-                    if key in filling.lacking:
-                        filling.failures[key] = str(decoded)
-                continue
-            for extractor, group in extractors:
-                if any(key in filling.lacking for filling in group):
-                    store(extractor.add(key, decoded[extractor.view]), group)
-            for view in decoded:
-                kept.free(key, view)
-    for extractor, group in extractors:
-        store(extractor.finish(), group)
-    for filling in fillings:
-        filling.write()
+    def blame(self, key: str, cause: str) -> None:
+        for recipe, pool in self.pools.items():
+            write_shard(pool.folder, {}, {key: str(DecodeError(Cause.FATAL, cause))}, self.shard_size)
+            self.kept.free(key, self.views[recipe])
 
 
 def extract(
-    recipes: Sequence[Recipe],
-    sources: Mapping[str, Source],
-    work_dir: Path,
-    settings: General,
-    rerun_token: str = "",
-) -> int:
-    """See that each recipe's pool has every source, and count the sources that had to be decoded."""
-    pools = {work_dir / "shards" / recipe.name: recipe for recipe in recipes}
-    with ExitStack() as locks:
-        for pool in sorted(pools):  # in one order, so that two runs cannot each hold what the other awaits
-            locks.enter_context(locked(pool))
-            if rerun_token:
-                start_anew(pool, rerun_token)
-            for abandoned in pool.glob(".*.tmp"):
-                shutil.rmtree(abandoned, ignore_errors=True)
-        fillings = [_Filling(recipe, pool, sources, settings.shard_size) for pool, recipe in pools.items()]
-        fillings = [filling for filling in fillings if filling.lacking]
-        if fillings:
-            _fill(fillings, sources, settings, KeptFrames(work_dir / "frames", settings.decoder))
-    return len({key for filling in fillings for key in filling.lacking})
+    recipes: Sequence[Recipe], sources: Mapping[str, Source], site: Site, attempt: Attempt
+) -> Extracted:
+    """See that each recipe's pool has every source."""
+    by_pool = {recipe.pool(site.work_dir): recipe for recipe in recipes}
+    with ExitStack() as held:
+        for pool in sorted(by_pool):  # in one order, so that two runs cannot each hold what the other awaits
+            held.enter_context(open_pool(pool, attempt))
+        work = Extraction(list(by_pool.values()), sources, site)
+        seconds: Counter[str] = Counter()
+        if keys := work.lacking(list(sources)):
+            executor = held.enter_context(site.open("extract", many=len(keys) > work.shard_size))
+            for spent in work_through(work, keys, executor):
+                seconds.update(spent)
+    return Extracted(len(keys), seconds)
+
+
+def is_extracted(recipes: Sequence[Recipe], keys: Collection[str], work_dir: Path) -> bool:
+    return all(Receipts(recipe.pool(work_dir)).settled.issuperset(keys) for recipe in recipes)
 
 
 def assemble_store(
     recipe: Recipe, catalogue: Catalogue, work_dir: Path, settings: General, folder: Path
 ) -> Outcome:
     """Make the data set's store from the recipe's pool."""
-    pool = work_dir / "shards" / recipe.name
+    pool = recipe.pool(work_dir)
     with locked(pool):
         shards = read_pool(pool)
         failed = report_failures(catalogue, failures_in(shards), settings.max_failures, folder)

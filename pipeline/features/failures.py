@@ -11,6 +11,7 @@ from pipeline.errors import PipelineError
 LEFT_OUT_FILE = "left-out.tsv"
 ABSENT = "the media file is absent"
 SHOWN = 5
+ADVICE = "A file is tried again when it changes, or with --retry-failed."
 
 log = logging.getLogger("reelcap")
 
@@ -46,7 +47,7 @@ def report_failures(catalogue: Catalogue, failures: Mapping[str, str], most: flo
     if len(failed) > most * len(catalogue.keys) or len(failed) == len(catalogue.keys):
         raise PipelineError(
             "\n".join([f"{count}, which is more than max_failures={most:g} allows:", *lines])
-            + f"\nThe list is {folder / LEFT_OUT_FILE}. Mend or remove them, or raise max_failures."
+            + f"\nThe list is {folder / LEFT_OUT_FILE}. Mend or remove them, or raise max_failures. {ADVICE}"
         )
-    log.warning("%s", "\n".join([f"{count} and are left out:", *lines]))
+    log.warning("%s", "\n".join([f"{count} and are left out:", *lines, ADVICE]))
     return len(failed)

@@ -1,29 +1,32 @@
 """Decoded frames: many videos at once, a few ahead of whoever reads them, and those kept on disk."""
 
-import os
+import math
+import time
 from collections import deque
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Container, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from contextlib import ExitStack, closing, suppress
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 from zipfile import BadZipFile
 
 import numpy as np
 
-from pipeline.catalogue import Catalogue
-from pipeline.decoding.errors import DecodeError
+from pipeline.decoding.errors import Cause, DecodeError
 from pipeline.decoding.process import DecoderProcess
 from pipeline.decoding.views import Samples, Source, View
-from pipeline.features.failures import report_failures
+from pipeline.errors import PipelineError
+from pipeline.executors.equipment import borrowed
 from pipeline.features.recipes import VERSION
 from pipeline.files import aside, digest
-from pipeline.outputs import Outcome
+from pipeline.processes import cores
 from pipeline.progress import progress
 from pipeline.settings.general import General
 
 HEADERS = 1024  # bytes: more than the headers in a file of kept frames take
+ABANDONED_SECONDS = 600  # no live writer leaves its file alone for so long
 
 Job = tuple[str, Source, Sequence[View]]  # an item's key, its media, and what is wanted of them
 Decoded = dict[View, Samples] | DecodeError
@@ -31,7 +34,7 @@ Decoded = dict[View, Samples] | DecodeError
 
 @dataclass(frozen=True)
 class KeptFrames:
-    """The frames that DecodeVideos leaves for extraction to pick up."""
+    """Frames that were decoded ahead, for extraction to pick up."""
 
     folder: Path
     decoder: str
@@ -46,27 +49,43 @@ class KeptFrames:
         except (OSError, BadZipFile, EOFError, ValueError):
             return None
 
-    def save(self, key: str, view: View, samples: Samples) -> int:
+    def save(self, key: str, view: View, samples: Samples) -> None:
         path = self.path(key, view)
         path.parent.mkdir(parents=True, exist_ok=True)
         draft = aside(path)
-        with draft.open("wb") as file:
-            np.savez(file, pixels=samples.pixels, times=samples.times)
-        return draft.replace(path).stat().st_size
+        try:
+            with draft.open("wb") as file:
+                np.savez(file, pixels=samples.pixels, times=samples.times)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
 
     def free(self, key: str, view: View) -> None:
         self.path(key, view).unlink(missing_ok=True)
 
-    def size(self) -> int:
-        return sum(path.stat().st_size for path in self.folder.glob("*/*.npz"))
+    def room(self, views: Iterable[View], scratch_gb: float, keys: Container[str]) -> int:
+        """How many of these items' frames fit beside what is kept of others."""
+        each = sum(math.prod(view.shape) + 4 * math.prod(view.shape[:2]) + HEADERS for view in set(views))
+        return max(0, int((scratch_gb * 1e9 - self.size(but=keys)) / max(1, each)))
+
+    def size(self, but: Container[str] = ()) -> int:
+        """Of all but these keys' frames. It also sweeps away what a killed decoder left."""
+        total = 0
+        for path in self.folder.glob("*/*"):
+            with suppress(FileNotFoundError):  # another run has read it
+                stat = path.stat()
+                if path.suffix == ".tmp" and time.time() - stat.st_mtime > ABANDONED_SECONDS:
+                    path.unlink()
+                elif path.stem not in but:
+                    total += stat.st_size
+        return total
 
 
 def decode_ahead(
     jobs: Iterable[Job], settings: General, kept: KeptFrames | None = None
 ) -> Generator[tuple[str, Decoded], None, None]:
     """Each job's frames, in order. Only a few are in memory at a time."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    workers = settings.decoders or min(8, max(1, cores // 2))
+    workers = settings.decoders or min(8, max(1, cores() // 2))
     idle: SimpleQueue[DecoderProcess] = SimpleQueue()
 
     def decode(key: str, source: Source, views: Sequence[View]) -> tuple[str, Decoded]:
@@ -76,41 +95,51 @@ def decode_ahead(
             try:
                 found |= zip(missing, process.decode(source, missing), strict=True)
             except DecodeError as error:
+                if error.cause == Cause.MISSING:
+                    raise PipelineError(
+                        f"{source.path} was there when the run began, and is gone or out of this node's "
+                        "sight. Put it back, or run again with the data set's new place."
+                    ) from error
                 return key, error
             finally:
                 idle.put(process)
         return key, found
 
     with ExitStack() as stack:
-        for _ in range(workers):
-            idle.put(stack.enter_context(DecoderProcess(settings.decoder, settings.decode_timeout)))
+        how = (settings.decoder, settings.decode_timeout)
+        processes = [
+            stack.enter_context(borrowed((*how, n), partial(DecoderProcess, *how))) for n in range(workers)
+        ]
+        for process in processes:
+            idle.put(process)
         threads = ThreadPoolExecutor(workers)
         stack.callback(threads.shutdown, cancel_futures=True)
         ahead: deque[Future[tuple[str, Decoded]]] = deque()
-        for job in jobs:
-            ahead.append(threads.submit(decode, *job))
-            if len(ahead) > 2 * workers:
+        try:
+            for job in jobs:
+                ahead.append(threads.submit(decode, *job))
+                if len(ahead) > 2 * workers:
+                    yield ahead.popleft().result()
+            while ahead:
                 yield ahead.popleft().result()
-        while ahead:
-            yield ahead.popleft().result()
+        except BaseException:  # Ctrl-C must not wait for a decoder that hangs
+            for process in processes:
+                process.interrupt()
+            raise
 
 
-def decode_videos(
-    catalogue: Catalogue, views: Sequence[View], work_dir: Path, settings: General, folder: Path
-) -> Outcome:
-    """Decode everything, list what fails, and keep the frames that the scratch space has room for."""
-    kept, sources = KeptFrames(work_dir / "frames", settings.decoder), catalogue.sources()
-    room = settings.scratch_gb * 1e9 - kept.size()
-    failures, count = {}, 0
-    jobs = ((key, source, views) for key, source in sources.items())
-    for key, decoded in progress(decode_ahead(jobs, settings), "Decoding", "video", total=len(sources)):
-        if isinstance(decoded, DecodeError):
-            failures[key] = str(decoded)
-            continue
-        new = {view: samples for view, samples in decoded.items() if not kept.path(key, view).exists()}
-        if sum(samples.pixels.nbytes + samples.times.nbytes + HEADERS for samples in new.values()) <= room:
-            room -= sum(kept.save(key, view, samples) for view, samples in new.items())
-            count += 1
-    failed = report_failures(catalogue, failures, settings.max_failures, folder)
-    summary = f"{len(sources) - len(failures):,} decode, {failed:,} do not; the frames of {count:,} are kept"
-    return Outcome(summary, {"failed": failed, "kept": count})
+def keep_frames(
+    jobs: Sequence[Job], kept: KeptFrames, settings: General, unkept: Container[str] = ()
+) -> dict[str, str]:
+    """Decode each job and keep its frames, or only try it if it is `unkept`. Returns the failures' causes."""
+    failures = {}
+    with closing(
+        decode_ahead(jobs, replace(settings, decoders=settings.decoders or cores()), kept)
+    ) as results:
+        for key, decoded in progress(results, "Decoding", "video", total=len(jobs)):
+            if isinstance(decoded, DecodeError):
+                failures[key] = str(decoded)
+            elif key not in unkept:
+                for view, samples in decoded.items():
+                    kept.save(key, view, samples)
+    return failures

@@ -69,6 +69,9 @@ class Recipe:
             "version": VERSION,
         }
 
+    def pool(self, work_dir: Path) -> Path:
+        return work_dir / "shards" / self.name
+
     @property
     def name(self) -> str:
         """Equal for equal features, wherever the weights came from."""

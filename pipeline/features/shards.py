@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import zarr
 
+from pipeline.features.pools import RECEIPT_FILE, read_receipt, shards_in
 from pipeline.features.store import Row, SmallArrays, create_features, small_arrays, write_store
-from pipeline.files import aside, digest, file_sizes, has_files, read_json, remove_folder, write_json
+from pipeline.files import aside, digest, file_sizes, flush_files, remove_folder, write_json
 
-RECEIPT_FILE = "receipt.json"
 SMALL_FILE = "small.npz"
 
 
@@ -52,23 +52,21 @@ def write_shard(pool: Path, rows: Mapping[str, Row], failures: Mapping[str, str]
         features[: len(block)] = np.stack([row["features"] for row in block])
         np.savez(draft / SMALL_FILE, allow_pickle=False, **small_arrays(block))
     receipt = {"keys": list(rows), "failures": failures, "capacity": capacity, "sizes": file_sizes(draft)}
+    flush_files(draft)
     write_json(draft / RECEIPT_FILE, receipt, indent=None)
-    remove_folder(folder)  # a damaged shard of the same items
-    draft.rename(folder)
+    if (before := read_receipt(folder)) is None or before["failures"].keys() != failures.keys():
+        remove_folder(folder)  # damaged, or its failures were to be tried again
+    try:
+        draft.rename(folder)
+    except OSError:
+        if not read_receipt(folder):
+            raise
+        remove_folder(draft)  # another job has done the same items
 
 
 def read_pool(pool: Path) -> list[Shard]:
     """The shards that are whole. The items of any other count as not yet extracted."""
-    receipts = ((folder, read_json(folder / RECEIPT_FILE)) for folder in sorted(pool.glob("[!.]*")))
-    return [
-        Shard(folder, **receipt)
-        for folder, receipt in receipts
-        if receipt and has_files(folder, receipt["sizes"])
-    ]
-
-
-def settled_keys(shards: list[Shard]) -> set[str]:
-    return {key for shard in shards for key in (*shard.keys, *shard.failures)}
+    return [Shard(folder, **receipt) for folder in shards_in(pool) if (receipt := read_receipt(folder))]
 
 
 def failures_in(shards: list[Shard]) -> dict[str, str]:

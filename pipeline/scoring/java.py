@@ -12,6 +12,7 @@ from importlib.resources import files
 from typing import NoReturn
 
 from pipeline.errors import PipelineError
+from pipeline.processes import tethered
 
 DEADLINE = 300.0  # seconds of silence; METEOR reads a large table before its first answer
 
@@ -27,15 +28,6 @@ JVM_OPTIONS = (
     "-XX:-UsePerfData",  # or a killed JVM leaves a file behind
     "-XX:+UseSerialGC",
 )
-
-# Asks Linux for a SIGKILL when the parent ends (prctl's PR_SET_PDEATHSIG), then becomes the command.
-# Elsewhere the JVM ends when it finds its input closed.
-_TETHER = """
-import ctypes, os, sys
-ctypes.CDLL(None).prctl(1, 9, 0, 0, 0)
-if os.getppid() == int(sys.argv[1]):
-    os.execv(sys.argv[2], sys.argv[2:])
-"""
 
 
 def find_java() -> str | None:
@@ -59,9 +51,7 @@ class JavaProcess:
 
     def __init__(self, name: str, java: str, arguments: Sequence[str], deadline: float = DEADLINE) -> None:
         self._name, self._java, self._deadline = name, java, deadline
-        command = [java, *JVM_OPTIONS, *arguments]
-        if sys.platform == "linux":
-            command = [sys.executable, "-I", "-S", "-c", _TETHER, str(os.getpid()), *command]
+        command = tethered([java, *JVM_OPTIONS, *arguments])  # off Linux, it ends as its input closes
         self._stderr = tempfile.TemporaryFile()  # noqa: SIM115 (open for as long as the process runs)
         # One thread writes while the other reads, so neither pipe can fill up. They also start the
         # process: Linux ties it to the thread that did, and the caller's thread may end sooner.

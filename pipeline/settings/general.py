@@ -21,10 +21,15 @@ class General:
 
     # These only change how.
     device: str = setting("auto", "auto, cpu, mps, cuda or cuda:1")
+    engine: str = setting(
+        "auto", "auto, torch or onnx: what runs the backbones on a CPU", choices=("auto", "torch", "onnx")
+    )
+    processes: int = setting(0, "that extract on this machine; 0 is one for each GPU")
     decoders: int = setting(0, "decoding processes; 0 is one for every two cores, up to 8")
     decode_timeout: float = setting(60.0, "seconds, for a short video; longer work is given more", least=0.1)
     max_failures: float = setting(0.05, "the share of media that may fail to decode", most=1)
     extraction_batch: int = setting(0, "frames or clips in a forward pass; 0 suits the device")
     shard_size: int = setting(64, "videos in a shard: the most that a killed extraction loses", least=1)
-    scratch_gb: float = setting(4.0, "the disk space for frames that DecodeVideos keeps")
+    scratch_gb: float = setting(4.0, "the disk space for frames that are decoded ahead of extraction")
     cache_gb: float = setting(2.0, "the memory for features that training keeps at hand")
+    checkpoint_minutes: float = setting(10.0, "training saves its state this often, and after each epoch")

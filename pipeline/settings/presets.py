@@ -60,6 +60,9 @@ CPU: Preset = {
 GPU: Preset = {
     "precision": "float16",
     "cache_gb": 16,
+    "slurm.gpus": 1,
+    "slurm.cpus": 8,
+    "slurm.memory": "32GB",
     "backbone": "resnet101",
     "frames": 28,
     "motion_backbone": "r2plus1d-18",

@@ -5,6 +5,7 @@ from typing import Any
 
 from models.captioners.registry import CAPTIONERS
 from models.captioners.spec import ClipSettings, FrameSettings, Spec
+from pipeline.settings.cluster import KINDS, Cluster, Dask, SlurmJob
 from pipeline.settings.general import General
 
 INTRODUCTION = """\
@@ -23,11 +24,13 @@ PATHS = """
 ; faster-rcnn = features/regions.h5
 ; faster-rcnn.boxes = features/boxes.h5
 """
+BY_KIND = f"\n## Each may also be set for one kind of job ({', '.join(KINDS)}), as in train.time.\n"
 
 
 def _entry(field: Field[Any]) -> str:
-    default = "auto" if field.default is None else str(field.default).lower()
-    return f"# {field.metadata['doc']}\n; {field.name} = {default}\n"
+    default = "auto" if field.default is None else str(field.default)
+    default = default.lower() if field.type is bool else default
+    return f"# {field.metadata['doc']}\n" + f"; {field.name} = {default}".rstrip() + "\n"
 
 
 def settings_reference() -> str:
@@ -38,4 +41,6 @@ def settings_reference() -> str:
     common = {(field.name, field.default) for field in shared}
     for name, spec in CAPTIONERS.items():
         parts += [f"\n[{name}]\n", *(_entry(f) for f in fields(spec) if (f.name, f.default) not in common)]
-    return "".join(parts)
+    parts += ["\n[dask]\n", *map(_entry, fields(Dask)), "\n[slurm]\n"]
+    parts += [*(_entry(field) for field in fields(Cluster) if field.metadata), BY_KIND]
+    return "".join([*parts, *map(_entry, fields(SlurmJob))])

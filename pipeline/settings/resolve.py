@@ -1,6 +1,6 @@
 """A run's settings: the preset, then luigi.cfg, then the command line."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from difflib import get_close_matches
 from typing import Any
@@ -10,6 +10,7 @@ from models.captioners.registry import CAPTIONERS
 from models.captioners.spec import ClipSettings, FrameSettings, Spec, Stream
 from models.errors import suggest
 from pipeline.errors import PipelineError
+from pipeline.settings.cluster import SECTIONS, Cluster, resolve_cluster
 from pipeline.settings.general import General
 from pipeline.settings.values import parse_value
 
@@ -37,6 +38,7 @@ class Settings:
     clip: ClipSettings
     weights: dict[str, str]
     features: dict[str, str]
+    cluster: Cluster
 
     def describe(self, captioners: Sequence[str]) -> dict[str, Any]:
         chosen = {name: asdict(self.captioners[name]) for name in captioners}
@@ -57,7 +59,7 @@ class Settings:
 
 def layer_from_sections(sections: Mapping[str, Mapping[str, str]]) -> Layer:
     """The settings in a configuration file, whose other sections are Luigi's own."""
-    ours = (COMMON_SECTION, *PATH_SECTIONS, *CAPTIONERS)
+    ours = (COMMON_SECTION, *PATH_SECTIONS, *SECTIONS, *CAPTIONERS)
     layer: dict[str, str] = {}
     for section, values in sections.items():
         if section in ours:
@@ -72,7 +74,7 @@ def groups_with(key: str, origin: str) -> tuple[list[str], str]:
     """The groups of settings that a key sets, and the field's name."""
     section, _, name = key.rpartition(".")
     if section and section not in CAPTIONERS:
-        advice = suggest(section, [*CAPTIONERS, *PATH_SECTIONS])
+        advice = suggest(section, [*CAPTIONERS, *PATH_SECTIONS, *SECTIONS])
         raise PipelineError(f"{origin}: '{section}' in '{key}' is no captioner. {advice}")
     name = name.lower().replace("-", "_")
     candidates = [section] if section else list(GROUPS)
@@ -92,10 +94,19 @@ def _by_group(layers: Mapping[str, Layer]) -> dict[str, dict[str, Any]]:
             if section in PATH_SECTIONS and backbone:
                 values[section][backbone] = str(layer[key])
                 continue
+            if section in SECTIONS and backbone:
+                continue
             groups, name = groups_with(key, origin)
             for group in groups:
                 values[group][name] = parse_value(FIELDS[group][name], layer[key], f"{origin}: {key}")
     return values
+
+
+def _about_clusters(layers: Mapping[str, Layer]) -> Iterator[tuple[str, object, str]]:
+    for origin, layer in layers.items():
+        for key in sorted(layer, key=lambda key: key.count(".")):  # so that a kind's own name wins
+            if key.startswith(tuple(f"{section}." for section in SECTIONS)):
+                yield key.lower(), layer[key], origin
 
 
 def resolve(layers: Mapping[str, Layer], preset: Layer | None = None) -> Settings:
@@ -120,4 +131,5 @@ def resolve(layers: Mapping[str, Layer], preset: Layer | None = None) -> Setting
         ClipSettings(**values["clip"]),
         values["weights"],
         values["features"],
+        resolve_cluster(_about_clusters({"The preset": preset or {}, **layers})),
     )

@@ -78,6 +78,9 @@ class Captions:
                     deals.append([(video, orders[video][start : start + share]) for video in part])
         return [deals[index] for index in chance.permutation(len(deals))]
 
+    def count_words(self, deal: Deal) -> int:
+        return sum(len(self.words[video][caption]) for video, captions in deal for caption in captions)
+
     def whole_videos(self, size: int) -> Iterator[Batch]:
         for videos in self.split.in_order(size):
             yield self.batch([(video, np.arange(len(self.words[video]))) for video in videos])
@@ -96,4 +99,5 @@ class Captions:
             triples=tensor([self.triples[video][caption] for _, video, caption in chosen]),
             reward=partial(self.reward, videos),
             progress=progress,
+            smoothing=self.spec.label_smoothing,
         )

@@ -18,7 +18,10 @@ from models.captioners.batch import Sizes
 from models.captioners.spec import Spec
 from pipeline.errors import PipelineError
 from pipeline.files import FORMAT_VERSION, check_version
-from pipeline.training.shape import WEIGHTS_FILE, Shape
+from pipeline.training.shape import WEIGHTS_FILE, Shape, checkpoint_path, checkpoints_in
+
+CHECKPOINT_VERSION = 2  # 1 was only ever at the end of an epoch, and had no average
+TENSOR_GROUPS = ("best", "average", "chance")
 
 log = logging.getLogger("reelcap")
 
@@ -38,10 +41,10 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], **notes: Any) -> No
     draft.replace(path)
 
 
-def read_tensors(path: Path) -> tuple[Tensors, dict[str, Any]]:
+def read_tensors(path: Path, newest: int = FORMAT_VERSION) -> tuple[Tensors, dict[str, Any]]:
     with safe_open(path, "pt") as file:
         notes = json.loads((file.metadata() or {}).get("reelcap", "{}"))
-        check_version(notes.pop("format_version", FORMAT_VERSION), path)
+        check_version(notes.pop("format_version", FORMAT_VERSION), path, newest)
         return {name: file.get_tensor(name).clone() for name in file.keys()}, notes  # noqa: SIM118
 
 
@@ -92,33 +95,34 @@ class Progress:
 
     history: list[dict[str, Any]] = field(default_factory=list)  # an entry an epoch
     best_epoch: int = 0
-    best_weights: Tensors = field(default_factory=dict)
     scaler: dict[str, Any] = field(default_factory=dict)
+    step: int = 0  # the batches that are done of the next epoch; then their summed loss, and their time
+    loss: float = 0.0
+    seconds: float = 0.0
+
+    best: Tensors = field(default_factory=dict)  # the best epoch's weights
+    average: Tensors = field(default_factory=dict)  # of the weights that learn, where one is kept
+    chance: Tensors = field(default_factory=dict)  # in mid-epoch, the random generators' states by device
 
 
 def save_checkpoint(
     folder: Path, network: nn.Module, optimiser: torch.optim.Optimizer, progress: Progress
 ) -> None:
-    tensors = {f"network/{name}": tensor for name, tensor in network.state_dict().items()}
-    tensors |= {f"best/{name}": tensor for name, tensor in progress.best_weights.items()}
-    for index, state in optimiser.state_dict()["state"].items():
-        tensors |= {f"optimiser/{index}/{name}": tensor for name, tensor in state.items()}
-    notes = {"history": progress.history, "best_epoch": progress.best_epoch, "scaler": progress.scaler}
-    write_tensors(folder / f"epoch-{len(progress.history):05}.safetensors", tensors, **notes)
+    notes = dict(vars(progress))
+    groups = {"network": network.state_dict(), **{group: notes.pop(group) for group in TENSOR_GROUPS}}
+    groups |= {f"optimiser/{index}": state for index, state in optimiser.state_dict()["state"].items()}
+    tensors = {f"{group}/{name}": tensor for group, own in groups.items() for name, tensor in own.items()}
+    path = checkpoint_path(folder, len(progress.history), progress.step)
+    write_tensors(path, tensors, format_version=CHECKPOINT_VERSION, **notes)
     for old in checkpoints_in(folder)[2:]:  # the one before stays, in case the newest is damaged
         old.unlink()
-
-
-def checkpoints_in(folder: Path) -> list[Path]:
-    """Newest first."""
-    return sorted(folder.glob("epoch-*.safetensors"), reverse=True)
 
 
 def resume(folder: Path, network: nn.Module, optimiser: torch.optim.Optimizer) -> Progress:
     """Go back to the newest checkpoint that is whole, if there is one."""
     for path in checkpoints_in(folder):
         try:
-            tensors, notes = read_tensors(path)
+            tensors, notes = read_tensors(path, CHECKPOINT_VERSION)
         except SafetensorError:
             log.warning("%s is damaged, so its epoch is trained again.", path)
             path.unlink()
@@ -128,8 +132,8 @@ def resume(folder: Path, network: nn.Module, optimiser: torch.optim.Optimizer) -
             group, _, name = key.rpartition("/")
             groups.setdefault(group, {})[name] = tensor
         network.load_state_dict(groups.pop("network"))
-        progress = Progress(best_weights=groups.pop("best"), **notes)
+        notes |= {group: groups.pop(group, {}) for group in TENSOR_GROUPS}
         states = {int(group.removeprefix("optimiser/")): state for group, state in groups.items()}
         optimiser.load_state_dict({**optimiser.state_dict(), "state": states})
-        return progress
+        return Progress(**notes)
     return Progress()

@@ -1,45 +1,35 @@
 """One link of a captioner's training: from the weights of the link before to weights of its own."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 import torch
 import zarr
 
-from data.corpus import Corpus
 from data.vocabulary import Vocabulary
 from models.captioners.layers import FeatureInput
 from models.captioners.spec import Link, Spec
-from pipeline.devices import choose_device
+from pipeline.devices import Batching, choose_device
 from pipeline.features.store import Store
 from pipeline.files import FORMAT_VERSION, remove_folder
 from pipeline.labels.triple import Triple
 from pipeline.labels.triples import read_triples
+from pipeline.locks import locked
 from pipeline.outputs import Outcome
 from pipeline.settings.general import General
 from pipeline.training.batches import Captions
 from pipeline.training.checkpoints import load_network, new_network, parts_added_after, save_network
 from pipeline.training.loop import fit, forget_checkpoints
+from pipeline.training.materials import Materials
 from pipeline.training.shape import Shape
 from pipeline.training.splits import Split
 from pipeline.training.validation import Validation
 from pipeline.training.warm_start import copy_weights, extended_shape
 
 MEMORY_STORE = "memory.zarr"
-
-
-@dataclass(frozen=True)
-class Materials:
-    """What a captioner is trained from."""
-
-    corpus: Corpus
-    stores: Mapping[str, Path]  # by the name of the input
-    vocabulary: Path
-    triples: Path | None
-    start: Path | None = None  # a trained model to go on from
 
 
 def with_lemmas(vocabulary: Vocabulary, triples: Sequence[Triple]) -> Vocabulary:
@@ -60,6 +50,7 @@ class Training:
         self.materials = materials
         self.device = choose_device(settings.device)
         self.cache_bytes = settings.cache_gb * 1e9
+        self.checkpoint_seconds = 60 * settings.checkpoint_minutes
         self.triples = read_triples(materials.triples) if materials.triples else None
         if before:
             names = [earlier.name for earlier in spec.links()]
@@ -108,14 +99,17 @@ class Training:
 
 
 def descend(training: Training, folder: Path, title: str) -> Outcome:
-    result = fit(training.network, training.link, training.captions, training.validate, folder, title)
+    network, link, interval = training.network, training.link, training.checkpoint_seconds
+    result = fit(network, link, training.captions, training.validate, folder, title, interval)
     summary = f"validation CIDEr {result['val_cider']:.1f} at epoch {result['epoch']} of {result['epochs']}"
     return Outcome(summary, result)
 
 
 def build_memory(training: Training, folder: Path, title: str) -> Outcome:
     network, words = training.network.eval(), training.shape.vocabulary.words
-    network.build_memory(training.captions.whole_videos(training.spec.batch_size))  # type: ignore[operator]
+    Batching(training.spec.batch_size, "videos for the memory").run(
+        lambda size: network.build_memory(training.captions.whole_videos(size))  # type: ignore[operator]
+    )
     remove_folder(folder / MEMORY_STORE)
     described = {"format_version": FORMAT_VERSION, "categories": list(training.shape.categories)}
     store = zarr.create_group(folder / MEMORY_STORE, attributes=described)
@@ -165,8 +159,9 @@ def run_link(
     settings: General,
     folder: Path,
 ) -> Outcome:
-    training = Training(spec, link, before, materials, settings)
-    outcome = KINDS[link.kind](training, folder, f"Train {name}-{link.name}")
-    save_network(training.network, training.shape, link.name, folder)
-    forget_checkpoints(folder)
+    with locked(folder):  # a worker that was given up for lost may not have stopped yet
+        training = Training(spec, link, before, materials, settings)
+        outcome = KINDS[link.kind](training, folder, f"Train {name}-{link.name}")
+        save_network(training.network, training.shape, link.name, folder)
+        forget_checkpoints(folder)
     return outcome

@@ -1,45 +1,119 @@
-"""The one training loop. The link says which loss is descended, and by which parameters."""
+"""The one training loop: epochs, validation after each, and checkpoints to go on from."""
 
 import logging
+import math
 import time
 import zlib
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor
 
 from models.captioners.base import Captioner
-from models.captioners.spec import Link, Spec
+from models.captioners.spec import Link
 from pipeline.errors import PipelineError
 from pipeline.progress import progress as progress_bar
+from pipeline.training.averaging import Average
 from pipeline.training.batches import Captions
-from pipeline.training.checkpoints import checkpoints_in, resume, save_checkpoint
+from pipeline.training.checkpoints import resume, save_checkpoint
 from pipeline.training.curves import write_curves
+from pipeline.training.descent import Descent
+from pipeline.training.shape import checkpoints_in
+
+STEPS_BETWEEN_LOOKS = 50  # at the loss: each makes the host wait for the device
 
 log = logging.getLogger("reelcap")
 
 
-def make_optimiser(parameters: list[nn.Parameter], spec: Spec, rate: float) -> torch.optim.Optimizer:
-    if spec.optimiser == "rmsprop":
-        return torch.optim.RMSprop(
-            parameters,
-            rate,
-            alpha=0.95,
-            eps=1e-4,
-            momentum=0.9,
-            centered=True,
-            weight_decay=spec.weight_decay,
+def generator_of(kind: str) -> Any:
+    """The module with `get_rng_state` and `set_rng_state` for this kind of device."""
+    return torch if kind == "cpu" else torch.get_device_module(kind)
+
+
+class Fitting:
+    def __init__(
+        self, network: Captioner, link: Link, captions: Captions, folder: Path, title: str, interval: float
+    ) -> None:
+        self.network, self.spec, self.link, self.captions = network, network.spec, link, captions
+        self.folder, self.title, self.interval = folder, title, interval
+        self.descent = Descent(network, link, captions)
+        self.done = done = resume(folder, network, self.descent.optimiser)
+        self.average = (
+            Average(network, self.descent.parameters, done.average) if self.spec.averaging else None
         )
-    return torch.optim.AdamW(parameters, rate, weight_decay=spec.weight_decay, fused=True)
+        if done.scaler:
+            self.descent.scaler.load_state_dict(done.scaler)
+        if done.step:
+            log.info("%s: going on after batch %d of epoch %d", title, done.step, len(done.history) + 1)
+        elif done.history:
+            log.info("%s: going on after epoch %d", title, len(done.history))
+        self.saved_at = time.monotonic()
 
+    def run_epoch(self, epoch: int) -> dict[str, Any]:
+        spec, link, done = self.spec, self.link, self.done
+        devices = {"cpu", self.descent.device.type}
+        # All chance in an epoch comes from this seed, so only a checkpoint within one needs the generators.
+        seed = zlib.crc32(f"{spec.seed} {link.name} {epoch}".encode())
+        torch.manual_seed(seed)
+        for kind in devices & done.chance.keys():
+            generator_of(kind).set_rng_state(done.chance[kind])
+        deals = self.captions.deal_epoch(np.random.default_rng(seed), link.every_caption)
+        rate = link.learning_rate * (0.5 ** (epoch / spec.halve_every) if spec.halve_every else 1)
+        self.descent.optimiser.param_groups[0]["lr"] = rate
+        self.network.eval()
+        for module in self.descent.learners:
+            module.train()
 
-def low_precision(spec: Spec, device: torch.device) -> torch.dtype | None:
-    if device.type != "cuda" or not spec.mixed_precision:
-        return None
-    return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+        started = time.monotonic() - done.seconds
+        losses: list[Tensor] = []
+        for step in progress_bar(range(done.step, len(deals)), f"{self.title}, epoch {epoch + 1}", "batch"):
+            losses.append(self.descent.step(deals[step], (epoch + step / len(deals)) / link.epochs))
+            if self.average:
+                self.average.update(epoch * len(deals) + step, spec.averaging * len(deals))
+            is_last, is_due = step + 1 == len(deals), time.monotonic() - self.saved_at > self.interval
+            if is_last or is_due or len(losses) == STEPS_BETWEEN_LOOKS:
+                for loss in torch.stack(losses).tolist():
+                    done.loss += loss
+                done.step, done.seconds, losses = step + 1, time.monotonic() - started, []
+                self.check_finite()
+            if is_due:
+                done.chance = {kind: generator_of(kind).get_rng_state() for kind in devices}
+                self.save()
+        return {"loss": done.loss / len(deals), "rate": rate}
+
+    def end_epoch(self, facts: dict[str, Any], validate: Callable[[Captioner], float]) -> None:
+        done, started = self.done, time.monotonic()
+        with self.average.in_place() if self.average else nullcontext():
+            cider = validate(self.network)
+            is_worse = done.history and cider < done.history[done.best_epoch - 1]["val_cider"]
+            if not (is_worse and self.link.keep_best):
+                done.best_epoch = len(done.history) + 1
+                done.best = {
+                    name: own.to("cpu", copy=True) for name, own in self.network.state_dict().items()
+                }
+        seconds = round(done.seconds + time.monotonic() - started, 1)
+        done.history.append({"epoch": len(done.history) + 1, **facts, "val_cider": cider, "seconds": seconds})
+        done.step, done.loss, done.seconds, done.chance = 0, 0.0, 0.0, {}
+        self.save()
+        write_curves(done.history, self.folder)
+
+    def check_finite(self) -> None:
+        """The weights too, which the latest step may have spoilt before any loss could show it."""
+        sound = torch.stack([parameter.detach().sum() for parameter in self.descent.parameters]).isfinite()
+        if not (math.isfinite(self.done.loss) and sound.all()):
+            raise PipelineError(
+                f"{self.title}: the loss is no longer finite in epoch {len(self.done.history) + 1}. The last "
+                f"good checkpoint is kept in {self.folder}. Lower the learning rate."
+            )
+
+    def save(self) -> None:
+        self.done.scaler = self.descent.scaler.state_dict()
+        save_checkpoint(self.folder, self.network, self.descent.optimiser, self.done)
+        self.saved_at = time.monotonic()
 
 
 def fit(
@@ -49,80 +123,19 @@ def fit(
     validate: Callable[[Captioner], float],
     folder: Path,
     title: str,
+    checkpoint_seconds: float = math.inf,
 ) -> dict[str, Any]:
     """Train, going on from any checkpoint in `folder`. Leaves the best epoch's weights in the network."""
-    spec, device = network.spec, captions.split.device
-    learners = [network.get_submodule(name) for name in link.trains] or [network]
-    parameters = [parameter for module in learners for parameter in module.parameters()]
-    optimiser = make_optimiser(parameters, spec, link.learning_rate)
-    objective = getattr(network, link.objective)
-    dtype = low_precision(spec, device)
-    scaler = torch.amp.GradScaler("cuda", enabled=dtype == torch.float16)
-
-    done = resume(folder, network, optimiser)
-    if done.history:
-        log.info("%s: going on after epoch %d", title, len(done.history))
-    if done.scaler:
-        scaler.load_state_dict(done.scaler)
-
-    while (epoch := len(done.history)) < link.epochs and epoch - done.best_epoch < spec.patience:
-        started = time.monotonic()
-        # All chance in an epoch comes from this seed, so a checkpoint needs no generator's state.
-        seed = zlib.crc32(f"{spec.seed} {link.name} {epoch}".encode())
-        torch.manual_seed(seed)
-        deals = captions.deal_epoch(np.random.default_rng(seed), link.every_caption)
-        rate = link.learning_rate * (0.5 ** (epoch / spec.halve_every) if spec.halve_every else 1)
-        optimiser.param_groups[0]["lr"] = rate
-        network.eval()
-        for module in learners:
-            module.train()
-
-        total = 0.0
-        for step, deal in enumerate(progress_bar(deals, f"{title}, epoch {epoch + 1}", "batch")):
-            batch = captions.batch(deal, progress=(epoch + step / len(deals)) / link.epochs)
-            with torch.autocast(device.type, dtype, enabled=dtype is not None):
-                loss = objective(batch)
-            total += loss.item()
-            if not np.isfinite(total):
-                raise PipelineError(
-                    f"{title}: the loss is no longer finite in epoch {epoch + 1}. The last good checkpoint "
-                    f"is kept in {folder}. Lower the learning rate."
-                )
-            optimiser.zero_grad()
-            scaler.scale(loss).backward()
-            if spec.clip_norm:
-                scaler.unscale_(optimiser)
-                nn.utils.clip_grad_norm_(parameters, spec.clip_norm)
-            scaler.step(optimiser)
-            scaler.update()
-
-        cider = validate(network)
-        if not (link.keep_best and done.history and cider < done.history[done.best_epoch - 1]["val_cider"]):
-            done.best_epoch = epoch + 1
-            done.best_weights = {
-                name: tensor.to("cpu", copy=True) for name, tensor in network.state_dict().items()
-            }
-        seconds = round(time.monotonic() - started, 1)
-        entry = {
-            "epoch": epoch + 1,
-            "loss": total / len(deals),
-            "val_cider": cider,
-            "rate": rate,
-            "seconds": seconds,
-        }
-        done.history.append(entry)
-        done.scaler = scaler.state_dict()
-        save_checkpoint(folder, network, optimiser, done)
-        write_curves(done.history, folder)
-
+    fitting = Fitting(network, link, captions, folder, title, checkpoint_seconds)
+    done = fitting.done
+    while (epoch := len(done.history)) < link.epochs and epoch - done.best_epoch < network.spec.patience:
+        fitting.end_epoch(fitting.run_epoch(epoch), validate)
     write_curves(done.history, folder)
-    network.load_state_dict(done.best_weights)
-    return {
-        "epochs": len(done.history),
-        **{key: done.history[done.best_epoch - 1][key] for key in ("epoch", "val_cider")},
-    }
+    network.load_state_dict(done.best)
+    best = done.history[done.best_epoch - 1]
+    return {"epochs": len(done.history), "epoch": best["epoch"], "val_cider": best["val_cider"]}
 
 
 def forget_checkpoints(folder: Path) -> None:
-    for path in [*checkpoints_in(folder), *folder.glob("*.tmp")]:
+    for path in [*checkpoints_in(folder), *folder.glob("epoch-*.tmp")]:
         path.unlink()

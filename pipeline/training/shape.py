@@ -29,3 +29,13 @@ class Shape:
         if saved is None:
             raise PipelineError(f"{folder / SHAPE_FILE} is missing or damaged. Copy the whole folder again.")
         return cls(Vocabulary.load(folder / VOCABULARY_FILE), tuple(saved["categories"]), saved["features"])
+
+
+def checkpoint_path(folder: Path, epochs: int, step: int) -> Path:
+    """Names sort by age, since "_" comes after "."."""
+    return folder / (f"epoch-{epochs:05}_{step:09}.safetensors" if step else f"epoch-{epochs:05}.safetensors")
+
+
+def checkpoints_in(folder: Path) -> list[Path]:
+    """Newest first."""
+    return sorted(folder.glob("epoch-*.safetensors"), reverse=True)

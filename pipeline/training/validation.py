@@ -1,13 +1,16 @@
 """The figure that training is steered by: CIDEr of greedy captions on the validation split, without Java."""
 
+from functools import partial
+
 import torch
 
 from data.tokens import tokenize
 from data.vocabulary import Vocabulary
 from models.captioners.base import Captioner
 from models.captioners.search import greedy_search
+from pipeline.devices import Batching
 from pipeline.scoring.cider import CiderD
-from pipeline.training.splits import Split
+from pipeline.training.splits import BLOCK, Split
 
 
 class Validation:
@@ -15,12 +18,15 @@ class Validation:
         self.split = split
         self.vocabulary = vocabulary
         self.cider = CiderD([[tokenize(caption) for caption in item.captions] for item in split.items])
+        self.batch = Batching(BLOCK, "videos in validation")
+
+    def __call__(self, network: Captioner) -> float:
+        return self.batch.run(partial(self.score, network.eval()))
 
     @torch.no_grad()
-    def __call__(self, network: Captioner) -> float:
-        network.eval()
+    def score(self, network: Captioner, batch_size: int) -> float:
         captions = []
-        for indices in self.split.in_order():
+        for indices in self.split.in_order(batch_size):
             sentences = greedy_search(
                 network, network.encode(self.split.videos(indices)), network.spec.max_words
             )

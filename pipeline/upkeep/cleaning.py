@@ -9,7 +9,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pipeline.errors import PipelineError
+from pipeline.executors.choice import JOBS
 from pipeline.files import read_json, remove_folder
+from pipeline.locks import lock_of
 from pipeline.outputs import RECORD_FILE
 from pipeline.runs import RUN_FILE
 from pipeline.upkeep.journal import read_journals
@@ -27,6 +29,8 @@ def check_idle(work_dir: Path) -> None:
 def _shelved(work_dir: Path) -> Iterator[Path]:
     for path in sorted(work_dir.glob("*/*")):
         is_output = path.suffix == ".partial" or (path / RECORD_FILE).exists() or path.parent.name == "frames"
+        if path.parent.name == JOBS and re.fullmatch(r"[0-9a-f]{8}", path.name):
+            yield path
         if ABANDONED.fullmatch(path.name) or (is_output and FINGERPRINTED.fullmatch(path.name)):
             yield path
 
@@ -78,6 +82,6 @@ def remove(work_dir: Path, paths: Sequence[Path]) -> None:
     for path in paths:
         if path.is_dir():
             remove_folder(path)
-            path.with_name(f".{path.name}.lock").unlink(missing_ok=True)
+            lock_of(path).unlink(missing_ok=True)
         else:
             path.unlink(missing_ok=True)

@@ -7,19 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from pipeline.locks import is_held, try_lock
 
 JOURNALS = "journals"
-
-
-def is_held(lock_file: Path) -> bool:
-    if not lock_file.exists():
-        return False
-    try:
-        with FileLock(lock_file, timeout=0):
-            return False
-    except Timeout:
-        return True
 
 
 class Journal:
@@ -33,8 +23,7 @@ class Journal:
             if not is_held(earlier.with_suffix(".lock")):
                 earlier.unlink(missing_ok=True)
                 earlier.with_suffix(".lock").unlink(missing_ok=True)
-        self.alive = FileLock(self.path.with_suffix(".lock"))
-        self.alive.acquire()
+        self.alive = try_lock(self.path.with_suffix(".lock"), wait=True)
         self.write(command=command, dataset=dataset, started=time.time())
 
     def write(self, **entry: Any) -> None:
@@ -45,7 +34,8 @@ class Journal:
             file.write(json.dumps(entry) + "\n")
 
     def close(self) -> None:
-        self.alive.release()
+        if self.alive:
+            self.alive.close()
 
 
 @dataclass

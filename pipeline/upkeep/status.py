@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.errors import PipelineError
+from pipeline.features.pools import RECEIPT_FILE, shards_in
 from pipeline.files import read_json
 from pipeline.outputs import read_record
+from pipeline.training.shape import checkpoints_in
 from pipeline.upkeep.journal import JOURNALS, Account, read_journals
 
 
@@ -51,13 +53,15 @@ def _stage(work_dir: Path, account: Account, stage: dict[str, str]) -> dict[str,
     elif state == "running":
         state = "running" if account.is_live else "interrupted"
         draft = work_dir / f"{stage['folder']}.partial"
-        epochs = [int(path.stem.partition("-")[2]) for path in draft.glob("epoch-*.safetensors")]
-        note = f"epoch {max(epochs)} is saved" if epochs else ""
+        for newest in checkpoints_in(draft)[:1]:
+            epochs, _, step = newest.stem.removeprefix("epoch-").partition("_")
+            note = f"batch {int(step)} of epoch {int(epochs) + 1}" if step else f"epoch {int(epochs)}"
+            note += " is saved"
     return {"stage": stage["title"], "state": state, "bytes": size, "note": note}
 
 
 def _pool(folder: Path) -> dict[str, Any]:
-    receipts = [receipt for path in folder.glob("[!.]*/receipt.json") if (receipt := read_json(path))]
+    receipts = [receipt for shard in shards_in(folder) if (receipt := read_json(shard / RECEIPT_FILE))]
     counts = {
         name: sum(len(receipt[key]) for receipt in receipts)
         for name, key in (("items", "keys"), ("failed", "failures"))

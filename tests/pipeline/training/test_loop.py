@@ -13,9 +13,9 @@ from models.captioners.registry import MarnSpec
 from pipeline.errors import PipelineError
 from pipeline.features.store import write_store
 from pipeline.training.batches import Captions
-from pipeline.training.checkpoints import checkpoints_in, new_network
+from pipeline.training.checkpoints import new_network
 from pipeline.training.loop import fit
-from pipeline.training.shape import Shape
+from pipeline.training.shape import Shape, checkpoints_in
 from pipeline.training.splits import Split
 
 SPEC = MarnSpec(

@@ -1,0 +1,1 @@
+"""Where the work is done: in this process, on Dask workers, or in Slurm jobs."""

@@ -1,0 +1,70 @@
+"""Sharing out this machine's GPUs, by locks that end with their process."""
+
+import logging
+import os
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from pipeline.locks import try_lock
+
+log = logging.getLogger("reelcap")
+
+
+def usable_gpus(device: str) -> dict[int, str]:
+    """The GPUs that the `device` setting allows: what CUDA_VISIBLE_DEVICES calls each, by torch's number."""
+    if device != "auto" and not device.startswith("cuda"):
+        return {}
+    import torch
+
+    count, listed = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    names = [name.strip() for name in listed.split(",")] if listed else map(str, range(count))
+    wanted = device.partition(":")[2]
+    return {
+        number: name for number, name in zip(range(count), names, strict=False) if wanted in ("", str(number))
+    }
+
+
+def lock_file(gpu: str) -> Path:
+    # Slurm calls each job's first GPU 0, whichever card that is.
+    job = os.environ.get("SLURM_JOB_ID", "")
+    return Path(tempfile.gettempdir(), f"reelcap-{os.getuid()}-{job}-gpu-{gpu.replace('/', '-')}.lock")
+
+
+@contextmanager
+def claimed(gpus: Sequence[str], most: int) -> Iterator[list[str]]:
+    """Up to `most` of these GPUs that no other task has. It waits until there is one."""
+    with ExitStack() as locks:
+        taken: list[str] = []
+        has_waited = False
+        while True:
+            for gpu in gpus:
+                if len(taken) < most and (lock := try_lock(lock_file(gpu))):
+                    locks.enter_context(lock)
+                    taken.append(gpu)
+            if taken or not gpus:
+                break
+            if not has_waited:
+                log.info("Waiting for a GPU, since other tasks have them all.")
+            has_waited = True
+            time.sleep(0.2)
+        yield taken
+
+
+@contextmanager
+def own_gpu(device: str) -> Iterator[None]:
+    """Meanwhile "cuda" means, in this process, a GPU that no other task has."""
+    gpus = usable_gpus(device)
+    with claimed(list(gpus.values()), 1) as taken:
+        if not taken:
+            yield
+            return
+        import torch
+
+        with torch.cuda.device(next(number for number, name in gpus.items() if name in taken)):
+            try:
+                yield
+            finally:
+                torch.cuda.empty_cache()

@@ -1,0 +1,34 @@
+"""The default executor, which is this process."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import Any
+
+from pipeline.executors.base import Call, Executor
+from pipeline.executors.equipment import put_away
+from pipeline.executors.gpus import own_gpu
+from pipeline.settings.cluster import GPU_KINDS
+
+
+class InProcess(Executor):
+    is_remote = False
+
+    def __init__(self, device: str = "auto") -> None:
+        super().__init__()
+        self.device = device
+
+    def width(self, kind: str) -> int:
+        return 1
+
+    def results(self) -> Iterator[tuple[Call, Any]]:
+        while queue := next(filter(None, self.queues.values()), None):
+            call = queue.popleft()
+            with ExitStack() as held:
+                if call.kind in GPU_KINDS:
+                    held.enter_context(own_gpu(self.device))
+                held.callback(put_away)  # before the GPU is given back
+                result = call.run()
+            yield call, result
+
+    def close(self, failed: bool) -> None:
+        self.queues.clear()

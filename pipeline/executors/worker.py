@@ -1,0 +1,73 @@
+"""The program that each of our own workers runs: `python -m pipeline.executors.worker ADDRESS ...`."""
+
+import argparse
+import asyncio
+import logging
+import os
+import sys
+from pathlib import Path
+
+import dask.config
+from distributed import Security, Status, Worker
+
+DASK_CONFIG = {
+    "distributed.worker.profile.enabled": False,  # it would interrupt the work a hundred times a second
+    "distributed.admin.tick.limit": "1h",
+    "distributed.scheduler.work-stealing": False,
+}
+# Dask serves these without TLS, even with no dashboard.
+NO_PAGES: dict[str, list[str]] = {
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
+}
+
+
+def security_from(key_file: Path) -> Security:
+    """One file holds the key and its certificate, which is also its own authority."""
+    roles = {f"tls_{role}_cert": str(key_file) for role in ("client", "scheduler", "worker")}
+    keys = {f"tls_{role}_key": str(key_file) for role in ("client", "scheduler", "worker")}
+    return Security(require_encryption=True, tls_ca_file=str(key_file), **roles, **keys)
+
+
+async def serve(options: argparse.Namespace) -> None:
+    worker = Worker(
+        options.scheduler,
+        name=options.name,
+        nthreads=1,
+        memory_limit=0,  # it holds no data to spill, and pausing would help nothing
+        security=security_from(options.key_file),
+        interface=options.interface,
+        death_timeout=options.death_timeout,
+        dashboard=False,
+        dashboard_address="127.0.0.1:0",
+    )
+    worker.cores = options.cores  # type: ignore[attr-defined]
+    await worker
+    while worker.status == Status.running:
+        await asyncio.sleep(0.1)
+    os._exit(0)  # the driver is gone, and the call in hand must not outlive it
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("scheduler")
+    parser.add_argument("--name")
+    parser.add_argument("--key-file", type=Path)
+    parser.add_argument("--cores", type=int)
+    parser.add_argument("--interface")
+    parser.add_argument("--death-timeout", type=float, default=120)
+    options, _ = parser.parse_known_args()  # dask-jobqueue adds threads and memory, which are set here
+    if not options.key_file.exists():
+        sys.exit(
+            f"{options.key_file} is not there: the run has ended, or this node cannot see the work folder"
+        )
+    logging.basicConfig(format="%(asctime)s %(message)s")
+    with dask.config.set(DASK_CONFIG | NO_PAGES):
+        try:
+            asyncio.run(serve(options))
+        except (OSError, RuntimeError, ValueError) as error:
+            sys.exit(f"No connection to {options.scheduler} ({error}); slurm.interface chooses the network")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,29 @@
+"""Where the time goes."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class Stopwatch:
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = defaultdict(float)
+
+    @contextmanager
+    def timing(self, name: str) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self.seconds[name] += time.perf_counter() - started
+
+    def waiting(self, name: str, items: Iterator[T]) -> Iterator[T]:
+        """The items, none of which is None, with the wait for each counted under `name`."""
+        while True:
+            with self.timing(name):
+                item = next(items, None)
+            if item is None:
+                return
+            yield item

@@ -1,0 +1,70 @@
+"""Small pieces of work for real workers, which import this file."""
+
+import logging
+import os
+import signal
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pipeline.errors import PipelineError
+from pipeline.executors.base import Call
+from pipeline.executors.batches import Work
+from pipeline.executors.equipment import borrowed
+from pipeline.processes import cores
+from pipeline.progress import progress
+
+
+def describe(seconds=0):
+    time.sleep(seconds)
+    logging.getLogger("reelcap").warning("said on the worker")
+    with borrowed("thing", lambda: [time.time_ns()]) as thing:
+        return {"pid": os.getpid(), "cores": cores(), "made": thing[0], "env": dict(os.environ)}
+
+
+def refuse():
+    raise PipelineError("that will not do")
+
+
+def linger(note):
+    """Until it is stopped; but not the second time."""
+    if note.exists():
+        return "went on"
+    note.with_suffix(".new").write_text(str(os.getpid()))
+    note.with_suffix(".new").rename(note)
+    try:
+        for _ in progress(range(3000), "Lingering", "moment"):
+            time.sleep(0.1)
+    finally:
+        note.with_suffix(".stopped").touch()
+    return "was not stopped"
+
+
+def touch_each(folder, keys):
+    for key in keys:
+        if key == "poison":
+            os.kill(os.getpid(), signal.SIGKILL)
+        (folder / key).touch()
+
+
+@dataclass
+class Touching(Work):
+    folder: Path
+    shard_size: int = 2
+    title: str = "Touching"
+    blamed: dict = field(default_factory=dict)
+
+    def lacking(self, keys):
+        return [key for key in keys if not (self.folder / key).exists()]
+
+    def call(self, keys, prepared):
+        return Call(self.kind, touch_each, (self.folder, keys))
+
+    def blame(self, key, cause):
+        self.blamed[key] = cause
+
+
+def results_of(executor, *calls):
+    for call in calls:
+        executor.submit(call)
+    return [result for _, result in executor.results()]
