@@ -22,6 +22,8 @@ from pipeline.results import predictions_file
 from pipeline.training.checkpoints import load_network
 from pipeline.training.splits import Split
 
+SEARCH_BATCH = 128  # videos. Their sentences end at different times, and the last few fill no batch
+
 
 @torch.no_grad()
 def write_captions(network: Captioner, vocabulary: Vocabulary, videos: Videos) -> list[dict[str, Any]]:
@@ -55,7 +57,7 @@ def predict(
     """The model's captions, then those of each of its variants. `links` are the folders of its training."""
     card, device = read_model(model), choose_device(device_name)
     spec = card.spec
-    batching = Batching(spec.batch_size, "videos in the search")
+    batching = Batching(SEARCH_BATCH, "videos in the search")
     forms = {"": (spec.links()[-1].name, model)}
     forms |= {variant: (link, links[link]) for variant, link in spec.variants().items()}
     for variant, (link, weights) in forms.items():

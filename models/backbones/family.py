@@ -25,7 +25,11 @@ class Network(nn.Module):
 
     body: Any  # the module that holds the weights, under the names that they are saved by
     unused_keys: tuple[str, ...] = ()  # prefixes of what published checkpoints hold besides: the classifier
-    is_faster_in_onnx = False  # on a CPU, as `benchmarks/engines.py` measures
+
+    @property
+    def is_faster_in_onnx(self) -> bool:
+        """On a CPU. ONNX Runtime's 3D convolutions are slower than PyTorch's."""
+        return self.spec.kind == "image"
 
     def __init__(self, spec: BackboneSpec) -> None:
         super().__init__()

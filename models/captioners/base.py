@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from models.captioners.batch import PAD, START, Batch, Rows, Sizes, Videos, packed, take
+from models.captioners.cells import gathering_gradients
 from models.captioners.search import greedy_search, sample_sentences
 from models.captioners.spec import Spec
 
@@ -64,6 +65,7 @@ class Captioner(nn.Module):
             torch.rand(len(videos), 1, device=videos.category.device) > CATEGORY_DROPOUT
         )
 
+    @gathering_gradients()
     def unroll(self, encoded: Rows, words: Tensor, sampling: float = 0.0) -> Rows:
         """Teacher forcing: the state before each word, packed. A caption that has ended costs nothing.
 

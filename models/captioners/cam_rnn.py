@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from models.captioners.base import Captioner
 from models.captioners.batch import Rows, Sizes, Videos
+from models.captioners.cells import LstmCell
 from models.captioners.ensemble import Ensemble
 from models.captioners.layers import (
     AdditiveAttention,
@@ -78,7 +79,7 @@ class CamRnnStream(Captioner):
         self.region_attention = RegionAttention(features, spec.attention_width) if parts >= 2 else None
         self.phrase_attention = PhraseAttention(spec) if parts >= 3 else None
         self.gate = nn.Linear(spec.width, 1, bias=False) if parts >= 4 else None
-        self.lstm = nn.LSTMCell(2 * narrow, spec.width)
+        self.lstm = LstmCell(2 * narrow, spec.width)
         self.fuse = nn.Linear(2 * narrow + spec.width, spec.width)
         self.dropout = nn.Dropout(spec.dropout)
         self.output = nn.Linear(spec.width, sizes.words)

@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from models.captioners.base import Captioner, word_loss
 from models.captioners.batch import Batch, Rows, Sizes, Videos, owners_of_words, packed, take
+from models.captioners.cells import GruCell, LstmCell
 from models.captioners.layers import (
     AdditiveAttention,
     FeatureInput,
@@ -118,7 +119,7 @@ class Marn(Captioner):
         )
         self.attention = AdditiveAttention(spec.embedding, spec.width, spec.attention_width)  # one for both
         self.embedding = word_embedding(sizes.words, spec.embedding)
-        self.cell = {"gru": nn.GRUCell, "lstm": nn.LSTMCell}[spec.cell](reads, spec.width)
+        self.cell = {"gru": GruCell, "lstm": LstmCell}[spec.cell](reads, spec.width)
         self.dropout = nn.Dropout(spec.dropout)
         self.output = nn.Linear(spec.width, sizes.words)
         if spec.zipf_start:

@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from models.captioners.base import Captioner, word_loss
 from models.captioners.batch import Batch, Features, Rows, Sizes, Videos, take
+from models.captioners.cells import GruCell
 from models.captioners.frame_choice import k_means_picks, random_picks, random_subsets
 from models.captioners.layers import FeatureInput, start_at_zipf, word_embedding
 from models.captioners.registry import PickNetSpec
@@ -85,7 +86,7 @@ class PickNet(Captioner):
             nn.Linear(sizes.categories, spec.embedding, bias=False) if has_category else None
         )
         self.embedding = word_embedding(sizes.words, spec.embedding)
-        self.decoder = nn.GRUCell(spec.width + (1 + has_category) * spec.embedding, spec.width)
+        self.decoder = GruCell(spec.width + (1 + has_category) * spec.embedding, spec.width)
         self.dropout = nn.Dropout(spec.dropout)
         self.output = nn.Linear(spec.width, sizes.words)
         if spec.zipf_start:

@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from models.captioners.base import Captioner
 from models.captioners.batch import END, PAD, UNKNOWN, Batch, Rows, Sizes, Videos, take
+from models.captioners.cells import LstmCell
 from models.captioners.layers import (
     AdditiveAttention,
     FeatureInput,
@@ -93,7 +94,7 @@ class Saat(Captioner):
         self.guidance = (
             AdditiveAttention(narrow, spec.width, spec.attention_width) if spec.verb_guidance else None
         )
-        self.lstm = nn.LSTMCell((1 + len(widths)) * narrow, spec.width, bias=False)
+        self.lstm = LstmCell((1 + len(widths)) * narrow, spec.width, bias=False)
         self.dropout = nn.Dropout(spec.dropout)
 
     def look(self, videos: Videos) -> Rows:

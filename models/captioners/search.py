@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from models.captioners.batch import END, PAD, START, UNKNOWN, Rows, take
+from models.captioners.cells import gathering_gradients
 
 WORDS_BETWEEN_LOOKS = 8
 
@@ -29,6 +30,11 @@ def all_of(ended: Tensor, position: int) -> bool:
     return (ended.is_cpu or (position + 1) % WORDS_BETWEEN_LOOKS == 0) and bool(ended.all())
 
 
+def among(beams: Tensor, is_live: Tensor) -> Tensor:
+    """A CPU is spared the others. A GPU takes all, since the host would have to wait to hear how many."""
+    return beams[is_live] if beams.is_cpu else beams
+
+
 @torch.no_grad()
 def beam_search(
     writer: Writer, encoded: Rows, width: int, max_words: int, length_penalty: float = 1.0
@@ -40,29 +46,35 @@ def beam_search(
     """
     example = next(iter(encoded.values()))
     videos = torch.arange(len(example), device=example.device)
-    encoded = take(encoded, videos.repeat_interleave(width))
-    state = writer.start(encoded)
-    sentences = torch.full((len(videos) * width, 1), START, device=videos.device)
-    totals = torch.full((len(videos), width), -torch.inf, device=videos.device)
-    totals[:, 0] = 0  # the beams start alike, so only one of them may branch
-    totals, lengths = totals.flatten(), torch.zeros(len(sentences), device=videos.device)
-    ended = torch.zeros_like(totals, dtype=torch.bool)
+    beams = torch.arange(len(videos) * width, device=videos.device)
+    sentences = torch.full((len(beams), 1), START, device=videos.device)
+    totals = torch.where(beams % width == 0, 0.0, -torch.inf)  # they start alike, so only one may branch
+    lengths, ended = torch.zeros_like(totals), torch.zeros_like(totals, dtype=torch.bool)
+    live = among(beams, totals.isfinite())  # the beams that the network writes on, and that `state` is of
+    state = take(writer.start(encoded), live // width)
 
     for position in range(max_words + 1):
-        log_probs, state = writer.step(encoded, state, sentences[:, -1])
-        log_probs = writable(log_probs, position).masked_fill_(ended[:, None], -torch.inf)
-        log_probs[:, PAD] = torch.where(ended, 0.0, -torch.inf)
+        log_probs, state = writer.step(take(encoded, live // width), state, sentences[live, -1])
+        found = writable(log_probs, position).topk(min(width, log_probs.shape[1]))
+        chances = found.values.new_full((len(beams), found.values.shape[1]), -torch.inf)
+        chances = chances.index_copy(0, live, found.values).masked_fill(ended[:, None], -torch.inf)
+        chances[:, 0].masked_fill_(ended, 0)  # a sentence that has ended goes on with PAD, at no cost
+        options = torch.full_like(chances, PAD, dtype=torch.long).index_copy(0, live, found.indices)
         lengths = lengths + ~ended
-        candidates = totals[:, None] + log_probs  # (video * beam, word)
+        candidates = totals[:, None] + chances  # (video * beam, option)
         ranks = candidates / lengths[:, None] ** length_penalty
         best = ranks.view(len(videos), -1).topk(width).indices  # (video, beam), best first
-        parents = (best // log_probs.shape[1] + videos[:, None] * width).flatten()
-        words = (best % log_probs.shape[1]).flatten()
-        totals, lengths, state = candidates[parents, words], lengths[parents], take(state, parents)
+        parents = (best // chances.shape[1] + videos[:, None] * width).flatten()
+        chosen = (best % chances.shape[1]).flatten()
+        words = options[parents, chosen].masked_fill(ended[parents], PAD)
+        totals, lengths = candidates[parents, chosen], lengths[parents]
         sentences = torch.cat([sentences[parents], words[:, None]], 1)
         ended = ended[parents] | (words == END)
-        if all_of(ended | totals.isinf(), position):
+        is_over = ended | totals.isinf()
+        if all_of(is_over, position):
             break
+        before, live = live, among(beams, ~is_over)
+        state = take(state, torch.searchsorted(before, parents[live]))
 
     # The first that has ended, or else the first: argmax takes the earliest of equals.
     choice = (ended & totals.isfinite()).view(len(videos), width).int().argmax(1)
@@ -76,6 +88,7 @@ def greedy_search(writer: Writer, encoded: Rows, max_words: int) -> Tensor:
     return beam_search(writer, encoded, 1, max_words)
 
 
+@gathering_gradients()
 def sample_sentences(writer: Writer, encoded: Rows, max_words: int) -> tuple[Tensor, Tensor]:
     """A sentence drawn for each row, and its words' log-probabilities, which are 0 after its end."""
     example = next(iter(encoded.values()))

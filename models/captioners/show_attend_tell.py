@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from models.captioners.base import Captioner, word_loss
 from models.captioners.batch import PAD, Batch, Rows, Sizes, Videos, owners_of_words, packed
+from models.captioners.cells import LstmCell
 from models.captioners.layers import (
     AdditiveAttention,
     FeatureInput,
@@ -45,7 +46,7 @@ class ShowAttendTell(Captioner):
         self.attention = AdditiveAttention(cell, spec.width, spec.attention_width)
         self.gate = nn.Linear(spec.width, 1) if spec.gate else None
         self.embedding = word_embedding(sizes.words, spec.embedding)
-        self.lstm = nn.LSTMCell(spec.embedding + cell, spec.width)
+        self.lstm = LstmCell(spec.embedding + cell, spec.width)
         self.from_hidden = nn.Linear(spec.width, spec.embedding)  # L_h
         self.from_context = nn.Linear(cell, spec.embedding, bias=False)  # L_z
         self.output = nn.Linear(spec.embedding, sizes.words)  # L_o

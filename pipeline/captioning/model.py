@@ -17,6 +17,7 @@ from pipeline.decoding.process import DecoderProcess
 from pipeline.decoding.views import Samples, Source
 from pipeline.devices import choose_device
 from pipeline.errors import PipelineError
+from pipeline.features.engines import TorchEngine
 from pipeline.features.extractor import Extractor
 from pipeline.features.store import Row
 from pipeline.model_folder import read_model
@@ -123,9 +124,8 @@ class TrainedModel:
 
     def extract(self, name: str, samples: Samples) -> Row:
         """The row that a store would hold for one input."""
-        extractor = Extractor(
-            self.backbones[name], self.views[name], [self.streams[name]], self.card.precision
-        )
+        engine = TorchEngine(self.backbones[name], self.card.precision)
+        extractor = Extractor(engine, self.views[name], [self.streams[name]])
         finished = list(extractor.add("", samples))
         # No other video fills the last batch here, and padding it would cost what picking frames saves.
         extractor.batch.size = int(samples.mask.sum()) % extractor.batch.size

@@ -1,103 +1,74 @@
-"""What runs a backbone: ONNX Runtime where that is the faster, and else PyTorch."""
+"""What runs a backbone on batches of pixels. A batch is launched, and its results are taken later."""
 
-import io
-import logging
-import os
-import warnings
-from collections.abc import Callable
-from dataclasses import asdict
-from importlib.metadata import version
-from pathlib import Path
+from collections.abc import Callable, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from models.backbones.network import Backbone
-from pipeline.features.recipes import VERSION, folder_name
-from pipeline.files import digest
-from pipeline.locks import locked
-from pipeline.outputs import Draft, Outcome, read_record
-from pipeline.processes import cores
+from pipeline.decoding.views import View
 
-ENGINE_FILE = "network.onnx"
-LEAST_COSINE = 0.9999  # of each layer with PyTorch's
+# A batch holds about this many pixels: on a CPU, four images of 224 x 224, since larger batches fall out
+# of its cache and run slower.
+BATCH_PIXELS = {"cpu": 4 * 224 * 224, "mps": 32 * 224 * 224, "cuda": 128 * 224 * 224}
 
-Engine = Callable[[Tensor], dict[str, Tensor]]  # as `Backbone.forward`
-
-log = logging.getLogger("reelcap")
+Kept = list[dict[str, Tensor]]  # for each stream, what it keeps of a batch
+Reader = Callable[[dict[str, Tensor]], Kept]  # from the backbone's layers
+Pending = Callable[[], Kept]  # waits until they are in the host's memory
 
 
-class OnnxEngine:
-    """It takes one sample at a time, which stays in the cache, and needs no batch to be padded."""
+class Engine:
+    name: str  # of its backbone
 
-    def __init__(self, network: Path | bytes) -> None:
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-        import onnxruntime
+    def batch_size(self, view: View) -> int:
+        raise NotImplementedError
 
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = cores(), 3
-        # Threads that spin between calls would take the cores from the decoders and the other backbones.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        self.session = onnxruntime.InferenceSession(network, options, ["CPUExecutionProvider"])
-        self.layers = [output.name for output in self.session.get_outputs()]
-
-    def __call__(self, pixels: Tensor) -> dict[str, Tensor]:
-        each = [self.session.run(None, {"pixels": sample[None].numpy()}) for sample in pixels]
-        return {
-            layer: torch.cat([torch.from_numpy(values) for values in outputs])
-            for layer, outputs in zip(self.layers, zip(*each, strict=True), strict=True)
-        }
+    def launch(self, samples: Sequence[np.ndarray], size: int, read: Reader) -> Pending:
+        """`size` is that of a full batch."""
+        raise NotImplementedError
 
 
-def export(backbone: Backbone, example: Tensor) -> bytes:
-    file = io.BytesIO()
-    # Tracing takes a tenth of the time of the newer exporter, and these networks do not branch on their data.
-    with warnings.catch_warnings(action="ignore"):
-        names = {"input_names": ["pixels"], "output_names": list(backbone.spec.layers)}
-        torch.onnx.export(backbone, (example,), file, dynamo=False, **names)  # type: ignore[arg-type]
-    return file.getvalue()
+class TorchEngine(Engine):
+    """On CUDA nothing here waits for the device, so one batch is copied while another is computed."""
 
+    def __init__(self, backbone: Backbone, precision: str = "float32") -> None:
+        self.backbone, self.name = backbone, backbone.card.name
+        self.dtype, self.device = getattr(torch, precision), backbone.mean.device
+        self.uploads = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
 
-def prepare(backbone: Backbone, shape: tuple[int, ...], folder: Path) -> Outcome:
-    """Export the backbone and try it on other pixels than it was traced with. A refusal is recorded too."""
-    traced, other = torch.randint(256, (2, 1, *shape), generator=torch.Generator().manual_seed(0)).byte()
-    with torch.no_grad():
-        expected = backbone(other)
-    try:
-        network = export(backbone, traced)
-        found = OnnxEngine(network)(other)
-        pairs = (
-            (found[layer].flatten().double(), values.flatten().double()) for layer, values in expected.items()
-        )
-        cosine = float(
-            torch.stack([torch.cosine_similarity(*pair, dim=0, eps=1e-30) for pair in pairs]).min()
-        )
-    except MemoryError:
-        raise  # no verdict on the network
-    except Exception as error:  # the exporter and the runtime have many kinds
-        return Outcome(f"it does not export ({str(error).strip().partition(chr(10))[0][:200]})")
-    if not cosine >= LEAST_COSINE:
-        return Outcome(f"its export has a cosine of only {cosine:.5f} with PyTorch")
-    (folder / ENGINE_FILE).write_bytes(network)
-    return Outcome(f"cosine {cosine:.7f} with PyTorch", {"cosine": cosine})
+    def batch_size(self, view: View) -> int:
+        return max(1, BATCH_PIXELS[self.device.type] // (view.clip_frames * view.crop[0] * view.crop[1]))
 
+    @torch.inference_mode()
+    def launch(self, samples: Sequence[np.ndarray], size: int, read: Reader) -> Pending:
+        is_cuda = self.uploads is not None
+        pixels = torch.empty((size, *samples[0].shape), dtype=torch.uint8, pin_memory=is_cuda)
+        np.stack(samples, out=pixels.numpy()[: len(samples)])
+        # The last batch is padded: kernels are chosen by shape, and another kernel rounds differently.
+        pixels.numpy()[len(samples) :] = 0
+        with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
+            layers = self.backbone(self.upload(pixels))
+        kept = [
+            {name: values.to("cpu", non_blocking=is_cuda) for name, values in own.items()}
+            for own in read(layers)
+        ]
+        arrival = torch.cuda.current_stream(self.device).record_event() if is_cuda else None
 
-def choose_engine(
-    backbone: Backbone, shape: tuple[int, ...], wish: str, precision: str, shelf: Path
-) -> Engine:
-    """For samples of this shape. The choice never rests on a timing, so that results can be repeated."""
-    is_wanted = wish == "onnx" or (wish == "auto" and backbone.network.is_faster_in_onnx)
-    if not (is_wanted and backbone.mean.device.type == "cpu" and precision == "float32"):
-        return backbone
-    name, libraries = backbone.card.name, [version(library) for library in ("torch", "timm", "onnxruntime")]
-    origin = {"card": asdict(backbone.card), "shape": shape, "libraries": libraries, "version": VERSION}
-    folder = shelf / f"{folder_name(name)}-{digest(origin)}"
-    if not (record := read_record(folder)):
-        with locked(folder):
-            if not (record := read_record(folder)):
-                draft = Draft(folder, resumable=False, rerun_token="")
-                record = draft.publish("ExtractFeatures", origin, prepare(backbone, shape, draft.path))
-    if ENGINE_FILE not in record.sizes:
-        log.warning("%s runs in PyTorch, not ONNX Runtime: %s.", name, record.summary)
-        return backbone
-    return OnnxEngine(folder / ENGINE_FILE)
+        def collect() -> Kept:
+            if arrival:
+                arrival.synchronize()
+            return kept
+
+        return collect
+
+    def upload(self, pixels: Tensor) -> Tensor:
+        """As bytes, which the backbone normalises on the device; and on CUDA by a stream of its own."""
+        if self.uploads is None:
+            return pixels.to(self.device)
+        computing = torch.cuda.current_stream(self.device)
+        with torch.cuda.stream(self.uploads):
+            uploaded = pixels.to(self.device, non_blocking=True)
+        computing.wait_stream(self.uploads)
+        uploaded.record_stream(computing)
+        return uploaded

@@ -12,9 +12,9 @@ from pipeline.decoding.errors import DecodeError
 from pipeline.decoding.views import Source, View
 from pipeline.devices import choose_device
 from pipeline.executors.equipment import borrowed
-from pipeline.features.engines import choose_engine
 from pipeline.features.extractor import Extractor
 from pipeline.features.frames import KeptFrames, decode_ahead
+from pipeline.features.onnx_engine import choose_engine
 from pipeline.features.recipes import Recipe
 from pipeline.features.shards import write_shard
 from pipeline.features.store import Row
@@ -82,10 +82,7 @@ def _extractors(
         choose = partial(choose_engine, backbones[folder], view.shape[1:], *how, work_dir / "engines")
         engine = held.enter_context(borrowed((*name, view, *how), choose))
         streams = [filling.recipe.stream for filling in group]
-        batch = settings.extraction_batch
-        extractors.append(
-            (Extractor(backbones[folder], view, streams, settings.precision, batch, engine), group)
-        )
+        extractors.append((Extractor(engine, view, streams, settings.extraction_batch), group))
     return extractors
 
 

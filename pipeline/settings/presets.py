@@ -39,22 +39,26 @@ DEMO: Preset = {
     "picknet.adaptation_rate": 1e-3,
 }
 
-ONE_IMAGE: Preset = {
-    "grid": 4,
-    "consensus": False,
-    "batch_size": 20,
-    "captions_per_video": 5,
-    "dropout": 0.3,
-    "feature_dropout": 0.3,
-    "beam_size": 3,
-    "length_penalty": 0,
-}
+
+def for_each(captioners: str, **values: object) -> Preset:
+    return {f"{name}.{key}": value for name in captioners.split() for key, value in values.items()}
+
 
 CPU: Preset = {
     "clip_size": 112,
-    "saat.detector_size": 224,
     "consensus": True,
-    **{f"{name}.{key}": value for name in ("sat-soft", "sat-hard") for key, value in ONE_IMAGE.items()},
+    **for_each("cam-rnn marn picknet", normalise=True, zipf_start=True, averaging=1, dropout=0.3, epochs=4),
+    **for_each("cam-rnn", halve_every=4, motion_weight=0.25),
+    **for_each("saat", detector_size=224),
+    # At half its size DINOv2 costs a frame no more than ResNet-18 does, and sees much more.
+    **for_each("picknet", backbone="dinov2-small", frame_size=112, feature_dropout=0.3, category=True),
+    **for_each(
+        "picknet", subsets=True, scheduled_sampling=0, halve_every=4, adaptation_epochs=1, beam_size=5
+    ),
+    **for_each("sat-soft sat-hard", grid=4, batch_size=20, captions_per_video=5, length_penalty=0.5),
+    **for_each("sat-soft sat-hard", dropout=0.3, feature_dropout=0.3),
+    **for_each("sat-soft", consensus=False),
+    **for_each("sat-hard", averaging=1, label_smoothing=0.1),
 }
 
 GPU: Preset = {

@@ -49,6 +49,8 @@ class Inflated(nn.Module):
 class InflatedResNet(TimmModel):
     """Convolutions stride in time as they do in space. As in I3D, the first pooling leaves time alone."""
 
+    is_faster_in_onnx = True  # its convolutions are 2D
+
     def preprocessing(self, checkpoint: Checkpoint) -> Preprocessing:
         return replace(super().preprocessing(checkpoint), clip_frames=16)
 

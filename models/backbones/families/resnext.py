@@ -3,12 +3,31 @@
 from collections import OrderedDict
 
 from torch import Tensor, nn
+from torch.nn import functional
 
 from models.backbones.family import Network, fold_batch_norms, pooled_and_grid
 from models.backbones.registry import BackboneSpec
 
 GROUPS = 32
 STAGES = ((3, 128, 1), (4, 256, 2), (23, 512, 2), (3, 1024, 2))  # blocks, inner width, stride
+
+
+class Pointwise(nn.Module):
+    """A 1 x 1 x 1 convolution as the matrix product that it is.
+
+    A CPU's convolution lays its weights out anew at each call, and these are most of the network's weights.
+    """
+
+    def __init__(self, conv: nn.Conv3d) -> None:
+        super().__init__()
+        self.weight, self.bias = nn.Parameter(conv.weight.flatten(1).T.contiguous()), conv.bias
+        self.stride = conv.stride[0]
+
+    def forward(self, maps: Tensor) -> Tensor:
+        cells = maps[:, :, :: self.stride, :: self.stride, :: self.stride].movedim(
+            1, -1
+        )  # as they lie in memory
+        return functional.linear(cells, self.weight.T, self.bias).movedim(-1, 1)
 
 
 class Block(nn.Module):
@@ -30,7 +49,7 @@ class Block(nn.Module):
     def forward(self, maps: Tensor) -> Tensor:
         inner = self.bn1(self.conv1(maps)).relu_()
         inner = self.bn2(self.conv2(inner)).relu_()
-        return (self.bn3(self.conv3(inner)) + self.downsample(maps)).relu_()
+        return self.bn3(self.conv3(inner)).add_(self.downsample(maps)).relu_()
 
 
 class ResNeXt101(Network):
@@ -53,6 +72,9 @@ class ResNeXt101(Network):
 
     def prepare(self) -> None:
         fold_batch_norms(self.body)
+        for name, layer in list(self.body.named_modules()):
+            if isinstance(layer, nn.Conv3d) and layer.kernel_size == (1, 1, 1):
+                self.body.set_submodule(name, Pointwise(layer))
 
     def forward(self, clips: Tensor) -> dict[str, Tensor]:
         return pooled_and_grid(self.body(clips))

@@ -22,7 +22,6 @@ class TimmModel(Network):
         super().__init__(spec)
         name = _timm_name(spec)
         self.takes_any_size = _is_plain_transformer(name)
-        self.is_faster_in_onnx = not self.takes_any_size
         options = {"dynamic_img_size": True} if self.takes_any_size else {}
         self.body = timm.create_model(name, num_classes=0, **options)  # type: ignore[arg-type]
         self.settings = self.body.pretrained_cfg

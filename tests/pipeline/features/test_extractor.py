@@ -6,7 +6,10 @@ from models.backbones.network import load_backbone
 from models.backbones.weights import fetch_backbone
 from models.captioners.spec import Stream
 from pipeline.decoding.views import Samples
+from pipeline.features import onnx_engine
+from pipeline.features.engines import TorchEngine
 from pipeline.features.extractor import Extractor
+from pipeline.features.onnx_engine import OnnxEngine, choose_engine
 from pipeline.features.recipes import Recipe
 
 POOLED, GRID = Stream("resnet18", "pooled", 3, size=96), Stream("resnet18", "grid", 3, size=96, parts=2)
@@ -24,10 +27,9 @@ def samples_of(seed, real):
     return Samples(pixels, np.where(np.arange(3) < real, 1.0, np.nan)[:, None])
 
 
-def extract(weights, items, streams, device="cpu", precision="float32"):
-    extractor = Extractor(
-        load_backbone(weights).to(device), Recipe(POOLED, weights).view, streams, precision, 4
-    )
+def extract(weights, items, streams, device="cpu", precision="float32", engine=None):
+    engine = engine or TorchEngine(load_backbone(weights).to(device), precision)
+    extractor = Extractor(engine, Recipe(POOLED, weights).view, streams, 4)
     finished = [pair for key, samples in items.items() for pair in extractor.add(key, samples)]
     return dict([*finished, *extractor.finish()])
 
@@ -45,6 +47,71 @@ def test_rows_are_the_backbones_own_whatever_else_is_in_the_batch(weights):
     np.testing.assert_allclose(
         grid["features"][:2, 1], direct["grid"][:, :2, 1:].mean((1, 2)), rtol=1e-2, atol=1e-3
     )
+
+
+def test_out_of_memory_it_goes_on_with_a_smaller_batch(weights):
+    class Cramped(TorchEngine):
+        def launch(self, samples, size, read):
+            if size > 1:
+                raise torch.OutOfMemoryError
+            return super().launch(samples, size, read)
+
+    items = {"a": samples_of(0, 3), "b": samples_of(1, 2)}
+    found, expected = (
+        extract(weights, items, [POOLED], engine=engine) for engine in (Cramped(load_backbone(weights)), None)
+    )
+    for key in items:
+        np.testing.assert_allclose(
+            found[key][0]["features"], expected[key][0]["features"], rtol=1e-4, atol=1e-5
+        )
+
+
+def test_onnx_is_prepared_once_agrees_with_torch_and_is_the_same_on_any_threads(
+    weights, tmp_path, monkeypatch
+):
+    items, found = {"a": samples_of(0, 3), "b": samples_of(1, 2)}, []
+    for threads in ("1", "2"):
+        monkeypatch.setenv("OMP_NUM_THREADS", threads)
+        engine = choose_engine(load_backbone(weights), (1, 96, 96, 3), "auto", "float32", tmp_path)
+        assert isinstance(engine, OnnxEngine)
+        found.append(extract(weights, items, [POOLED, GRID], engine=engine)["b"])
+        monkeypatch.setattr(onnx_engine, "export", None)
+    for first, second, expected in zip(*found, extract(weights, items, [POOLED, GRID])["b"], strict=True):
+        assert np.array_equal(first["features"], second["features"])
+        np.testing.assert_allclose(first["features"], expected["features"], rtol=2e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("fault", ["does not export", "cosine of only"])
+def test_a_backbone_that_exports_wrongly_or_not_at_all_runs_in_torch(weights, tmp_path, monkeypatch, fault):
+    backbone, notes = load_backbone(weights), []
+    if fault == "does not export":
+        backbone.network.register_forward_pre_hook(lambda _, inputs: torch.special.i0e(inputs[0]))
+    else:  # a trace keeps what passes through NumPy as a constant
+        backbone.network.register_forward_pre_hook(
+            lambda _, inputs: inputs[0] + 50 * torch.from_numpy(inputs[0].numpy()[..., :1, :1].copy())
+        )
+    monkeypatch.setattr(onnx_engine.log, "warning", lambda line, *parts: notes.append(line % parts))
+    assert isinstance(choose_engine(backbone, (1, 32, 32, 3), "auto", "float32", tmp_path), TorchEngine)
+    assert [fault in note for note in notes] == [True]
+
+
+@pytest.mark.parametrize(("wish", "precision"), [("torch", "float32"), ("auto", "bfloat16")])
+def test_onnx_is_not_used_unasked_or_in_low_precision(weights, tmp_path, wish, precision):
+    assert isinstance(
+        choose_engine(load_backbone(weights), (1, 32, 32, 3), wish, precision, tmp_path), TorchEngine
+    )
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+def test_launching_a_batch_on_cuda_does_not_wait_for_it(weights):
+    engine, samples = TorchEngine(load_backbone(weights).to("cuda"), "float16"), list(samples_of(0, 3).pixels)
+    [expected] = engine.launch(samples, 4, lambda layers: [layers])()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        pending = engine.launch(samples, 4, lambda layers: [layers])
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    torch.testing.assert_close(pending()[0], expected)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")

@@ -1,3 +1,5 @@
+import json
+import math
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -9,11 +11,13 @@ from pycocoevalcap.cider.cider import Cider
 
 from data.corpus import Corpus, Item
 from data.vocabulary import END, PAD, build_vocabulary
+from models.captioners.base import word_loss
 from models.captioners.registry import MarnSpec
 from pipeline.errors import PipelineError
 from pipeline.features.store import write_store
 from pipeline.training.batches import Captions
-from pipeline.training.checkpoints import new_network
+from pipeline.training.checkpoints import new_network, read_tensors
+from pipeline.training.descent import Descent
 from pipeline.training.loop import fit
 from pipeline.training.shape import Shape, checkpoints_in
 from pipeline.training.splits import Split
@@ -39,7 +43,7 @@ def split_with(tmp_path):
     )
 
 
-def train(split, folder, scores, spec=SPEC):
+def train(split, folder, scores, spec=SPEC, interval=math.inf):
     """Validation gives `scores` in turn, and running out of them stands for a kill."""
     network, seen = new_network(spec, Shape(VOCABULARY, (), {"2d": 4})).to(split.device), []
 
@@ -48,7 +52,9 @@ def train(split, folder, scores, spec=SPEC):
         return scores[len(seen) - 1]
 
     folder.mkdir(exist_ok=True)
-    result = fit(network, spec.links()[0], Captions(split, VOCABULARY, spec), validate, folder, "test")
+    result = fit(
+        network, spec.links()[0], Captions(split, VOCABULARY, spec), validate, folder, "test", interval
+    )
     return result, network.output.weight, seen
 
 
@@ -71,9 +77,90 @@ def test_a_cut_checkpoint_costs_one_epoch_and_changes_nothing(split_with, tmp_pa
     assert torch.equal(resumed, train(split_with(), tmp_path / "whole", [1, 2, 3, 4, 5], spec)[1])
 
 
-def test_a_loss_that_is_not_finite_stops_the_run(split_with, tmp_path):
-    with pytest.raises(PipelineError, match="no longer finite"):
-        train(split_with(), tmp_path, [1] * 5, replace(SPEC, learning_rate=1e38))
+@pytest.mark.parametrize("killed_at", [1, 2, 5, 8])
+def test_a_kill_in_mid_epoch_costs_no_saved_batch_and_changes_nothing(
+    split_with, tmp_path, monkeypatch, killed_at
+):
+    spec, step, steps = replace(SPEC, epochs=3, averaging=1), Descent.step, []
+    whole = train(split_with(), tmp_path / "whole", [1] * 3, spec)[1]
+
+    def counted(*arguments):
+        steps.append(None)
+        if len(steps) == killed_at + 1:
+            raise KeyboardInterrupt
+        return step(*arguments)
+
+    monkeypatch.setattr(Descent, "step", counted)
+    with pytest.raises(KeyboardInterrupt):
+        train(split_with(), tmp_path / "broken", [1] * 3, spec, interval=0)
+    assert torch.equal(train(split_with(), tmp_path / "broken", [1] * 3, spec)[1], whole)
+    assert len(steps) == 3 * 3 + 1
+    histories = ((tmp_path / name / "history.jsonl").read_text().splitlines() for name in ("whole", "broken"))
+    assert len({tuple(json.loads(line)["loss"] for line in lines) for lines in histories}) == 1
+
+
+def test_what_is_validated_and_kept_is_the_average(split_with, tmp_path, monkeypatch):
+    step, weights = Descent.step, []
+
+    def watched(self, *arguments):
+        loss = step(self, *arguments)
+        weights.append(self.learners[0].output.weight.detach().clone())
+        return loss
+
+    monkeypatch.setattr(Descent, "step", watched)
+    _, kept, seen = train(split_with(), tmp_path, [1] * 5, replace(SPEC, averaging=1))
+    mean = weights[0]
+    for number, weight in enumerate(weights):
+        mean = mean + (weight - mean) / max(1, min(3, number / 4))
+    torch.testing.assert_close(kept, mean)
+    assert torch.equal(kept, seen[-1])
+    assert not torch.allclose(kept, weights[-1])
+
+
+def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_good_checkpoint(
+    split_with, tmp_path, monkeypatch
+):
+    with pytest.raises(IndexError):
+        train(split_with(), tmp_path, [1, 2])
+    before = checkpoints_in(tmp_path)
+    monkeypatch.setattr("models.captioners.marn.word_loss", lambda chances, _: chances.sum() * torch.nan)
+    with pytest.raises(PipelineError, match="no longer finite in epoch 3"):
+        train(split_with(), tmp_path, [1] * 5, interval=0)
+    assert checkpoints_in(tmp_path) == before
+    assert all(tensor.isfinite().all() for tensor in read_tensors(before[0], 2)[0].values())
+
+
+@pytest.mark.parametrize("room", [0, 1, 2])
+def test_out_of_memory_the_same_gradient_is_added_up_in_pieces(split_with, room):
+    spec = replace(SPEC, batch_size=3, dropout=0, feature_dropout=0)
+    captions, deal = Captions(split_with(), VOCABULARY, spec), [(0, [0, 2]), (1, [0]), (2, [1])]
+    whole, pieces = (
+        Descent(new_network(spec, Shape(VOCABULARY, (), {"2d": 4})), spec.links()[0], captions)
+        for _ in range(2)
+    )
+    objective = pieces.objective
+
+    def cramped(batch):
+        if len(batch.videos) > room:
+            objective(batch).backward()  # it may run out half-way through the gradient
+            raise torch.OutOfMemoryError
+        return objective(batch)
+
+    pieces.objective = cramped
+    if not room:
+        with pytest.raises(PipelineError, match="even one of the videos"):
+            pieces.step(deal, 0)
+        return
+    torch.testing.assert_close(pieces.step(deal, 0), whole.step(deal, 0))
+    assert pieces.pieces.size == room
+    torch.testing.assert_close([p.grad for p in pieces.parameters], [p.grad for p in whole.parameters])
+
+
+def test_label_smoothing_is_torchs(split_with):
+    batch = Captions(split_with(), VOCABULARY, replace(SPEC, label_smoothing=0.2)).batch([(1, [0])])
+    logits = torch.randn(4, len(VOCABULARY), generator=torch.Generator().manual_seed(0))
+    expected = torch.nn.functional.cross_entropy(logits, batch.words[0], label_smoothing=0.2)
+    torch.testing.assert_close(word_loss(logits.log_softmax(1), batch), expected)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")

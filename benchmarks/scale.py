@@ -1,0 +1,127 @@
+"""Time, memory, files and scratch space as a data set grows, with tiny generated clips and a tiny backbone.
+
+    python benchmarks/scale.py [--videos 10000,100000] [--folder DIR] [--executor local]
+
+Memory is the most that the command and its children hold together. It needs psutil.
+"""
+
+import argparse
+import csv
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import av
+import numpy as np
+import psutil
+
+SIDE, FRAMES, ADDED = 32, 4, 10
+SCRATCH_GB, CACHE_GB = 0.02, 0.01
+SETTINGS = (
+    f"backbone=timm/test_resnet,weights.timm/test_resnet=random,frames={FRAMES},frame_size={SIDE},"
+    f"motion_backbone=none,scratch_gb={SCRATCH_GB},cache_gb={CACHE_GB},width=16,embedding=16,attention_width=8,"
+    "epochs=1,memory_epochs=1,mix=0.5,batch_size=256,beam_size=1,max_words=5,java=false"
+)
+WORDS = ("red", "green", "blue", "grey")
+
+
+@dataclass(frozen=True)
+class Measured:
+    seconds: float
+    memory: int
+    scratch: int
+    log: str
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.1f} s, {self.memory / 1e9:.2f} GB"
+
+
+def encode(path: Path, shade: int) -> bytes:
+    with av.open(path, "w") as file:
+        stream = file.add_stream("mpeg4", 4, width=SIDE, height=SIDE)
+        for number in range(FRAMES):
+            pixels = np.full((SIDE, SIDE, 3), 10 * number, np.uint8)
+            pixels[..., shade % 3] += 50 + 30 * shade
+            file.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
+        file.mux(stream.encode())
+    return path.read_bytes()
+
+
+def write_clips(folder: Path, numbers: range) -> None:
+    """Each ends in a box of padding with its own number, so that no two files are alike."""
+    folder.mkdir(exist_ok=True)
+    samples = [encode(folder.with_name("sample.mp4"), shade) for shade in range(len(WORDS))]
+    with (folder / "captions.csv").open("a", newline="") as file:
+        table = csv.writer(file)
+        table.writerows([("video", "caption", "split")] * (numbers.start == 0))
+        for number in numbers:
+            clip, kind = folder / f"{number // 1000:03}" / f"{number:06}.mp4", number % len(WORDS)
+            clip.parent.mkdir(exist_ok=True)
+            clip.write_bytes(samples[kind] + b"\0\0\0\x10free" + number.to_bytes(8))
+            split = {0: "val", 1: "test"}.get(number % 101, "train")
+            table.writerow([clip.relative_to(folder), f"a {WORDS[kind]} picture fades", split])
+
+
+def measure(folder: Path, *arguments: str) -> Measured:
+    command = [
+        Path(sys.executable).with_name("luigi"),
+        "--module",
+        "tasks",
+        *arguments,
+        "--captioners",
+        "marn",
+    ]
+    command += ["--dataset", folder / "clips", "--work-dir", folder / "work", "--set", SETTINGS]
+    started, memory, scratch = time.perf_counter(), 0, 0
+    with (folder / "log").open("w") as log:
+        process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
+        while process.poll() is None:
+            with suppress(psutil.NoSuchProcess, FileNotFoundError):
+                family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
+                memory = max(memory, sum(member.memory_info().rss for member in family))
+                scratch = max(scratch, sum(path.stat().st_size for path in folder.glob("work/frames/*/*")))
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(0.5)
+    said = (folder / "log").read_text()
+    if process.returncode:
+        raise SystemExit(said)
+    return Measured(time.perf_counter() - started, memory, scratch, said)
+
+
+def report(folder: Path, videos: int, executor: str) -> None:
+    write_clips(folder / "clips", range(videos))
+    measure(folder, "FetchWeights")
+    first = measure(folder, "ExtractFeatures", "--executor", executor)
+    files = [path for path in folder.glob("work/features/*/features.zarr/**/*") if path.is_file()]
+    decoded = videos * FRAMES * SIDE * SIDE * 3
+    print(f"{videos:,} videos\n  extraction: {first}, {1000 * first.seconds / videos:.2f} ms a video")
+    print(
+        f"  scratch: {first.scratch / 1e6:.1f} MB of {SCRATCH_GB * 1e3:g}; all frames {decoded / 1e6:.0f} MB"
+    )
+    size = sum(file.stat().st_size for file in files)
+    print(f"  store: {size / 1e6:.0f} MB, a file for {videos / len(files):.0f} videos")
+    print(f"  the rest of RunAll, with {CACHE_GB * 1e3:g} MB for features: {measure(folder, 'RunAll')}")
+    print(f"  RunAll with nothing to do: {measure(folder, 'RunAll')}", flush=True)
+    write_clips(folder / "clips", range(videos, videos + ADDED))
+    more = measure(folder, "ExtractFeatures")
+    print(f"  {ADDED} more videos: {more}, {' '.join(re.findall(r'decoded [0-9,]+', more.log))}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--videos", default="10000,100000")
+    parser.add_argument("--folder", help="to work in; the temporary one if left out")
+    parser.add_argument("--executor", default="local", help="of the first extraction")
+    options = parser.parse_args()
+    for videos in map(int, options.videos.split(",")):
+        with tempfile.TemporaryDirectory(dir=options.folder) as folder:
+            report(Path(folder).absolute(), videos, options.executor)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,123 @@
+"""ONNX Runtime as the engine on a CPU: exported once, checked against PyTorch, and kept."""
+
+import io
+import logging
+import os
+import warnings
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from models.backbones.network import Backbone
+from pipeline.decoding.views import View
+from pipeline.features.engines import Engine, Kept, Pending, Reader, TorchEngine
+from pipeline.features.recipes import VERSION, folder_name
+from pipeline.files import digest
+from pipeline.locks import locked
+from pipeline.outputs import Draft, Outcome, read_record
+from pipeline.processes import cores
+
+ENGINE_FILE = "network.onnx"
+LEAST_COSINE = 0.9999  # of each layer with PyTorch's
+
+log = logging.getLogger("reelcap")
+
+
+@cache
+def _threads(count: int, process: int) -> ThreadPoolExecutor:
+    """Shared by a process's engines. A fork has none of its parent's threads."""
+    return ThreadPoolExecutor(count, "onnx")
+
+
+class OnnxEngine(Engine):
+    """Each core takes one sample at a time.
+
+    So no core waits for another or spins while a decoder could work, a sample stays in its core's cache,
+    and the results do not depend on the number of threads.
+    """
+
+    def __init__(self, name: str, network: Path | bytes) -> None:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = 1, 3
+        self.name = name
+        self.session = onnxruntime.InferenceSession(network, options, ["CPUExecutionProvider"])
+        self.layers = [output.name for output in self.session.get_outputs()]
+
+    def batch_size(self, view: View) -> int:
+        return 4 * cores()
+
+    def launch(self, samples: Sequence[np.ndarray], size: int, read: Reader) -> Pending:
+        threads = _threads(cores(), os.getpid())
+        running = [threads.submit(self.session.run, None, {"pixels": sample[None]}) for sample in samples]
+
+        def collect() -> Kept:
+            by_layer = zip(
+                self.layers, zip(*(sample.result() for sample in running), strict=True), strict=True
+            )
+            return read({layer: torch.from_numpy(np.concatenate(values)) for layer, values in by_layer})
+
+        return collect
+
+
+def export(backbone: Backbone, example: Tensor) -> bytes:
+    file = io.BytesIO()
+    # Tracing takes a tenth of the time of the newer exporter, and these networks do not branch on their data.
+    with warnings.catch_warnings(action="ignore"):
+        names = {"input_names": ["pixels"], "output_names": list(backbone.spec.layers)}
+        torch.onnx.export(backbone, (example,), file, dynamo=False, **names)  # type: ignore[arg-type]
+    return file.getvalue()
+
+
+def prepare(backbone: Backbone, shape: tuple[int, ...], folder: Path) -> Outcome:
+    """Export the backbone and try it on other pixels than it was traced with. A refusal is recorded too."""
+    traced, other = torch.randint(256, (2, 1, *shape), generator=torch.Generator().manual_seed(0)).byte()
+    with torch.no_grad():
+        expected = backbone(other)
+    try:
+        network = export(backbone, traced)
+        [found] = OnnxEngine("", network).launch(list(other.numpy()), 1, lambda layers: [layers])()
+        pairs = (
+            (found[layer].flatten().double(), values.flatten().double()) for layer, values in expected.items()
+        )
+        cosine = float(
+            torch.stack([torch.cosine_similarity(*pair, dim=0, eps=1e-30) for pair in pairs]).min()
+        )
+    except MemoryError:
+        raise  # no verdict on the network
+    except Exception as error:  # the exporter and the runtime have many kinds
+        return Outcome(f"it does not export ({str(error).strip().partition(chr(10))[0][:200]})")
+    if not cosine >= LEAST_COSINE:
+        return Outcome(f"its export has a cosine of only {cosine:.5f} with PyTorch")
+    (folder / ENGINE_FILE).write_bytes(network)
+    return Outcome(f"cosine {cosine:.7f} with PyTorch", {"cosine": cosine})
+
+
+def choose_engine(
+    backbone: Backbone, shape: tuple[int, ...], wish: str, precision: str, shelf: Path
+) -> Engine:
+    """For samples of this shape. The choice never rests on a timing, so that results can be repeated."""
+    is_wanted = wish == "onnx" or (wish == "auto" and backbone.network.is_faster_in_onnx)
+    if not (is_wanted and backbone.mean.device.type == "cpu" and precision == "float32"):
+        return TorchEngine(backbone, precision)
+    name, libraries = backbone.card.name, [version(library) for library in ("torch", "timm", "onnxruntime")]
+    origin = {"card": asdict(backbone.card), "shape": shape, "libraries": libraries, "version": VERSION}
+    folder = shelf / f"{folder_name(name)}-{digest(origin)}"
+    if not (record := read_record(folder)):
+        with locked(folder):
+            if not (record := read_record(folder)):
+                draft = Draft(folder, resumable=False, rerun_token="")
+                record = draft.publish("ExtractFeatures", origin, prepare(backbone, shape, draft.path))
+    if ENGINE_FILE not in record.sizes:
+        log.warning("%s runs in PyTorch, not ONNX Runtime: %s.", name, record.summary)
+        return TorchEngine(backbone, precision)
+    return OnnxEngine(name, folder / ENGINE_FILE)
