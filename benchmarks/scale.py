@@ -27,6 +27,7 @@ SETTINGS = (
     f"motion_backbone=none,scratch_gb={SCRATCH_GB},cache_gb={CACHE_GB},width=16,embedding=16,attention_width=8,"
     "epochs=1,memory_epochs=1,mix=0.5,batch_size=256,beam_size=1,max_words=5,java=false"
 )
+LARGE_VIDEOS, LARGE_ROW = 6000, (64, 2048)
 WORDS = ("red", "green", "blue", "grey")
 
 
@@ -67,7 +68,7 @@ def write_clips(folder: Path, numbers: range) -> None:
             table.writerow([clip.relative_to(folder), f"a {WORDS[kind]} picture fades", split])
 
 
-def measure(folder: Path, *arguments: str) -> Measured:
+def measure(folder: Path, *arguments: str, more: str = "") -> Measured:
     command = [
         Path(sys.executable).with_name("luigi"),
         "--module",
@@ -76,7 +77,7 @@ def measure(folder: Path, *arguments: str) -> Measured:
         "--captioners",
         "marn",
     ]
-    command += ["--dataset", folder / "clips", "--work-dir", folder / "work", "--set", SETTINGS]
+    command += ["--dataset", folder / "clips", "--work-dir", folder / "work", "--set", f"{SETTINGS},{more}"]
     started, memory, scratch = time.perf_counter(), 0, 0
     with (folder / "log").open("w") as log:
         process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
@@ -112,6 +113,21 @@ def report(folder: Path, videos: int, executor: str) -> None:
     print(f"  {ADDED} more videos: {more}, {' '.join(re.findall(r'decoded [0-9,]+', more.log))}", flush=True)
 
 
+def report_streaming(folder: Path) -> None:
+    """Imported features stand in for those of a large network."""
+    write_clips(folder / "clips", range(LARGE_VIDEOS))
+    np.save(folder / "one.npy", np.random.default_rng(0).standard_normal(LARGE_ROW, np.float32))
+    (folder / "wide").mkdir()
+    for number in range(LARGE_VIDEOS):
+        (folder / "wide" / f"{number:06}.npy").hardlink_to(folder / "one.npy")
+    more = (
+        f"backbone=wide,features.wide={folder / 'wide'},frames={LARGE_ROW[0]},feature_dropout=0,batch_size=32"
+    )
+    measure(folder, "ExtractFeatures", more=more)
+    size = sum(path.stat().st_size for path in folder.glob("work/features/*/features.zarr/features/*"))
+    print(f"Train on a store of {size / 1e9:.1f} GB: {measure(folder, 'Train', more=more)}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--videos", default="10000,100000")
@@ -121,6 +137,8 @@ def main() -> None:
     for videos in map(int, options.videos.split(",")):
         with tempfile.TemporaryDirectory(dir=options.folder) as folder:
             report(Path(folder).absolute(), videos, options.executor)
+    with tempfile.TemporaryDirectory(dir=options.folder) as folder:
+        report_streaming(Path(folder).absolute())
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, astuple, replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -120,7 +121,10 @@ class ExtractedFeatures(Features):
         return [self.reading, self.weights]
 
     def requires(self) -> list[Stage]:
-        return [self.reading, *weights_for(self, (Stream(*fields).backbone for fields in self.company))]
+        weights = weights_for(self, (Stream(*fields).backbone for fields in self.company))
+        # In a chain, so that an extraction that fails is not tried again for each of the other stores.
+        before = list(takewhile(lambda fields: fields != self.fields, self.company))[-1:]
+        return [self.reading, *weights, *(self.clone(fields=fields) for fields in before)]
 
     @property
     def recipe(self) -> Recipe:
@@ -162,7 +166,9 @@ class ExtractedPart(Task):
     share: Any = luigi.TupleParameter()  # its number from 0, and how many there are
 
     def stores(self) -> list[ExtractedFeatures]:
-        return [self.upstream(ExtractedFeatures, fields=fields) for fields in self.company]
+        return [
+            self.upstream(ExtractedFeatures, fields=fields, company=self.company) for fields in self.company
+        ]
 
     def requires(self) -> list[Stage]:
         return [needed for store in self.stores()[:1] for needed in store.requires()]

@@ -30,7 +30,10 @@ def config_sections() -> dict[str, dict[str, str]]:
         return config.data
     inherited = config.defaults()
     return {
-        section: {name: value for name, value in config.items(section) if name not in inherited}
+        # In a job's settings, % is Slurm's to expand and $ the shell's.
+        section: {
+            name: value for name, value in config.items(section, section == "slurm") if name not in inherited
+        }
         for section in config.sections()
     }
 

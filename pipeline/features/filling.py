@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from pipeline.features.onnx_engine import choose_engine
 from pipeline.features.recipes import Recipe
 from pipeline.features.shards import write_shard
 from pipeline.features.store import Row
+from pipeline.processes import cores
 from pipeline.progress import progress
 from pipeline.settings.general import General
 from pipeline.stopwatch import Stopwatch
@@ -94,6 +95,8 @@ def fill_shards(
     settings: General,
 ) -> dict[str, float]:
     """`failures` are those that decoding has met already. Returns where the seconds went."""
+    if choose_device(settings.device).type != "cpu":  # then the cores have nothing else to do
+        settings = replace(settings, decoders=settings.decoders or min(16, max(1, cores() - 1)))
     clock, kept = Stopwatch(), KeptFrames(work_dir / "frames", settings.decoder)
 
     def store(finished: Iterable[tuple[str, list[Row]]], group: list[Filling]) -> None:
@@ -128,7 +131,7 @@ def fill_shards(
                 continue
             for extractor, group in extractors:
                 if any(key in filling.lacking for filling in group):
-                    store(extractor.add(key, decoded[extractor.view]), group)
+                    store(extractor.add(key, decoded[group[0].view]), group)
             for view in decoded:
                 kept.free(key, view)
         for extractor, group in extractors:

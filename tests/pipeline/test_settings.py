@@ -101,3 +101,21 @@ def test_any_text_is_a_value_or_a_clear_refusal(key, text):
         assert key in str(error)
     else:
         assert settings.captioners["marn"].epochs >= 1
+
+
+def test_a_kind_of_jobs_own_setting_wins_and_only_some_kinds_get_a_gpu():
+    typed = {"slurm.train.time": "1-12", "slurm.time": "90", "slurm.gpus": "a100:1"}
+    jobs = resolve({"--set": typed}).cluster.jobs
+    assert {kind: (job.minutes, job.gpus) for kind, job in jobs.items()} == {
+        "decode": (90, "0"),
+        "extract": (90, "a100:1"),
+        "train": (36 * 60, "a100:1"),
+        "score": (90, "0"),
+    }
+
+
+@pytest.mark.parametrize(
+    ("time", "minutes"), [("5:30", 5.5), ("2:05:00", 125), ("1-0:30", 1470), ("2-1:0:30", 2940.5)]
+)
+def test_wall_times_are_read_as_slurm_reads_them(time, minutes):
+    assert resolve({"--set": {"slurm.time": time}}).cluster.jobs["train"].minutes == minutes

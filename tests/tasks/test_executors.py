@@ -124,3 +124,10 @@ def test_a_wrong_cluster_setting_is_refused_before_any_work(luigi, tmp_path, fla
     assert done.returncode != 0
     assert advice in done.stderr
     assert not (tmp_path / "work").exists()
+
+
+def test_the_manuals_settings_are_valid_with_what_slurm_and_the_shell_expand(luigi, tmp_path):
+    manual = (Path(__file__).parents[2] / "docs/clusters.md").read_text()
+    more = "score.prologue = export A=${NOT_SET_HERE}\n    module list\nscore.directives = --comment=%j\n"
+    (tmp_path / "luigi.cfg").write_text(manual.partition("```ini")[2].partition("```")[0] + more)
+    assert "to do" in luigi("RunAll", "--dry-run", cwd=tmp_path).stdout
