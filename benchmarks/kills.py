@@ -39,6 +39,11 @@ CHILDREN = {"killed worker": "pipeline.executors.worker", "killed decoder": "pip
 FILES = {"cut shard": "shards/*/[!.]*/features/c.*", "cut checkpoint": "training/*/epoch-*.safetensors"}
 
 
+def heed_ctrl_c() -> None:
+    """A shell starts its background jobs with SIGINT ignored, and their children inherit that."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def outputs_of(work: Path) -> dict[str, object]:
     """Digests of each store's features and each model's weights, and the predictions and scores."""
     found: dict[str, object] = {"results": json.loads((work / "results.json").read_text())}
@@ -81,7 +86,9 @@ class Campaign:
         command += ["--set", SETTINGS, "--executor", executor]
         environment = os.environ | {"OMP_NUM_THREADS": "1", "REELCAP_CAMPAIGN": str(self.folder)}
         with (self.folder / "log").open("w") as log:
-            return psutil.Popen(command, cwd=self.folder, env=environment, stdout=log, stderr=log)
+            return psutil.Popen(
+                command, cwd=self.folder, env=environment, stdout=log, stderr=log, preexec_fn=heed_ctrl_c
+            )
 
     def processes(self, containing: str = "") -> list[psutil.Process]:
         """Those that this campaign's commands started, wherever they have been re-parented."""

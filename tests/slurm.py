@@ -6,9 +6,10 @@ import shutil
 import socket
 import subprocess
 import tempfile
-import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+
+from tests.processes import free_port, output_of, wait_for
 
 PROGRAMS = ("munged", "slurmctld", "slurmd", "sbatch")
 SEARCH_PATH = f"{os.environ['PATH']}:/usr/sbin"
@@ -44,23 +45,6 @@ PartitionName=cards Nodes=ALL MaxTime=600 State=UP
 
 def is_installed():
     return all(shutil.which(program, path=SEARCH_PATH) for program in PROGRAMS)
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
-
-
-def wait_for(condition, seconds=240):
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "it did not happen in time"
-        time.sleep(0.05)
-    return found
-
-
-def output_of(*command):
-    return subprocess.run(command, capture_output=True, text=True).stdout
 
 
 def jobs(states="PENDING,RUNNING", columns="%i"):

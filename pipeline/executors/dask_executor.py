@@ -18,7 +18,7 @@ from pipeline.executors.base import Call, Executor, Lost
 from pipeline.executors.equipment import put_away
 from pipeline.executors.remote import run_call
 
-POLL_SECONDS = 0.25
+POLL_SECONDS = 1.0
 REMINDER_SECONDS = 600
 
 log = logging.getLogger("reelcap")
@@ -77,7 +77,7 @@ class DaskExecutor(Executor):
             workers = self.workers()
             self.hand_out(workers)
             self.tend(workers.values())
-            self.landed.wait(POLL_SECONDS)
+            self.landed.wait(POLL_SECONDS if self.flights else POLL_SECONDS / 10)
             self.landed.clear()
             for address, flight in list(self.flights.items()):
                 if flight.future.done() or address not in workers:

@@ -8,7 +8,8 @@ import pytest
 
 from benchmarks.kills import outputs_of
 from tests.conftest import BIN, TinyRun
-from tests.slurm import free_port, jobs, output_of, wait_for
+from tests.processes import free_port, output_of, wait_for
+from tests.slurm import jobs
 from tests.tasks.folders import copy_of, newest, stages_in
 from tests.tasks.test_kills import start
 

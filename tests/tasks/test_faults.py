@@ -6,18 +6,33 @@ import resource
 import shutil
 import signal
 import subprocess
+from contextlib import suppress
 
 import psutil
 import pytest
 
 from benchmarks.kills import Campaign, outputs_of
+from pipeline.decoding.errors import Cause, DecodeError
+from pipeline.features.shards import read_pool, write_shard
 from pipeline.features.store import open_store
 from tests.conftest import BIN, TinyRun
-from tests.slurm import wait_for
+from tests.processes import has_ended, wait_for
 from tests.tasks.folders import copy_of, newest, stages_in
 from tests.tasks.test_kills import start
 
-EXTRACT = ["ExtractFeatures", "--backbone", "grey", "--frames", 2]
+
+def extraction(run, work, dataset=None):
+    """Of grey frames, which need no network."""
+    return [
+        "ExtractFeatures",
+        "--backbone",
+        "grey",
+        "--frames",
+        2,
+        *run.flags_for(work, dataset),
+        "--set",
+        "frame_size=0",
+    ]
 
 
 def store_of(work):
@@ -28,16 +43,21 @@ def store_of(work):
 @pytest.fixture(scope="module")
 def unbroken(tiny_run, luigi, tmp_path_factory):
     work = tmp_path_factory.mktemp("unbroken")
-    luigi(*EXTRACT, *tiny_run.flags_for(work))
+    luigi(*extraction(tiny_run, work))
     return store_of(work)
 
 
-def decoders_of(process):
-    return [
-        child
-        for child in psutil.Process(process.pid).children(True)
-        if "pipeline.decoding.worker" in child.cmdline()
-    ]
+def stopped_decoder(driver):
+    """As soon as it has started, so that it hangs with all the videos before it."""
+
+    def find():
+        with suppress(psutil.NoSuchProcess):  # the driver's other children come and go
+            family = psutil.Process(driver.pid).children(True)
+            return next((child for child in family if "pipeline.decoding.worker" in child.cmdline()), None)
+
+    decoder = wait_for(find)
+    decoder.suspend()
+    return decoder
 
 
 def test_a_few_random_faults_lose_nothing(tmp_path):
@@ -55,22 +75,25 @@ def test_a_few_random_faults_lose_nothing(tmp_path):
 def test_a_signal_ends_the_run_and_all_its_processes_while_a_decoder_hangs(
     tiny_run, unbroken, tmp_path, luigi, sent, workers, said
 ):
-    command = [*EXTRACT, *tiny_run.flags_for(tmp_path)]
+    command = extraction(tiny_run, tmp_path)
     with start(*command, "--set", "decode_timeout=900", "--workers", workers, cwd=tmp_path) as driver:
-        wait_for(lambda: decoders_of(driver))[0].suspend()
+        stopped_decoder(driver)
         family = psutil.Process(driver.pid).children(True)
         driver.send_signal(sent)
-        log = driver.communicate(timeout=120)[1]
+        try:
+            log = driver.communicate(timeout=120)[1]
+        finally:
+            driver.kill()
     assert driver.returncode != 0
     assert said in log
     assert "Traceback" not in log
-    wait_for(lambda: not any(p.is_running() and p.status() != psutil.STATUS_ZOMBIE for p in family), 30)
+    wait_for(lambda: all(has_ended(member.pid) for member in family), 30)
     luigi(*command)
     assert store_of(tmp_path) == unbroken
 
 
 def test_a_full_disk_is_named_and_nothing_half_written_counts(tiny_run, unbroken, tmp_path, luigi):
-    command = [*EXTRACT, *tiny_run.flags_for(tmp_path)]
+    command = extraction(tiny_run, tmp_path)
     full = subprocess.run(
         [BIN / "luigi", "--module", "tasks", *map(str, command)],
         cwd=tmp_path,
@@ -88,7 +111,7 @@ def test_a_full_disk_is_named_and_nothing_half_written_counts(tiny_run, unbroken
 
 @pytest.mark.parametrize("harm", ["cut", "deleted"])
 def test_a_damaged_shard_costs_that_shard(tiny_run, unbroken, tmp_path, luigi, harm):
-    command = [*EXTRACT, *tiny_run.flags_for(tmp_path)]
+    command = extraction(tiny_run, tmp_path)
     luigi(*command)
     file = next(path for path in tmp_path.glob("shards/*/*/features/c.*") if path.stat().st_nlink == 2)
     if harm == "cut":
@@ -104,11 +127,12 @@ def test_a_data_set_that_moves_in_mid_run_stops_it_and_no_video_is_called_broken
     tiny_run, unbroken, tmp_path, luigi
 ):
     run = TinyRun(shutil.copytree(tiny_run.dataset, tmp_path / "here"), tmp_path / "work")
-    with start(*EXTRACT, *run.flags, "--set", "max_failures=1", cwd=tmp_path) as driver:
-        wait_for(lambda: decoders_of(driver))
+    with start(*extraction(run, run.work), "--set", "max_failures=1", cwd=tmp_path) as driver:
+        decoder = stopped_decoder(driver)
         moved = run.dataset.rename(tmp_path / "there")
+        decoder.resume()
         assert "was there when the run began" in driver.stderr.read()
-    luigi(*EXTRACT, *run.flags_for(run.work, moved))
+    luigi(*extraction(run, run.work, moved))
     assert store_of(run.work) == unbroken
 
 
@@ -133,10 +157,7 @@ def test_failed_videos_are_tried_again_alone_and_only_a_change_retrains(tiny_run
 
 
 def test_a_run_that_stopped_on_time_outs_tries_them_again_by_itself(tiny_run, unbroken, tmp_path, luigi):
-    from pipeline.decoding.errors import Cause, DecodeError
-    from pipeline.features.shards import read_pool, write_shard
-
-    command = [*EXTRACT, *tiny_run.flags_for(tmp_path)]
+    command = extraction(tiny_run, tmp_path)
     luigi(*command)
     [pool] = tmp_path.glob("shards/[!.]*")
     shard = next(shard for shard in read_pool(pool) if len(shard.keys) == 8)

@@ -5,6 +5,7 @@ import time
 
 import numpy as np
 
+from benchmarks.kills import heed_ctrl_c
 from pipeline.features.store import open_store
 from tests.conftest import BIN
 from tests.tasks.folders import copy_of, newest, read, stages_in
@@ -12,7 +13,7 @@ from tests.tasks.folders import copy_of, newest, read, stages_in
 
 def start(*arguments, cwd):
     line = [BIN / "luigi", "--module", "tasks", *map(str, arguments)]
-    return subprocess.Popen(line, cwd=cwd, stderr=subprocess.PIPE, text=True)
+    return subprocess.Popen(line, cwd=cwd, stderr=subprocess.PIPE, text=True, preexec_fn=heed_ctrl_c)
 
 
 def kill_when(process, has_happened):

@@ -13,7 +13,8 @@ from pipeline.processes import child_environment
 from pipeline.settings.resolve import resolve
 from tests.pipeline.executors import chores
 from tests.pipeline.executors.chores import results_of
-from tests.slurm import jobs, output_of, wait_for
+from tests.processes import output_of, wait_for
+from tests.slurm import jobs
 
 pytestmark = pytest.mark.usefixtures("slurm")
 

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
 
+import dask.config
 import psutil
 import pytest
 from distributed import Client, Security
@@ -24,19 +25,12 @@ from pipeline.settings.resolve import resolve
 from tests.conftest import BIN
 from tests.pipeline.executors import chores
 from tests.pipeline.executors.chores import Touching, results_of
-from tests.slurm import free_port, wait_for
+from tests.processes import free_port, has_ended, wait_for
 
 
 def site_of(executor, folder, **values):
     settings = resolve({"test": values})
     return Site(executor, settings.general, settings.cluster, folder)
-
-
-def has_ended(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def driver_of(opening, note):
@@ -144,7 +138,7 @@ def test_a_users_worker_takes_its_threads_from_its_allocation(their_scheduler, t
 
 
 def test_a_users_worker_can_start_a_decoder(their_scheduler, tiny_run, tmp_path, luigi):
-    flags = [*tiny_run.flags_for(tmp_path), "--set", f"dask.scheduler={their_scheduler}"]
+    flags = [*tiny_run.flags_for(tmp_path), "--set", f"dask.scheduler={their_scheduler},frame_size=0"]
     log = luigi("ExtractFeatures", "--backbone", "grey", "--executor", "dask", *flags).stderr
     assert "30 items; decoded 30" in log
     with Client(their_scheduler, set_as_default=False) as client:
@@ -160,8 +154,6 @@ def test_a_users_worker_gives_up_the_call_of_a_killed_driver(their_scheduler, tm
 
 
 def test_a_scheduler_that_is_not_there_is_named():
-    import dask.config
-
     address = f"tcp://127.0.0.1:{free_port()}"
     with (
         dask.config.set({"distributed.comm.timeouts.connect": "1s"}),
