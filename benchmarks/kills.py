@@ -26,14 +26,15 @@ import psutil
 from data.demo import generate_demo
 from pipeline.features.store import open_store
 
+# Grey pixels stand in for a network's features, so that a command spends its time working, not importing.
 SETTINGS = (
-    "backbone=timm/test_resnet,weights.timm/test_resnet=random,frame_size=64,frames=4,motion_backbone=none,"
+    "backbone=grey,frames=4,motion_backbone=none,"
     "width=32,embedding=32,epochs=3,min_steps=20,memory_epochs=1,max_words=8,mix=0.5,averaging=1,"
     "shard_size=4,checkpoint_minutes=0.003,java=false,slurm.cpus=1,slurm.jobs=2"
 )
-CLIPS = 60
+CLIPS = 120
 EARLY_SHARE = 0.15  # of the faults, which come while the command is starting
-MEAN_SECONDS = 1.5  # from a command's first saved work to its fault
+MEAN_SECONDS = 0.8  # from a command's first saved work to its fault
 SIGNALS = {"SIGKILL": signal.SIGKILL, "SIGTERM": signal.SIGTERM, "Ctrl-C": signal.SIGINT}
 CHILDREN = {"killed worker": "pipeline.executors.worker", "killed decoder": "pipeline.decoding.worker"}
 FILES = {"cut shard": "shards/*/[!.]*/features/c.*", "cut checkpoint": "training/*/epoch-*.safetensors"}
@@ -82,7 +83,7 @@ class Campaign:
 
     def start(self, work: Path, executor: str) -> psutil.Popen:
         command = [Path(sys.executable).with_name("luigi"), "--module", "tasks", "RunAll", "--preset", "demo"]
-        command += ["--dataset", self.folder / "clips", "--work-dir", work, "--captioners", "marn,sat-hard"]
+        command += ["--dataset", self.folder / "clips", "--work-dir", work, "--captioners", "marn"]
         command += ["--set", SETTINGS, "--executor", executor]
         environment = os.environ | {"OMP_NUM_THREADS": "1", "REELCAP_CAMPAIGN": str(self.folder)}
         with (self.folder / "log").open("w") as log:

@@ -60,7 +60,10 @@ def gathering_gradients() -> Iterator[None]:
 
 def _is_gathering(weight: Tensor) -> bool:
     """A GPU has fused cells, and memory that is quick enough."""
-    return _gathered.get() is not None and weight.is_cpu and weight.requires_grad and torch.is_grad_enabled()
+    is_learning = weight.requires_grad and torch.is_grad_enabled()
+    return (
+        _gathered.get() is not None and is_learning and weight.is_cpu and not torch.is_autocast_enabled("cpu")
+    )
 
 
 def _linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

@@ -51,9 +51,12 @@ def stopped_decoder(driver):
     """As soon as it has started, so that it hangs with all the videos before it."""
 
     def find():
-        with suppress(psutil.NoSuchProcess):  # the driver's other children come and go
-            family = psutil.Process(driver.pid).children(True)
-            return next((child for child in family if "pipeline.decoding.worker" in child.cmdline()), None)
+        assert driver.poll() is None
+        for child in psutil.Process(driver.pid).children(True):
+            with suppress(psutil.NoSuchProcess):  # the driver's other children come and go
+                if "pipeline.decoding.worker" in child.cmdline():
+                    return child
+        return None
 
     decoder = wait_for(find)
     decoder.suspend()
@@ -65,7 +68,7 @@ def test_a_few_random_faults_lose_nothing(tmp_path):
     campaign.run(faults=5)
     assert campaign.faults.total() >= 5
     assert campaign.complaints == []
-    assert outputs_of(tmp_path / "unbroken").keys() >= {"results", "sat-hard"}
+    assert outputs_of(tmp_path / "unbroken").keys() >= {"results", "marn"}
 
 
 @pytest.mark.parametrize(

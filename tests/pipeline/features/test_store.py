@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pipeline.errors import PipelineError
-from pipeline.features.shards import read_pool, settled_keys, snapshot, write_shard
+from pipeline.features.pools import Receipts
+from pipeline.features.shards import read_pool, snapshot, write_shard
 from pipeline.features.store import open_store
 
 
@@ -71,5 +72,6 @@ def test_a_newer_store_is_refused(store):
 def test_a_cut_shard_counts_as_not_extracted_and_is_replaced(tmp_path):
     shards = pool_of(tmp_path, "012", "34")
     next(shard for shard in shards if "3" in shard.keys).file.write_bytes(b"cut")
-    assert settled_keys(read_pool(tmp_path / "pool")) == set("012")
-    assert settled_keys(pool_of(tmp_path, "34")) == set("01234")
+    assert Receipts(tmp_path / "pool").settled == set("012")
+    pool_of(tmp_path, "34")
+    assert Receipts(tmp_path / "pool").settled == set("01234")
