@@ -19,6 +19,7 @@ class Call:
     kind: str  # of the work, and so of the worker: one of `settings.cluster.KINDS`
     function: Callable[..., Any] | str  # as "module:name", it is imported only by whoever runs it
     arguments: tuple[Any, ...]
+    is_optional: bool = False  # then, rather than keep other workers idle, it is skipped and gives None
 
     def run(self) -> Any:
         return (resolve_name(self.function) if isinstance(self.function, str) else self.function)(

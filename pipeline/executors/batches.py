@@ -52,9 +52,9 @@ class Batch:
 def batch_size(work: Work, executor: Executor, items: int) -> int:
     if not executor.is_remote:
         return items
-    width = executor.width(work.kind)
+    width, room = executor.width(work.kind), work.room if executor.decodes_apart else 0
     shards = min(
-        MOST_SHARDS, items / work.shard_size / width / 4, (work.room or items) / work.shard_size / width / 2
+        MOST_SHARDS, items / work.shard_size / width / 4, (room or items) / work.shard_size / width / 2
     )
     return work.shard_size * max(1, math.floor(shards))
 
@@ -84,7 +84,8 @@ def work_through(work: Work, keys: Sequence[str], executor: Executor) -> list[An
     """See that each key has a result or is blamed. Returns what the calls returned."""
     size = batch_size(work, executor, len(keys))
     waiting = deque(Batch(keys[start : start + size]) for start in range(0, len(keys), size))
-    prepares = executor.decodes_apart and work.room >= size
+    room = work.room if executor.decodes_apart else 0
+    prepared: set[str] = set()  # the keys that take up that room
     begun: dict[Call, Batch] = {}
     returned = []
 
@@ -93,31 +94,35 @@ def work_through(work: Work, keys: Sequence[str], executor: Executor) -> list[An
         executor.submit(call)
 
     def top_up() -> None:
-        most = 2 * executor.width(work.kind)
-        if prepares:
-            most = min(most + executor.width("decode"), work.room // size)
-        while waiting and len(begun) < most:
-            batch = waiting.popleft()
-            begin(
-                work.prepare(batch.keys) if prepares and batch.is_new else work.call(batch.keys, None), batch
-            )
+        while waiting:
+            batch, width = waiting[0], executor.width(work.kind)
+            if batch.is_new and len(prepared) + len(batch.keys) <= room:
+                if len(begun) >= 2 * width + executor.width("decode"):
+                    return
+                prepared.update(batch.keys)
+                begin(replace(work.prepare(batch.keys), is_optional=True), waiting.popleft())
+            elif len(begun) < width * (1 if room else 2):  # too little room must not leave workers idle
+                begin(work.call(batch.keys, None), waiting.popleft())
+            else:
+                return
 
     top_up()
     with counter(work.title, "video", len(keys), shown=executor.is_remote) as bar:
         for call, result in executor.results():
             batch, is_lost = begun.pop(call), isinstance(result, Lost)
             if is_lost:
-                log.info("%s goes on with a new worker: %s.", work.title, result.cause)
-            if call.kind != work.kind:
+                log.info("%s goes on with another worker: %s.", work.title, result.cause)
+            if call.is_optional:
                 begin(work.call(batch.keys, None if is_lost else result), batch)
-            elif is_lost:
-                again = after_loss(work, batch, result)
-                waiting.extendleft(reversed(again))
-                bar.update(len(batch.keys) - sum(len(part.keys) for part in again))
-            elif batch.accused:
+                continue
+            again = after_loss(work, batch, result) if is_lost else []
+            if batch.accused and not is_lost:
                 work.blame(batch.accused[0], batch.accused[1].cause)
-            else:
+            elif not is_lost:
                 returned.append(result)
-                bar.update(len(batch.keys))
+            ended = set(batch.keys).difference(*(part.keys for part in again))
+            prepared.difference_update(ended)
+            bar.update(len(ended))
+            waiting.extendleft(reversed(again))
             top_up()
     return returned

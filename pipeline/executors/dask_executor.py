@@ -76,6 +76,9 @@ class DaskExecutor(Executor):
         while self.flights or any(self.queues.values()):
             workers = self.workers()
             self.hand_out(workers)
+            if skipped := self.skip_one(workers):
+                yield skipped, None
+                continue
             self.tend(workers.values())
             self.landed.wait(POLL_SECONDS if self.flights else POLL_SECONDS / 10)
             self.landed.clear()
@@ -99,6 +102,15 @@ class DaskExecutor(Executor):
                 future.add_done_callback(lambda _: self.landed.set())
                 self.flights[address] = Flight(call, future, name)
 
+    def skip_one(self, workers: Mapping[str, str]) -> Call | None:
+        """An optional call that has no worker at all, while one of another kind stands idle."""
+        idle = (name for address, name in workers.items() if address not in self.flights)
+        if any(self.takes(name, kind) for name in idle for kind in self.queues):
+            for kind, queue in self.queues.items():
+                if queue and queue[0].is_optional and not any(self.takes(w, kind) for w in workers.values()):
+                    return queue.popleft()
+        return None
+
     def result_of(self, flight: Flight) -> Any:
         # A result lies on its worker, which may go away even after it has finished.
         while flight.future.done() and flight.worker in self.workers().values():
@@ -107,6 +119,8 @@ class DaskExecutor(Executor):
             except KilledWorker:
                 break
             except TimeoutError:
+                if flight.future.status == "error":  # the call's own, as from a network disk
+                    raise
                 continue
             for level, line in said:
                 log.log(level, "%s", line)

@@ -77,6 +77,17 @@ def test_on_a_full_cluster_an_idle_worker_makes_room_and_the_wait_is_explained(t
     assert any("waiting to start. Slurm's reason is Resources" in line for line in said)
 
 
+def test_a_worker_that_waited_for_its_gpu_is_not_left_idle_for_want_of_a_decoder(tmp_path):
+    with workers(tmp_path, decode_directives="--begin=now+1hour") as executor:
+        first, skipped = results_of(
+            executor,
+            Call("extract", chores.describe, ()),
+            Call("decode", chores.refuse, (), is_optional=True),
+        )
+        assert skipped is None
+        assert results_of(executor, Call("extract", chores.describe, ()))[0]["pid"] == first["pid"]
+
+
 def test_scancel_and_the_wall_time_are_not_held_against_the_work(tmp_path):
     def cancel():
         wait_for((tmp_path / "a").exists)
