@@ -18,6 +18,7 @@ FORMS = [
     ("marn", {"cell": "lstm", "motion_backbone": "none", "memory_context": False}),
     ("saat", {"verb_guidance": False, "boxes": False, "self_attention": False, "motion_backbone": "none"}),
     ("picknet", {"category": True, "diversity": "deviation"}),
+    *((name, {"normalise": True, "zipf_start": True}) for name in ("cam-rnn", "marn", "picknet")),
     ("sat-soft", {"project": False, "gate": False}),
 ]
 every_form = pytest.mark.parametrize(("name", "settings"), FORMS, ids=str)

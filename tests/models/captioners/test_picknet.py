@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from models.captioners.batch import START, Features
-from models.captioners.frame_choice import k_means_picks
+from models.captioners.frame_choice import k_means_picks, random_subsets
 from models.captioners.picknet import cosine_diversity, deviation_diversity
 from models.captioners.search import greedy_search
 from tests.models.captioners.toys import batch_of, forced, network_of, overlap, videos_for
@@ -134,3 +134,11 @@ def test_streaming_ends_where_the_whole_video_does_and_asks_only_for_picked_fram
     assert list(times) == network.pick(videos)[0].nonzero().flatten().tolist()
     assert [t for name, t in asked if name == "2d"] == list(times)
     torch.testing.assert_close(encodings[-1]["video"], network.encode(videos)["video"])
+
+
+def test_subsets_are_of_every_size_and_hold_the_first_frame_and_no_padding():
+    torch.manual_seed(0)
+    kept = random_subsets((torch.arange(30) < 20).expand(2000, -1))
+    assert kept[:, 0].all()
+    assert set(kept.sum(1).tolist()) == set(range(1, 21))
+    assert not kept[:, 20:].any()

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from models.captioners.batch import END, PAD, START, UNKNOWN
-from models.captioners.search import beam_search, sample_sentences
+from models.captioners.search import WORDS_BETWEEN_LOOKS, beam_search, sample_sentences
 
 WORDS = 7
 
@@ -72,6 +72,26 @@ def test_a_video_is_searched_as_if_it_were_alone():
     writer = Table(3, videos=6)
     together = written(beam_search(writer, writer.encoded, 3, 8))
     assert together == [written(beam_search(writer, {"video": torch.tensor([v])}, 3, 8))[0] for v in range(6)]
+
+
+@pytest.mark.parametrize(("seed", "width"), list(product(range(4), (1, 3, 9))))
+def test_stepping_every_beam_and_seldom_looking_as_on_a_gpu_finds_the_same(monkeypatch, seed, width):
+    writer = Table(seed, videos=5)
+    expected = written(beam_search(writer, writer.encoded, width, 11))
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False)
+    assert written(beam_search(writer, writer.encoded, width, 11)) == expected
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+def test_on_cuda_the_host_does_not_wait_at_each_word():
+    writer = Table(0)
+    writer.table, writer.encoded = writer.table.cuda(), {"video": torch.arange(3).cuda()}
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        found = beam_search(writer, writer.encoded, 3, WORDS_BETWEEN_LOOKS - 2)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert written(found) == written(beam_search(Table(0), Table(0).encoded, 3, WORDS_BETWEEN_LOOKS - 2))
 
 
 def test_sentences_are_drawn_as_often_as_their_log_probabilities_say():
