@@ -20,7 +20,7 @@ import av
 import numpy as np
 import psutil
 
-SIDE, FRAMES, ADDED = 32, 4, 10
+SIDE, FRAMES, ADDED = 32, 2, 10
 SCRATCH_GB, CACHE_GB = 0.02, 0.01
 SETTINGS = (
     f"backbone=timm/test_resnet,weights.timm/test_resnet=random,frames={FRAMES},frame_size={SIDE},"

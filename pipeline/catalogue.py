@@ -1,6 +1,7 @@
 """The corpus as the stages see it: each item with a key for the content of its media."""
 
 import logging
+import os
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, fields
@@ -17,6 +18,7 @@ from pipeline.media_digests import digest_media
 from pipeline.outputs import Outcome
 
 CORPUS_FILE = "corpus.json"
+ITEM_FIELDS = [field.name for field in fields(Item)]
 
 log = logging.getLogger("reelcap")
 
@@ -52,14 +54,14 @@ class Catalogue:
 
 
 def as_row(item: Item) -> list[object]:
-    return [getattr(item, field.name) for field in fields(Item)]
+    return [getattr(item, name) for name in ITEM_FIELDS]
 
 
 def stat_media(corpus: Corpus) -> MediaStats:
     stats = {}
     for media in dict.fromkeys(item.media for item in corpus.items):
         try:
-            found = (corpus.media_root / media).stat()
+            found = os.stat(os.path.join(corpus.media_root, media))  # noqa: PTH116, PTH118 (pathlib is slow)
         except (OSError, ValueError):
             continue
         if S_ISREG(found.st_mode):

@@ -72,7 +72,10 @@ def read(sources: Sources, media: MediaFolder) -> Iterator[Entry]:
         # A lone my_test_clips.csv is a whole data set, but a lone test.csv is a split.
         is_a_split = len(sources.captions) > 1 or path.stem.lower() in SPLIT_SYNONYMS
         file_split = _file_split(path) if is_a_split else None
-        rows += [replace(row, split=row.split or file_split) for row in read_rows(path, media)]
+        rows += [
+            replace(row, split=file_split) if file_split and not row.split else row
+            for row in read_rows(path, media)
+        ]
     return name_rows(rows)
 
 
@@ -83,7 +86,8 @@ def read_rows(path: Path, media: MediaFolder) -> Iterator[TableRow]:
     decimal_commas = sheet.delimiter == ";" or shows_decimal_commas(
         columns.cell(cells, role) for _, cells in sheet.rows for role in _TIME_ROLES
     )
-    locate = cache(partial(_locate, folder=path.parent, media=media))
+    below = path.parent.relative_to(media.root).as_posix() if path.parent.is_relative_to(media.root) else "."
+    locate = cache(partial(_locate, folder=path.parent, below=below, media=media))
     for where, cells in sheet.rows:
         cell = partial(columns.cell, cells)
         with at(where):
@@ -141,8 +145,12 @@ def _possible_ids(row: TableRow) -> list[str]:
     return [row.name, row.name + times, *from_file] if row.name else from_file
 
 
-def _locate(typed: str, folder: Path, media: MediaFolder) -> tuple[str, str, str]:
-    """The path made plain, the name of its source, and where its file lies."""
+def _locate(typed: str, folder: Path, below: str, media: MediaFolder) -> tuple[str, str, str]:
+    """The path made plain, the name of its source, and where its file lies.
+
+    `below` is the table's folder within the media's. Every command runs this for every row, so it uses no
+    pathlib, which would take most of the time.
+    """
     if not typed:
         raise DataError("the row names no video or image. Fill in its path, or remove the row.")
     if _URL.match(typed):
@@ -154,9 +162,8 @@ def _locate(typed: str, folder: Path, media: MediaFolder) -> tuple[str, str, str
     # train/metadata.csv means the files in train, never those of the same name in test.
     is_in_split_folder = folder != media.root and folder.name.lower() in SPLIT_SYNONYMS
     meant = posixpath.normpath(posixpath.join(folder.name, plain)) if is_in_split_folder else plain
-    below = folder.relative_to(media.root).as_posix() if folder.is_relative_to(media.root) else "."
     beside_table = posixpath.normpath(posixpath.join(below, plain))
-    file = next((path for path in (beside_table, plain) if is_file(media.root / path)), None)
+    file = next((path for path in (beside_table, plain) if is_file(posixpath.join(media.root, path))), None)
     return plain, without_media_suffix(meant), file or media.by_path(meant)
 
 

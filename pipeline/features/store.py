@@ -1,6 +1,10 @@
 """Feature stores: plain Zarr v3 groups with one row for each item."""
 
+import os
+import struct
+import sys
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -116,7 +120,13 @@ class Store:
 
     def read(self, rows: Sequence[int] | np.ndarray) -> np.ndarray:
         """The features of these rows, with their padding."""
-        features = np.asarray(self.features.get_orthogonal_selection(np.asarray(rows)))
+        if self._is_as_written:
+            features = np.empty((len(rows), *self.features.shape[1:]), self.features.dtype)
+            for row, space in zip(rows, features, strict=True):
+                if not self._read_into(space, int(row)):
+                    space.fill(np.nan)
+        else:
+            features = np.asarray(self.features.get_orthogonal_selection(np.asarray(rows)))
         # A row is one chunk, so it is there whole or not at all.
         lost = np.isnan(features.reshape(len(features), -1)[:, 0])
         if lost.any():
@@ -125,6 +135,37 @@ class Store:
                 "Run ExtractFeatures with --rerun."
             )
         return features
+
+    @cached_property
+    def _is_as_written(self) -> bool:
+        """Not so for a store that someone has rechunked or compressed."""
+        array = self.features
+        is_raw = not (array.compressors or array.filters) and sys.byteorder == "little"
+        is_by_rows = array.shards is not None and array.chunks == (1, *array.shape[1:]) == (
+            1,
+            *array.shards[1:],
+        )
+        return is_raw and is_by_rows
+
+    def _read_into(self, space: np.ndarray, row: int) -> bool:
+        """Straight from its shard: Zarr takes a millisecond a row, and training reads each in every epoch.
+
+        A shard ends in its index, an offset and a length for each row, and a checksum of 4 bytes.
+        """
+        capacity = (self.features.shards or ())[0]
+        shard, place = divmod(row, capacity)
+        index = min(capacity, len(self) - shard * capacity) * space.nbytes  # where it starts
+        name = self.features.metadata.encode_chunk_key((shard, *(0,) * space.ndim))
+        try:
+            with (self.path / "features" / name).open("rb", buffering=0) as file:
+                if os.fstat(file.fileno()).st_size != index + 16 * capacity + 4:
+                    return False
+                offset, length = struct.unpack("<QQ", os.pread(file.fileno(), 16, index + 16 * place))
+                if length != space.nbytes or offset + length > index:
+                    return False
+                return os.preadv(file.fileno(), [space.view(np.uint8).data], offset) == length
+        except FileNotFoundError:
+            return False
 
 
 def open_store(path: Path | str) -> Store:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from pipeline.errors import PipelineError
 from pipeline.features.pools import Receipts
 from pipeline.features.shards import read_pool, snapshot, write_shard
-from pipeline.features.store import open_store
+from pipeline.features.store import open_store, write_store
 
 
 def row_of(key):
@@ -75,3 +75,21 @@ def test_a_cut_shard_counts_as_not_extracted_and_is_replaced(tmp_path):
     assert Receipts(tmp_path / "pool").settled == set("012")
     pool_of(tmp_path, "34")
     assert Receipts(tmp_path / "pool").settled == set("01234")
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_rows_read_straight_from_the_files_are_zarrs_and_a_cut_file_is_refused(tmp_path, dtype):
+    values = np.random.default_rng(0).normal(size=(11, 2, 3, 5)).astype(dtype)
+    rows = [{"features": features, "mask": np.ones(2, bool)} for features in values]
+    write_store(tmp_path, [str(number) for number in range(11)], rows[0], {}, 4, rows)
+    store, wanted = open_store(tmp_path), [10, 0, 5, 5, 3]
+    assert store._is_as_written
+    assert np.array_equal(store.read(wanted), values[wanted])
+    file = tmp_path / "features" / "c.1.0.0.0"
+    whole = file.read_bytes()
+    for size in (0, 30, len(whole) - 16, len(whole) - 1):
+        file.write_bytes(whole[:size])
+        with pytest.raises(PipelineError, match="lost the features"):
+            store.read([5])
+    zarr.create_array(tmp_path / "features", data=values, overwrite=True)
+    assert np.array_equal(open_store(tmp_path).read(wanted), values[wanted])
