@@ -7,7 +7,8 @@ from tasks import journal  # noqa: F401  (it listens to Luigi's events)
 from tasks.captions import CaptionFiles
 from tasks.console import set_up_luigi
 from tasks.corpus import BuildVocabulary, ExtractSVO, ReadCorpus
-from tasks.features import DecodeVideos, DetectRegions, ExtractFeatures, FetchWeights
+from tasks.extraction import DetectRegions, ExtractFeatures, FetchWeights
+from tasks.features import DecodeVideos
 from tasks.report import Report
 from tasks.results import Predict, Score
 from tasks.run_all import RunAll

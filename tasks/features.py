@@ -12,17 +12,13 @@ import luigi
 from data.readers import id_aliases
 from models.backbones.registry import find_backbone
 from models.captioners.spec import Stream
-from pipeline.decoding.views import Source
 from pipeline.errors import PipelineError
 from pipeline.executors.gpus import usable_gpus
-from pipeline.features.pools import Attempt
 from pipeline.features.recipes import Recipe, folder_name
 from pipeline.features.weights import check_obtainable, fetch_weights, path_stamp
 from pipeline.outputs import Outcome
-from pipeline.settings.cluster import parse_part
-from tasks.base import Command, Stage, Task
+from tasks.base import Stage, Task
 from tasks.corpus import CorpusStage
-from tasks.signals import stoppable
 
 log = logging.getLogger("reelcap")
 
@@ -157,105 +153,6 @@ def store_for(task: Task, stream: Stream, company: Sequence[Stream]) -> Features
         return task.upstream(ImportedFeatures, fields=astuple(stream))
     extracted = tuple(astuple(other) for other in company if other.backbone not in task.settings.features)
     return task.upstream(ExtractedFeatures, fields=astuple(stream), company=extracted)
-
-
-class ExtractedPart(Task):
-    """One job's share of the shards that some stores need. The stores are made once all are there."""
-
-    company: Any = luigi.TupleParameter()
-    share: Any = luigi.TupleParameter()  # its number from 0, and how many there are
-
-    def stores(self) -> list[ExtractedFeatures]:
-        return [
-            self.upstream(ExtractedFeatures, fields=fields, company=self.company) for fields in self.company
-        ]
-
-    def requires(self) -> list[Stage]:
-        return [needed for store in self.stores()[:1] for needed in store.requires()]
-
-    def work(self) -> tuple[list[Recipe], dict[str, Source]]:
-        """Every n-th key in order, so that the jobs agree without a word between them."""
-        stores, (number, count) = self.stores(), self.share
-        sources = stores[0].reading.catalogue.sources() if stores else {}
-        return [store.recipe for store in stores], {
-            key: sources[key] for key in sorted(sources)[number::count]
-        }
-
-    def complete(self) -> bool:
-        from pipeline.features.extraction import is_extracted
-
-        is_ready = all(task.complete() for task in self.requires())
-        return is_ready and is_extracted(*self.work(), self.plan.work_dir)
-
-    def run(self) -> None:
-        from pipeline.features.extraction import extract
-
-        with stoppable():
-            extracted = extract(*self.work(), self.site, Attempt(self.invocation, is_part=True))
-        log.info("Part %d of %d: %s", self.share[0] + 1, self.share[1], extracted)
-
-
-class StreamCommand(Command):
-    part: Any = luigi.Parameter("", description="do only a share, such as 3/16; or `array` in a Slurm array")
-
-    def streams(self) -> Sequence[Stream]:
-        raise NotImplementedError
-
-    def check(self) -> None:
-        super().check()
-        if self.part and (self.rerun or self.retry_failed):
-            raise PipelineError("--rerun and --retry-failed are about whole stores. Leave out --part.")
-        check_weights(self, self.streams())
-
-    def requires(self) -> Sequence[Task]:
-        stores = [store_for(self, stream, self.streams()) for stream in self.streams()]
-        if not self.part:
-            return stores
-        company = tuple(store.fields for store in stores if isinstance(store, ExtractedFeatures))
-        return [self.upstream(ExtractedPart, company=company, share=parse_part(self.part))]
-
-
-class ExtractFeatures(StreamCommand):
-    """Run one backbone, or all that the captioners read."""
-
-    backbone: Any = luigi.Parameter("", description="a 2D or 3D network; all of the run's if left out")
-    layer: Any = luigi.Parameter("", description="such as pooled, grid or fc6")
-    frames: Any = luigi.Parameter("", description="how many frames, or clips, to take of each video")
-
-    def streams(self) -> Sequence[Stream]:
-        if self.frames != "" and not (str(self.frames).isdecimal() and int(self.frames) > 0):
-            raise PipelineError(f"--frames cannot be '{self.frames}'. Write a whole number of at least 1.")
-        if self.backbone or self.frames or self.layer:
-            backbone = self.backbone or self.settings.frame.backbone
-            return [self.plan.stream_of(backbone, self.layer, int(self.frames or 0))]
-        # A part finds the regions too, which spares a second array of jobs and a second decoding.
-        return [stream for stream in self.plan.streams if stream.layer != "regions" or self.part]
-
-
-class DetectRegions(StreamCommand):
-    """Find the objects in each video's centre frame."""
-
-    detector: Any = luigi.Parameter("", description="detr, faster-rcnn or cells; the run's if left out")
-
-    def streams(self) -> Sequence[Stream]:
-        specs = self.plan.settings_with(
-            {"detector": self.detector} if self.detector else {}
-        ).captioners.values()
-        streams = [stream for spec in specs for stream in spec.inputs().values() if stream.layer == "regions"]
-        for stream in streams:
-            self.settings.check_stream(stream, "DetectRegions")
-        return streams
-
-
-class FetchWeights(Command):
-    """Download or read the weights once, so that the other stages need no network."""
-
-    backbone: Any = luigi.Parameter("", description="one network; all of the run's if left out")
-
-    def requires(self) -> list[Weights]:
-        if self.backbone:
-            return weights_for(self, [find_backbone(self.backbone).name])
-        return weights_for(self, (stream.backbone for stream in self.plan.streams))
 
 
 class DecodeVideos(CorpusStage):

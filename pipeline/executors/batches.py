@@ -29,7 +29,7 @@ class Work:
         raise NotImplementedError
 
     def call(self, keys: Sequence[str], prepared: Any) -> Call:
-        """With no keys, it still loads all that it would need."""
+        """With no keys, it still loads and tries all that it would need."""
         raise NotImplementedError
 
     def prepare(self, keys: Sequence[str]) -> Call:

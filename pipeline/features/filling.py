@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from models.backbones.network import Backbone, load_backbone
 from pipeline.decoding.errors import DecodeError
-from pipeline.decoding.views import Source, View
+from pipeline.decoding.views import Samples, Source, View
 from pipeline.devices import choose_device
 from pipeline.executors.equipment import borrowed
 from pipeline.features.extractor import Extractor
@@ -115,6 +117,10 @@ def fill_shards(
             for recipe, keys in lacking.items()
         ]
         extractors = _extractors(fillings, work_dir, settings, held)
+        if not sources:  # a trial of the worker itself, on a blank video whose rows nobody lacks
+            for extractor, group in extractors:
+                shape = group[0].view.shape
+                store(extractor.add("", Samples(np.zeros(shape, np.uint8), np.zeros(shape[:2]))), group)
         for key, cause in failures.items():
             fail(key, cause)
         jobs = (

@@ -131,7 +131,7 @@ class Store:
         lost = np.isnan(features.reshape(len(features), -1)[:, 0])
         if lost.any():
             raise PipelineError(
-                f"{self.path} has lost the features of '{self.ids[rows[lost.argmax()]]}'. "
+                f"{self.path} has lost the features of '{self.ids[rows[int(lost.argmax())]]}'. "
                 "Run ExtractFeatures with --rerun."
             )
         return features

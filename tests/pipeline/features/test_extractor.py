@@ -6,11 +6,14 @@ from models.backbones.network import load_backbone
 from models.backbones.weights import fetch_backbone
 from models.captioners.spec import Stream
 from pipeline.decoding.views import Samples
+from pipeline.executors.equipment import put_away
 from pipeline.features import onnx_engine
 from pipeline.features.engines import TorchEngine
 from pipeline.features.extractor import Extractor
+from pipeline.features.filling import fill_shards
 from pipeline.features.onnx_engine import OnnxEngine, choose_engine
 from pipeline.features.recipes import Recipe
+from pipeline.settings.general import General
 
 POOLED, GRID = Stream("resnet18", "pooled", 3, size=96), Stream("resnet18", "grid", 3, size=96, parts=2)
 
@@ -121,3 +124,15 @@ def test_half_precision_on_cuda_agrees_with_the_cpu(weights):
         extract(weights, items, [POOLED], *how)["a"][0]["features"] for how in ([], ["cuda", "float16"])
     )
     assert torch.cosine_similarity(torch.from_numpy(cpu), torch.from_numpy(cuda)).min() > 0.999
+
+
+def test_an_empty_batch_tries_the_backbone_and_writes_nothing(weights, tmp_path, monkeypatch):
+    launch, launched = TorchEngine.launch, []
+    monkeypatch.setattr(TorchEngine, "launch", lambda *given: launched.append(given[1]) or launch(*given))
+    lacking = {Recipe(stream, weights): set() for stream in (POOLED, GRID)}
+    try:
+        fill_shards(lacking, {}, {}, tmp_path, General(engine="torch", device="cpu"))
+    finally:
+        put_away()
+    assert sum(map(len, launched)) == POOLED.count
+    assert list(tmp_path.iterdir()) == []
