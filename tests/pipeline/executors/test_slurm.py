@@ -55,7 +55,11 @@ def test_each_kind_gets_its_own_kind_of_job_from_an_awkward_folder(tmp_path):
     ("settings", "cause"),
     [
         ({"partition": "nowhere"}, "Slurm refuses the train job: .*invalid partition"),
-        ({"partition": "cards", "time": "2-0"}, "cannot start. Slurm's reason is PartitionTimeLimit"),
+        # Slurm gives the first reason when the job is submitted, and the second once it has been scheduled.
+        (
+            {"partition": "cards", "time": "2-0"},
+            "cannot start. Slurm's reason is Partition(Config|TimeLimit)",
+        ),
         ({"prologue": "echo no such module; exit 3"}, "end before they connect: .*FAILED.*no such module"),
     ],
 )
