@@ -26,7 +26,7 @@ from torchvision import models
 
 from models.backbones.network import load_backbone
 from pipeline.decoding.process import DecoderProcess
-from pipeline.decoding.views import Source, View
+from pipeline.decoding.views import Source, view_from
 from pipeline.features.store import open_store
 
 GFLOP_A_FRAME = 8.2
@@ -74,18 +74,14 @@ class Contest:
         self.videos = list(self.lengths)
 
     def ours(self, stage: str, videos: Sequence[Path]) -> tuple[float, str]:
-        (self.folder / "videos.csv").write_text("".join(f"{line}\n" for line in ["video", *videos]))
-        command = [
-            Path(sys.executable).with_name("luigi"),
-            "--module",
-            "tasks",
-            stage,
-            "--backbone",
-            "resnet50",
-        ]
+        dataset = Path(tempfile.mkdtemp(dir=self.folder))
+        for video in videos:
+            (dataset / video.name).symlink_to(video)
+        luigi = Path(sys.executable).with_name("luigi")
+        command = [luigi, "--module", "tasks", stage, "--backbone", "resnet50", "--dataset", dataset]
         precision = "float16" if self.device == "cuda" else "float32"
         settings = f"frames={max(self.lengths.values())},device={self.device},precision={precision}"
-        return timed([*command, "--dataset", "videos.csv", "--set", settings], cwd=self.folder)
+        return timed([*command, "--set", settings], cwd=self.folder)
 
     def theirs(self, videos: Sequence[Path], batch_size: int) -> float:
         out = Path(tempfile.mkdtemp(dir=self.folder))
@@ -125,7 +121,7 @@ class Contest:
         """Of the store's rows with plain eager PyTorch on the same pixels."""
         store = max(map(open_store, self.folder.glob("work/features/[!.]*")), key=len)
         sampling, scale = store.description["sampling"], store.description["normalisation"]
-        view = View(**{name: tuple(v) if isinstance(v, list) else v for name, v in sampling.items()})
+        view = view_from(sampling)
         with DecoderProcess() as decoder, torch.no_grad():
             [samples] = decoder.decode(Source(str(self.videos[-1])), [view])
             pixels = torch.from_numpy(samples.pixels[samples.mask, 0])

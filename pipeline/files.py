@@ -40,9 +40,9 @@ def aside(path: Path) -> Path:
     return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
 
 
-def sweep(folder: Path) -> None:
+def sweep(folder: Path, name: str = "*") -> None:
     """Remove what killed writers left aside. Whoever calls this holds the lock that they did."""
-    for path in folder.glob(f".*.{'[0-9a-f]' * 8}.tmp"):
+    for path in folder.glob(f".{name}.{'[0-9a-f]' * 8}.tmp"):
         if path.is_dir():
             shutil.rmtree(path, ignore_errors=True)
         else:

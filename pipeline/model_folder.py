@@ -2,20 +2,20 @@
 
 import shutil
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
 from models.backbones.card import BackboneCard
 from models.backbones.registry import RANDOM_WEIGHTS
-from models.captioners.registry import CAPTIONERS
+from models.captioners.registry import spec_from
 from models.captioners.spec import Spec, Stream
 from pipeline.errors import PipelineError
 from pipeline.features.recipes import Recipe, folder_name
 from pipeline.files import file_digest, link_or_copy, read_json, write_json
 from pipeline.outputs import RECORD_FILE, TOKEN_FILE
 from pipeline.text import VOCABULARY_FILE
-from pipeline.training.shape import SHAPE_FILE, WEIGHTS_FILE
+from pipeline.training.shape import LIBRARY_FILE, SHAPE_FILE, WEIGHTS_FILE
 
 MODEL_FILE = "model.json"
 
@@ -56,11 +56,11 @@ def link_tree(source: Path, target: Path) -> None:
 
 
 def write_model(card: ModelCard, trained: Path, backbones: Mapping[str, Path]) -> None:
-    for name in (WEIGHTS_FILE, SHAPE_FILE, VOCABULARY_FILE):
+    for name in (WEIGHTS_FILE, SHAPE_FILE, VOCABULARY_FILE, *([LIBRARY_FILE] if card.spec.samples else [])):
         link_or_copy(trained / name, card.folder / name)
     for backbone, fetched in backbones.items():
         link_tree(fetched, backbone_folder(card.folder, backbone))
-    saved = {"captioner": card.captioner, "settings": asdict(card.spec), "imported": card.imported}
+    saved = {"captioner": card.captioner, "settings": card.spec.as_dict(), "imported": card.imported}
     write_json(card.folder / MODEL_FILE, {**saved, "decoder": card.decoder, "precision": card.precision})
 
 
@@ -73,7 +73,7 @@ def read_model(folder: Path) -> ModelCard:
         advice = f"Did you mean {inside[0]}?" if inside else "Name one of a work folder's models/<captioner>."
         raise PipelineError(f"{folder} is no model: it has no readable {MODEL_FILE}. {advice}")
     try:
-        spec = CAPTIONERS[saved["captioner"]](**saved["settings"])
+        spec = spec_from(saved["captioner"], saved["settings"])
         return ModelCard(
             folder, saved["captioner"], spec, saved["decoder"], saved["precision"], tuple(saved["imported"])
         )
@@ -87,7 +87,8 @@ def read_model(folder: Path) -> ModelCard:
 def settings_layer(card: ModelCard) -> dict[str, object]:
     """The settings with which training goes on from a model: its own, and its own backbones' weights."""
     layer: dict[str, object] = {
-        f"{card.captioner}.{name}": value for name, value in asdict(card.spec).items()
+        name if "." in name else f"{card.captioner}.{name}": value
+        for name, value in card.spec.as_dict().items()
     }
     for name in {stream.backbone for stream in card.spec.inputs().values()} - set(card.imported):
         is_random = name in card.random_weights

@@ -1,6 +1,5 @@
 """A stage's output: a folder that is built aside, given a record, and renamed into place."""
 
-import shutil
 import time
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -80,8 +79,7 @@ class Draft:
         remove_folder(folder)
         sweep(self.path)
         for name in (folder.name, self.path.name):  # whose removal was cut short
-            for left in folder.parent.glob(f".{name}.*.tmp"):
-                shutil.rmtree(left, ignore_errors=True)
+            sweep(folder.parent, name)
 
     def publish(self, stage: str, made_from: dict[str, Any], outcome: Outcome) -> Record:
         token = read_token(self.path)

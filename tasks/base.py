@@ -58,7 +58,7 @@ class Task(luigi.Task):
     dataset: Any = PathParameter("", description="a folder or an annotation file; the demo if left out")
     media_dir: Any = PathParameter("", description="where the media lie, if not with the annotations")
     work_dir: Any = PathParameter("work", description="where everything is written")
-    preset: Any = luigi.Parameter("", description="demo, cpu, gpu or paper; cpu unless this is the demo")
+    preset: Any = luigi.Parameter("", description="demo, cpu, gpu, paper or best; cpu, but for the demo")
     captioners: Any = RepeatedParameter("", description="such as marn,saat; all that fit if left out")
     set: Any = RepeatedParameter("", description="settings, such as seed=2,marn.top_k=5")
     executor: Any = luigi.Parameter("local", significant=False, description="local, dask or slurm")

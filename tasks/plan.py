@@ -12,12 +12,12 @@ from data.media import is_image
 from data.readers import read_corpus
 from models.backbones.registry import RANDOM_WEIGHTS, find_backbone
 from models.captioners.registry import CAPTIONERS
-from models.captioners.spec import Spec, Stream
+from models.captioners.spec import SOUNDS, Spec, Stream
 from models.errors import suggest
 from pipeline.catalogue import MediaStats, stat_media
 from pipeline.errors import PipelineError
 from pipeline.model_folder import ModelCard, read_model, settings_layer
-from pipeline.settings.presets import PRESETS
+from pipeline.settings.presets import PRESETS, DataKind
 from pipeline.settings.resolve import Layer, Settings, layer_from_sections, resolve
 from pipeline.settings.values import parse_assignments
 
@@ -69,6 +69,12 @@ class Plan:
         return stat_media(self.corpus)
 
     @cached_property
+    def data_kind(self) -> DataKind:
+        if self.is_demo:
+            return DataKind()
+        return DataKind(self.corpus.format, all(is_image(Path(item.media)) for item in self.corpus.items))
+
+    @cached_property
     def start(self) -> ModelCard | None:
         """The model that training starts from."""
         return read_model(Path(self.init_from)) if self.init_from else None
@@ -82,7 +88,7 @@ class Plan:
             "--set": parse_assignments(self.assignments),
             "The command": flags,
         }
-        return resolve(layers, PRESETS[self.preset_name]("" if self.is_demo else self.corpus.format))
+        return resolve(layers, PRESETS[self.preset_name](self.data_kind))
 
     @cached_property
     def settings(self) -> Settings:
@@ -103,16 +109,25 @@ class Plan:
                     f"--init-from names a model of {self.start.captioner}, which this command does not "
                     "train. Add it to the captioners, or start from another model."
                 )
-        chosen = {name: specs[name] for name in names} or self._allowed(specs)
+        if not names and self.preset_name in specs:  # the preset best is the captioner of that name
+            names = [self.preset_name]
+        usual = {name: spec for name, spec in specs.items() if spec.is_usual}
+        chosen = {name: specs[name] for name in names} or self._allowed(usual)
         for name, spec in chosen.items():
             for stream in spec.inputs().values():
                 self.settings.check_stream(stream, name)
         return chosen
 
+    @cached_property
+    def trained(self) -> dict[str, Spec]:
+        """Those, and the members of ensembles among them."""
+        members = (member for spec in self.chosen.values() for member in spec.members().items())
+        return {name: member.spec for name, member in members} | self.chosen
+
     def _allowed(self, specs: dict[str, Spec]) -> dict[str, Spec]:
         if self.is_demo:
             return specs
-        if all(is_image(Path(item.media)) for item in self.corpus.items):
+        if self.data_kind.is_images:
             specs = {name: spec for name, spec in specs.items() if spec.for_images}
         if self.media_stats or not self.settings.features:
             return specs
@@ -145,6 +160,8 @@ class Plan:
             raise PipelineError(f"{backbone} is a detector. Run DetectRegions --detector {backbone}.")
         settings = self.settings_with({"backbone": backbone, "motion_backbone": backbone})
         stream = settings.clip.clip_stream(layer) if kind == "clip" else settings.frame.frame_stream(layer)
+        if kind == "sound":
+            stream = Stream(backbone, layer or "pooled", SOUNDS)
         stream = replace(stream, count=count or stream.count)
         settings.check_stream(stream, "--layer")
         return stream

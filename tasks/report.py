@@ -38,7 +38,7 @@ class ReportFiles(CorpusStage):
         models = {
             task.captioner: Trained(
                 task.model.card,
-                {name: output_of(link) for name, link in task.links().items()},
+                {name: output_of(link) for name, link in task.all_links().items()},
                 [output_of(store) for store in task.stores().values()],
             )
             for task in self.scores.predictions()

@@ -33,7 +33,7 @@ class CaptionerStage(CorpusStage):
 
     @property
     def spec(self) -> Spec:
-        return self.plan.chosen[self.captioner]
+        return self.plan.trained[self.captioner]
 
     def label(self) -> str:
         return self.captioner
@@ -44,7 +44,22 @@ class CaptionerStage(CorpusStage):
         }
 
     def links(self) -> dict[str, "TrainLink"]:
-        return {link.name: self.upstream(TrainLink, link_name=link.name) for link in self.spec.links()}
+        return self.links_of(self.captioner, self.spec)
+
+    def links_of(self, captioner: str, spec: Spec) -> dict[str, "TrainLink"]:
+        return {
+            link.name: self.upstream(
+                JoinLink if link.kind == "join" else TrainLink, captioner=captioner, link_name=link.name
+            )
+            for link in spec.links()
+        }
+
+    def member_links(self) -> list[list["TrainLink"]]:
+        return [list(self.links_of(name, own.spec).values()) for name, own in self.spec.members().items()]
+
+    def all_links(self) -> dict[str, "TrainLink"]:
+        """Its own, after those of its members if it is an ensemble."""
+        return {link.label(): link for chain in self.member_links() for link in chain} | self.links()
 
 
 class TrainLink(CaptionerStage):
@@ -77,7 +92,7 @@ class TrainLink(CaptionerStage):
     @property
     def start(self) -> Path | None:
         card = self.plan.start
-        return card.folder if card and card.captioner == self.captioner else None
+        return card.folder if card and self.captioner in (card.captioner, *card.spec.members()) else None
 
     def before(self) -> list["TrainLink"]:
         return [self.clone(link_name=name) for name in self.earlier[-1:]]
@@ -97,24 +112,41 @@ class TrainLink(CaptionerStage):
             **({"start": file_digest(self.start / WEIGHTS_FILE)} if self.start else {}),
         }
 
-    def make(self, folder: Path) -> Outcome:
+    def materials(self) -> Materials:
         vocabulary, *triples = self.labels()
-        materials = Materials(
+        is_member = self.plan.start and self.captioner in self.plan.start.spec.members()
+        return Materials(
             self.reading.catalogue.corpus,
             {name: store.folder for name, store in self.stores().items()},
             vocabulary.folder / VOCABULARY_FILE,
             next((task.folder / TRIPLES_FILE for task in triples), None),
             self.start,
+            self.captioner if is_member else "",
         )
+
+    def make(self, folder: Path) -> Outcome:
         before = next((task.folder for task in self.before()), None)
         settings = self.settings.general
         if self.executor == "slurm":  # or a short job would end before it had saved anything
             often_enough = min(settings.checkpoint_minutes, self.settings.cluster.jobs["train"].minutes / 4)
             settings = replace(settings, checkpoint_minutes=often_enough or settings.checkpoint_minutes)
-        arguments = (self.captioner, self.spec, self.link, before, materials, settings, folder)
+        arguments = (self.captioner, self.spec, self.link, before, self.materials(), settings, folder)
         outcome = self.execute(
             "train", "pipeline.training.links:run_link", *arguments, saved=lambda: checkpoints_in(folder)
         )
+        return Outcome(outcome.summary, {**outcome.details, "source": source_digest(self.spec)})
+
+
+class JoinLink(TrainLink):
+    resumable = False
+
+    def before(self) -> list[TrainLink]:
+        return [chain[-1] for chain in self.member_links()]
+
+    def make(self, folder: Path) -> Outcome:
+        members = {link.captioner: link.folder for link in self.before()}
+        arguments = (self.spec, members, self.materials(), self.settings.general.device, folder)
+        outcome = self.execute("train", "pipeline.training.joining:join", *arguments)
         return Outcome(outcome.summary, {**outcome.details, "source": source_digest(self.spec)})
 
 
@@ -168,8 +200,8 @@ class AboutCaptioners(Task):
             check_splits(plan.corpus, self.splits, plan.media_stats if needs_media else None)
         check_weights(self, plan.streams)
         for name, model in self.models().items():
-            done = (link.record for link in model.links().values() if link.complete())
-            if any(record.details["source"] != source_digest(model.spec) for record in done):
+            done = (link for link in model.all_links().values() if link.complete())
+            if any(link.record.details["source"] != source_digest(link.spec) for link in done):
                 log.warning(
                     "The code of %s has changed since it was trained. To train it anew: "
                     "Train --captioner %s --rerun",
@@ -191,7 +223,7 @@ class BuildMemory(AboutCaptioners, Command):
         return super().named() or ",".join(WITH_MEMORY)
 
     def requires(self) -> list[TrainLink]:
-        links = (link for model in self.models().values() for link in model.links().values())
+        links = (link for model in self.models().values() for link in model.all_links().values())
         if memories := [link for link in links if link.link.kind == "memory"]:
             return memories
         raise PipelineError(f"{self.named()} has no memory to build. Choose from: {', '.join(WITH_MEMORY)}.")

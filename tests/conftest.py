@@ -15,6 +15,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 BIN = Path(sys.executable).parent
+PAPERS = ["cam-rnn", "marn", "saat", "picknet", "sat-soft", "sat-hard"]  # what a run trains unasked
 TINY = (
     "frame_size=64,clip_size=32,clip_frames=4,saat.detector_size=64,picknet.frames=8,width=32,embedding=32,"
     "epochs=2,min_steps=10,learning_rate=0.01,memory_epochs=1,picker_epochs=1,adaptation_epochs=1,"

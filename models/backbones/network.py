@@ -29,7 +29,7 @@ class Backbone(nn.Module):
         self.card = card
         self.spec = network.spec
         self.network = network
-        self.channels = 1 if self.spec.kind == "pixels" else 3
+        self.channels = self.spec.channels
         self.register_buffer("mean", torch.tensor(card.preprocessing.mean[: self.channels]))
         self.register_buffer("std", torch.tensor(card.preprocessing.std[: self.channels]))
 
@@ -87,6 +87,7 @@ def load_backbone(folder: Path) -> Backbone:
     for key, blank in blanks.items():
         blank.copy_(tensors[key])
     network.prepare()
+    network.is_prepared = True
     for layer in network.modules():
         if isinstance(layer, nn.Conv2d | nn.Conv3d):
             layout = torch.channels_last if isinstance(layer, nn.Conv2d) else torch.channels_last_3d

@@ -18,7 +18,7 @@ PYTORCHVIDEO_FILES = "https://dl.fbaipublicfiles.com/pytorchvideo/model_zoo/kine
 @dataclass(frozen=True)
 class BackboneSpec:
     name: str
-    kind: str  # "image", "clip", "detector" or "pixels"
+    kind: str  # "image", "clip", "detector", "sound" or "pixels"
     layers: tuple[str, ...]  # the outputs that it offers, the default first
     weights: str  # the default source: a hub name, a URL, or "" where there is none
     where: str  # one sentence on where to get the weights
@@ -30,12 +30,18 @@ class BackboneSpec:
     def needs_weights(self) -> bool:
         return self.kind != "pixels"
 
+    @property
+    def channels(self) -> int:
+        return 1 if self.kind in ("pixels", "sound") else 3
+
 
 IMAGENET = Preprocessing(256, (224, 224), "bilinear", (123.675, 116.28, 103.53), (58.395, 57.12, 57.375))
 # torchvision's port of GoogLeNet keeps TensorFlow's input range of -1 to 1.
 GOOGLENET = replace(IMAGENET, mean=(127.5,) * 3, std=(127.5,) * 3)
 WHOLE_FRAME = replace(IMAGENET, resize=(800, 1066), crop=(800, 1066))
 GREY = Preprocessing((56, 56), (56, 56), "bilinear", (0.0,) * 3, (255.0,) * 3)
+# 5 seconds in 80 mel bands. The mean and deviation turn its bytes into Whisper's (log10(power) + 4) / 4.
+SPECTROGRAM = Preprocessing((80, 500), (80, 500), "bilinear", (120.0,) * 3, (80.0,) * 3)
 RESNEXT = Preprocessing(112, (112, 112), "bilinear", (114.7748, 107.7354, 99.475), (1.0,) * 3, clip_frames=16)
 TORCHVISION_KINETICS = Preprocessing(
     (128, 171),
@@ -72,6 +78,19 @@ def _vgg(name: str) -> BackboneSpec:
     return _from_hub(name, f"timm/{name}.tv_in1k", "vgg.Vgg", layers=(*MAPS, "fc6", "fc7", "conv5"))
 
 
+def _dinov2(size: str) -> BackboneSpec:
+    return replace(
+        _from_hub(f"dinov2-{size}", f"facebook/dinov2-{size}", "dinov2.Dinov2"),
+        architecture=f"vit_{size}_patch14_dinov2",
+        preprocessing=replace(IMAGENET, interpolation="bicubic"),
+    )
+
+
+def _whisper(size: str) -> BackboneSpec:
+    spec = _from_hub(f"whisper-{size}", f"openai/whisper-{size}", "whisper.Whisper", "sound", ("pooled",))
+    return replace(spec, preprocessing=SPECTROGRAM)
+
+
 def _pytorchvideo(name: str, file: str, frames: int, stride: int, side: int = 256) -> BackboneSpec:
     family = {"slowfast": "SlowFast", "x3d": "X3D"}.get(name.partition("-")[0], "PytorchVideo")
     spec = _from_url(name, f"{PYTORCHVIDEO_FILES}/{file}.pyth", f"pytorchvideo_models.{family}", "clip")
@@ -101,11 +120,8 @@ _SPECS = (
         _from_url("googlenet", f"{TORCHVISION_FILES}/googlenet-1378be20.pth", "googlenet.GoogLeNet", "image"),
         preprocessing=GOOGLENET,
     ),
-    replace(
-        _from_hub("dinov2-small", "facebook/dinov2-small", "dinov2.Dinov2"),
-        architecture="vit_small_patch14_dinov2",
-        preprocessing=replace(IMAGENET, interpolation="bicubic"),
-    ),
+    _dinov2("small"),
+    _dinov2("base"),
     _from_hub("inflated-resnet18", "timm/resnet18.a1_in1k", "inflated.InflatedResNet", "clip"),
     _from_hub("inflated-resnet50", "timm/resnet50.a1_in1k", "inflated.InflatedResNet", "clip"),
     _from_url(
@@ -152,6 +168,8 @@ _SPECS = (
         preprocessing=WHOLE_FRAME,
     ),
     _from_hub("cells", "timm/resnet18.a1_in1k", "cells.Cells", "detector", REGIONS),
+    _whisper("tiny"),
+    _whisper("base"),
     BackboneSpec("grey", "pixels", ("pixels",), "", "It needs no weights.", "grey.Grey", preprocessing=GREY),
 )
 BACKBONES = {spec.name: spec for spec in _SPECS}

@@ -1,7 +1,7 @@
 """What a captioner is given."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import torch
@@ -27,6 +27,7 @@ class Sizes:
     words: int
     categories: int
     features: dict[str, int]  # the width of each input
+    member_words: dict[str, int] = field(default_factory=dict)  # in an ensemble, where some know more words
 
 
 class Features(NamedTuple):

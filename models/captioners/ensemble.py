@@ -7,7 +7,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from models.captioners.base import Captioner
+from models.captioners.base import Captioner, build_captioner
 from models.captioners.batch import Batch, Rows, Sizes, Videos
 from models.captioners.spec import Spec
 
@@ -45,16 +45,17 @@ class Ensemble(Captioner):
         return _joined({name: member.start(_own(encoded, name)) for name, member in self.active().items()})
 
     def step(self, encoded: Rows, state: Rows, words: Tensor) -> tuple[Tensor, Rows]:
-        state = _joined(
-            {
-                name: member.advance(_own(encoded, name), _own(state, name), member.embedding(words))
-                for name, member in self.active().items()
-            }
-        )
-        return self.predict(state), state
+        log_probs, states = {}, {}
+        for name, member in self.active().items():
+            log_probs[name], states[name] = member.step(_own(encoded, name), _own(state, name), words)
+        return self.mix(log_probs), _joined(states)
 
     def predict(self, state: Rows) -> Tensor:
-        each = {name: member.predict(_own(state, name)) for name, member in self.active().items()}
+        return self.mix({name: member.predict(_own(state, name)) for name, member in self.active().items()})
+
+    def mix(self, log_probs: Mapping[str, Tensor]) -> Tensor:
+        # Any words that only some members know come last. They are for SAAT's triples, and never written.
+        each = {name: own[:, : self.sizes.words] for name, own in log_probs.items()}
         if len(each) == 1:
             return each.popitem()[1]
         total = sum(self.shares.values())
@@ -69,3 +70,25 @@ class Ensemble(Captioner):
     def loss(self, batch: Batch) -> Tensor:
         """Each member learns by itself."""
         return torch.stack([member.loss(batch) for member in self.active().values()]).sum()
+
+
+class MixedEnsemble(Ensemble):
+    """Any captioners, with equal shares. Each knows the inputs by its own names."""
+
+    def __init__(self, spec: Spec, sizes: Sizes) -> None:
+        shared = {stream: name for name, stream in spec.inputs().items()}
+        names, members = {}, {}
+        for label, (_, own) in spec.members().items():
+            names[label] = {name: shared[stream] for name, stream in own.inputs().items()}
+            features = {name: sizes.features[ours] for name, ours in names[label].items()}
+            words = sizes.member_words.get(label, sizes.words)
+            members[label] = build_captioner(own, Sizes(words, sizes.categories, features))
+        super().__init__(spec, sizes, members, dict.fromkeys(members, 1.0))
+        self.input_names = names
+
+    def encode(self, videos: Videos) -> Rows:
+        encoded = {}
+        for label, member in self.active().items():
+            inputs = {name: videos.inputs[ours] for name, ours in self.input_names[label].items()}
+            encoded[label] = member.encode(Videos(inputs, videos.category))
+        return _joined(encoded)

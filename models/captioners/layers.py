@@ -39,7 +39,7 @@ def weighted_sum(weights: Tensor, values: Tensor) -> Tensor:
 
 
 def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
-    return weighted_sum(mask / mask.sum(-1, keepdim=True), values)
+    return weighted_sum(mask / mask.sum(-1, keepdim=True).clamp_min(1), values)
 
 
 class AdditiveAttention(nn.Module):
@@ -58,10 +58,15 @@ class AdditiveAttention(nn.Module):
         return masked_softmax(self.scores(keys, query), mask)
 
 
-def start_at_zipf(output: nn.Linear) -> None:
+def zipf_bias(words: int) -> Tensor:
     """Words are numbered commonest first, so this bias spares the network from learning their frequencies."""
-    output.bias.data = -torch.arange(1, output.out_features + 1).log()
-    output.bias.data[[PAD, START]] = -10
+    bias = -torch.arange(1, words + 1).log()
+    bias[[PAD, START]] = -10
+    return bias
+
+
+def start_at_zipf(output: nn.Linear) -> None:
+    output.bias.data = zipf_bias(output.out_features)
 
 
 def word_embedding(words: int, width: int) -> nn.Embedding:

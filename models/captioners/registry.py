@@ -1,10 +1,32 @@
 """Each captioner's settings, inputs and links of training. The defaults are sized for a laptop."""
 
-from dataclasses import dataclass
+import re
+from collections.abc import Mapping
+from dataclasses import Field, dataclass, field, fields, replace
+from typing import Any
 
-from models.captioners.spec import SEARCH, ClipSettings, FrameSettings, Link, Spec, Stream, setting
+from models.backbones.registry import BACKBONES
+from models.captioners.spec import (
+    CHOICE,
+    SEARCH,
+    SOUNDS,
+    ClipSettings,
+    FrameSettings,
+    Link,
+    Member,
+    Spec,
+    Stream,
+    layer_of,
+    setting,
+)
 
 CAM_FORMS = ("none-rnn", "frame-rnn", "visual-rnn", "vt-rnn", "cam-rnn")  # each adds one part
+STREAM = re.compile(r"(?P<backbone>[\w./-]+)(:(?P<layer>\w+))?(@(?P<size>[0-9]+))?")
+
+
+def listed(text: str) -> list[str]:
+    """The names in a setting such as marn+saat. Commas and spaces part them too."""
+    return re.findall(r"[^+,\s]+", text)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -200,6 +222,102 @@ class HardAttentionSpec(ShowAttendTellSpec):
     sample_share: float = setting(0.5, "the share of batches in which a location is drawn", most=1)
 
 
+@dataclass(frozen=True, kw_only=True)
+class TransformerSpec(Spec, ClipSettings, FrameSettings):
+    network = "models.captioners.transformer:Transformer"
+    for_images = True
+    is_usual = False
+
+    motion_backbone: str = setting("none", "the 3D network, or none")
+    cells: int = setting(0, "along the side of a grid that is read beside each frame's vector; 0 reads none")
+    streams: str = setting("", "more to read, each as backbone:layer@size, as in resnet50+whisper-tiny")
+    regions: int = setting(10, "the best objects that are kept of a detector among them", least=1)
+    sounds: int = setting(SOUNDS, "the most stretches of 5 seconds that are heard", least=1)
+    category: bool = setting(True, "read the video's category, where the data set has them")
+    layers: int = setting(2, "of the decoder", least=1)
+    heads: int = setting(4, "of each attention", least=1)
+    dropout: float = setting(0.1, "inside the network", most=0.99)
+
+    def inputs(self) -> dict[str, Stream]:
+        grid = {"grid": self.frame_stream("grid", self.cells)} if self.cells else {}
+        motion = {"3d": self.clip_stream()} if self.has_motion else {}
+        more = {re.sub(r"\W", "-", entry): self.further(entry) for entry in listed(self.streams)}
+        return {"2d": self.frame_stream(), **grid, **motion, **more}
+
+    def further(self, entry: str) -> Stream:
+        """One of `streams`, sampled as its kind of backbone is."""
+        found = STREAM.fullmatch(entry)
+        assert found, "`check` refuses it"
+        backbone, size = found["backbone"], int(found["size"] or 0)
+        layer = layer_of(backbone, found["layer"] or "auto")
+        kind = BACKBONES[backbone].kind if backbone in BACKBONES else "image"
+        if layer == "regions":
+            return Stream(backbone, layer, size=size, parts=self.regions)
+        if kind == "sound":
+            return Stream(backbone, layer, self.sounds)
+        parts = self.cells if layer in ("grid", "conv5") else 0
+        if kind == "clip":
+            return Stream(backbone, layer, self.clips, self.clips_a_second, size, parts)
+        return replace(self.frame_stream(layer, parts), backbone=backbone, size=size)
+
+    def check(self) -> str:
+        if self.width % self.heads:
+            return f"width ({self.width}) is no multiple of heads ({self.heads}). Change one"
+        if odd := [entry for entry in listed(self.streams) if not STREAM.fullmatch(entry)]:
+            return f"streams has '{odd[0]}'. Write each as resnet50, resnet50:grid or resnet50:grid@160"
+        return ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnsembleSpec(Spec):
+    """Its members are trained with their own captioners' settings. Only the search is its own."""
+
+    network = "models.captioners.ensemble:MixedEnsemble"
+    is_usual = False
+
+    of: str = setting("transformer+transformer", "its members, as in marn+saat; each repeat has a new seed")
+    specs: Mapping[str, Spec] = field(default_factory=dict, hash=False)  # by captioner
+
+    @classmethod
+    def settings(cls) -> list[Field[Any]]:
+        return [
+            f
+            for f in fields(cls)
+            if f.name in ("of", "max_words") or f.metadata.get("link") in (SEARCH, CHOICE)
+        ]
+
+    def as_dict(self) -> dict[str, Any]:
+        theirs = ((name, self.members()[name].spec.as_dict()) for name in listed(self.of))
+        return super().as_dict() | {f"{name}.{k}": v for name, own in theirs for k, v in own.items()}
+
+    def members(self) -> dict[str, Member]:
+        """A captioner's first has its name and seed, and so shares its training."""
+        names, found = listed(self.of), {}
+        for place, name in enumerate(names):
+            spec, earlier = self.specs.get(name) or CAPTIONERS[name](), names[:place].count(name)
+            label = f"{name}-{earlier + 1}" if earlier else name
+            found[label] = Member(name, replace(spec, seed=spec.seed + 1000 * earlier, samples=0))
+        return found
+
+    def inputs(self) -> dict[str, Stream]:
+        """Each is named after the first member that reads it."""
+        names: dict[Stream, str] = {}
+        for label, member in self.members().items():
+            for name, stream in member.spec.inputs().items():
+                names.setdefault(stream, f"{label}/{name}")
+        return {name: stream for stream, name in names.items()}
+
+    def own_links(self) -> list[Link]:
+        return [Link("ensemble", kind="join")]
+
+    def check(self) -> str:
+        allowed = [name for name, spec in CAPTIONERS.items() if spec is not EnsembleSpec]
+        for name in listed(self.of) or [""]:
+            if name not in allowed:
+                return f"'{name}' cannot be a member. Choose from {', '.join(allowed)}"
+        return ""
+
+
 CAPTIONERS: dict[str, type[Spec]] = {
     "cam-rnn": CamRnnSpec,
     "marn": MarnSpec,
@@ -207,4 +325,18 @@ CAPTIONERS: dict[str, type[Spec]] = {
     "picknet": PickNetSpec,
     "sat-soft": SoftAttentionSpec,
     "sat-hard": HardAttentionSpec,
+    "transformer": TransformerSpec,
+    "best": EnsembleSpec,
 }
+
+
+def spec_from(captioner: str, settings: Mapping[str, Any]) -> Spec:
+    """The inverse of `Spec.as_dict`."""
+    grouped: dict[str, dict[str, Any]] = {"": {}}
+    for key, value in settings.items():
+        member, _, name = key.rpartition(".")
+        grouped.setdefault(member, {})[name] = value
+    own = grouped.pop("")
+    if grouped:
+        own["specs"] = {name: spec_from(name, theirs) for name, theirs in grouped.items()}
+    return CAPTIONERS[captioner](**own)

@@ -88,6 +88,38 @@ def greedy_search(writer: Writer, encoded: Rows, max_words: int) -> Tensor:
     return beam_search(writer, encoded, 1, max_words)
 
 
+@torch.no_grad()
+def draw_sentences(writer: Writer, encoded: Rows, temperatures: Tensor, max_words: int) -> Tensor:
+    """For one video, a sentence at each of the temperatures: (sentence, step).
+
+    Every video gets the same random numbers, so its sentences depend on nothing but itself. At each step
+    the numbers are evenly spread, so the sentences cover the distribution better than chance would.
+    """
+    count, device = len(temperatures), temperatures.device
+    chance = torch.Generator().manual_seed(0)
+    numbers = ((torch.rand(max_words + 1, count, generator=chance).argsort(1) + 0.5) / count).to(device)
+    sentences = torch.full((count, max_words + 1), PAD, device=device)
+    live = torch.arange(count, device=device)
+    # Sentences that have begun alike share a row of the network's state.
+    state, last, row, ended = writer.start(encoded), live[:1] + START, live * 0, live < 0
+    for position in range(max_words + 1):
+        repeated = {name: values.expand(len(last), *values.shape[1:]) for name, values in encoded.items()}
+        log_probs, state = writer.step(repeated, state, last)
+        totals = (writable(log_probs, position)[row] / temperatures[live, None]).softmax(1).cumsum(1)
+        words = torch.searchsorted(totals, numbers[position, live, None] * totals[:, -1:]).squeeze(1)
+        sentences[live, position] = words.masked_fill(ended, PAD)
+        ended = ended | (words == END)
+        if all_of(ended, position):
+            break
+        going = among(torch.arange(len(live), device=device), ~ended)
+        live, ended, size = live[going], ended[going], totals.shape[1]
+        beginnings, row = (row * size + words)[going], going
+        if beginnings.is_cpu:
+            beginnings, row = beginnings.unique(return_inverse=True)
+        state, last = take(state, beginnings // size), beginnings % size
+    return sentences
+
+
 @gathering_gradients()
 def sample_sentences(writer: Writer, encoded: Rows, max_words: int) -> tuple[Tensor, Tensor]:
     """A sentence drawn for each row, and its words' log-probabilities, which are 0 after its end."""

@@ -4,12 +4,14 @@ Nothing here imports torch, so that a run can be planned in a moment.
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar
+from dataclasses import Field, dataclass, field, fields
+from typing import Any, ClassVar, NamedTuple
 
 from models.backbones.registry import BACKBONES
 
 SEARCH = "search"  # stands for a link in `setting`: what only changes the search trains nothing again
+CHOICE = "choice"  # the last link of a captioner that draws captions and chooses one
+SOUNDS = 4  # stretches of a video's sound that are heard, at most, unless a setting says otherwise
 
 
 def setting(default: Any, doc: str, *, link: str = "", extra: bool = False, **limits: Any) -> Any:
@@ -49,7 +51,8 @@ class Link:
     """One resumable step of a captioner's training. It starts from the weights of the link before it."""
 
     name: str
-    # "fit" descends a loss, "memory" builds a word memory, "choose" scans `options`, "validate" only scores
+    # "fit" descends a loss, "memory" builds a word memory, "choose" scans `options`, "validate" only scores,
+    # "join" makes one network of an ensemble's members, and "library" keeps training items to choose by
     kind: str = "fit"
     objective: str = "loss"  # the network's method that gives the loss, or its buffer that is chosen
     epochs: int = 0
@@ -104,6 +107,7 @@ class Spec:
     network: ClassVar[str]  # "module:Class", imported when it is first needed
     for_images: ClassVar[bool] = False
     needs_triples: ClassVar[bool] = False
+    is_usual: ClassVar[bool] = True  # whether a run that names no captioners trains it
 
     width: int = setting(256, "of the recurrent state", least=1)
     embedding: int = setting(256, "the width of word embeddings and of projected features", least=1)
@@ -116,6 +120,7 @@ class Spec:
     seed: int = setting(1, "of the starting weights, the batches and the dropout")
     epochs: int = setting(6, "the most; an epoch meets every training caption once", least=1)
     patience: int = setting(4, "epochs with no better validation CIDEr before training stops", least=1)
+    keep_last: bool = setting(False, "keep the last epoch, and not validation's best", extra=True)
     min_steps: int = setting(60, "a small data set is gone through again until an epoch has so many batches")
     batch_size: int = setting(32, "videos in a batch", least=1)
     captions_per_video: int = setting(4, "of each video's captions in a batch", least=1)
@@ -138,6 +143,25 @@ class Spec:
 
     beam_size: int = setting(5, "1 is greedy", link=SEARCH, least=1)
     length_penalty: float = setting(1.0, "beams rank by log-probability / length ** this", link=SEARCH)
+
+    samples: int = setting(
+        0, "captions to draw and choose among; 0 takes the beam's", link=CHOICE, extra=True
+    )
+    neighbours: int = setting(
+        0, "nearest training items whose captions have a say in that choice", link=CHOICE, extra=True
+    )
+
+    @classmethod
+    def settings(cls) -> list[Field[Any]]:
+        """The fields that users can set."""
+        return list(fields(cls))
+
+    def as_dict(self) -> dict[str, Any]:
+        return {f.name: getattr(self, f.name) for f in self.settings()}
+
+    def members(self) -> dict[str, "Member"]:
+        """Of an ensemble. Each is trained by itself, before any link of the ensemble's own."""
+        return {}
 
     def inputs(self) -> dict[str, Stream]:
         """The features that the network reads, by the names that it knows them by."""
@@ -162,13 +186,21 @@ class Spec:
             learning_rate=self.self_critical_rate,
             every_caption=False,
         )
-        return self.own_links() + ([self_critical] if self.self_critical_epochs else [])
+        choice = [Link(CHOICE, kind="library")] if self.samples else []
+        return self.own_links() + ([self_critical] if self.self_critical_epochs else []) + choice
 
     def values_for(self, links: Collection[str] | None = None) -> dict[str, Any]:
         """The settings that have any effect on the named links, or else on anything."""
+        if links and CHOICE in links:  # it searches
+            links = None
         return {
             f.name: getattr(self, f.name)
-            for f in fields(self)
+            for f in self.settings()
             if (links is None or f.metadata["link"] in ("", *links))
             and not (f.metadata["extra"] and getattr(self, f.name) == f.default)
         }
+
+
+class Member(NamedTuple):
+    captioner: str
+    spec: Spec

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,6 +13,7 @@ import numpy as np
 from models.backbones.network import load_backbone
 from models.captioners.batch import Features, Videos
 from models.errors import suggest
+from pipeline.choice.library import load_library
 from pipeline.decoding.errors import DecodeError
 from pipeline.decoding.process import DecoderProcess
 from pipeline.decoding.views import Samples, Source
@@ -21,7 +23,7 @@ from pipeline.features.engines import TorchEngine
 from pipeline.features.extractor import Extractor
 from pipeline.features.store import Row
 from pipeline.model_folder import read_model
-from pipeline.prediction import write_captions
+from pipeline.prediction import Author
 from pipeline.training.checkpoints import load_network
 from pipeline.training.splits import as_features, one_hot
 
@@ -53,9 +55,11 @@ class TrainedModel:
         self.device = choose_device(device)
         self.network, self.shape = load_network(card.spec, card.spec.links()[-1].name, card.folder)
         self.network.to(self.device)
+        self.author = Author(self.network, self.shape.vocabulary, load_library(card.spec, card.folder))
         self.streams = card.spec.inputs()
         recipes = {name: card.recipe(stream) for name, stream in self.streams.items()}
-        self.backbones = {name: load_backbone(own.weights).to(self.device) for name, own in recipes.items()}
+        load_once = cache(load_backbone)
+        self.backbones = {name: load_once(own.weights).to(self.device) for name, own in recipes.items()}
         self.views = {name: own.view for name, own in recipes.items()}
         self.decoder = DecoderProcess(card.decoder)
         self.warning = card.warning
@@ -108,29 +112,37 @@ class TrainedModel:
         """The network's inputs. A backbone runs only on the samples that the network is going to read."""
         self.check_category(category)
         inputs: dict[str, Features] = {}
+        rows: dict[str, Row] = {}
         for name, samples in decoded.items():
             needed = self.network.samples_needed(name, inputs)
-            if needed is None:
-                row = self.extract(name, samples)
-            else:
-                row = self._extract_only(name, samples, needed[0].cpu().numpy())
+            if needed is not None:
+                rows[name] = self._extract_only(name, samples, needed[0].cpu().numpy())
+            elif name not in rows:
+                rows |= self._extract_alike(name, samples)
+            row = rows[name]
             boxes = row["boxes"][None] if "boxes" in row else None
             inputs[name] = as_features(row["features"][None], row["mask"][None], boxes, self.device)
         return Videos(inputs, one_hot([category], self.shape.categories).to(self.device))
 
     def write(self, video: Videos) -> dict[str, Any]:
-        [written] = write_captions(self.network, self.shape.vocabulary, video)
+        [written] = self.author.captions(video)
         return written
 
     def extract(self, name: str, samples: Samples) -> Row:
         """The row that a store would hold for one input."""
+        return self._extract_alike(name, samples)[name]
+
+    def _extract_alike(self, name: str, samples: Samples) -> dict[str, Row]:
+        """Its row, and those of the inputs that come out of the same forward pass."""
+        backbone, view = self.streams[name].backbone, self.views[name]
+        alike = {n: s for n, s in self.streams.items() if (s.backbone, self.views[n]) == (backbone, view)}
         engine = TorchEngine(self.backbones[name], self.card.precision)
-        extractor = Extractor(engine, self.views[name], [self.streams[name]])
+        extractor = Extractor(engine, view, list(alike.values()))
         finished = list(extractor.add("", samples))
         # No other video fills the last batch here, and padding it would cost what picking frames saves.
-        extractor.batch.size = int(samples.mask.sum()) % extractor.batch.size
-        [(_, [row])] = [*finished, *extractor.finish()]
-        return row
+        extractor.batch.size = max(1, int(samples.mask.sum())) % extractor.batch.size
+        [(_, rows)] = [*finished, *extractor.finish()]
+        return dict(zip(alike, rows, strict=True))
 
     def _extract_only(self, name: str, samples: Samples, needed: np.ndarray) -> Row:
         read = self.extract(name, Samples(samples.pixels[needed], samples.times[needed]))["features"]

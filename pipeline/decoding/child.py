@@ -72,7 +72,7 @@ class Child:
         return json.loads(self._read_line())
 
     def read_into(self, array: np.ndarray) -> None:
-        space = array.data.cast("B")
+        space = array.reshape(-1).data.cast("B")  # flat, since a silent video sends no sample at all
         filled = min(len(self._unread), len(space))
         space[:filled], self._unread = self._unread[:filled], self._unread[filled:]
         while filled < len(space):

@@ -14,7 +14,8 @@ from pipeline.decoding.files import IMAGE_KINDS, identify
 from pipeline.decoding.image_reader import ImageReader
 from pipeline.decoding.pictures import Reader, Renderer
 from pipeline.decoding.sampling import Timeline, choose_frames
-from pipeline.decoding.views import Samples, Source, View
+from pipeline.decoding.sound import read_sound
+from pipeline.decoding.views import Samples, SoundView, Source, View
 
 
 def open_reader(path: Path, decoder: str, threads: int = 1) -> Reader:
@@ -30,21 +31,24 @@ def open_reader(path: Path, decoder: str, threads: int = 1) -> Reader:
 def read_samples(source: Source, views: Sequence[View], decoder: str, threads: int = 1) -> list[Samples]:
     with closing(open_reader(Path(source.path), decoder, threads)) as reader:
         first, timeline = _part(reader, source)
-        choices = [first + choose_frames(timeline, view) for view in views]
-        results = [
-            Samples(np.zeros(v.shape, np.uint8), np.full(v.shape[:2], np.nan, np.float32)) for v in views
-        ]
-        numbers = sorted({number for chosen in choices for number in chosen.ravel().tolist()})
+        is_still = isinstance(reader, ImageReader)
+        results = {view: Samples.blank(view) for view in views}
+        choices = {v: first + choose_frames(timeline, v) for v in views if not isinstance(v, SoundView)}
+        numbers = sorted({number for chosen in choices.values() for number in chosen.ravel().tolist()})
         size = (0, 0)
-        for number, (found, picture) in zip(numbers, reader.pictures(numbers), strict=True):
+        for number, (found, picture) in zip(
+            numbers, reader.pictures(numbers) if numbers else (), strict=True
+        ):
             renderer, size = Renderer(picture), picture.size
-            for view, chosen, samples in zip(views, choices, results, strict=True):
+            for view, chosen in choices.items():
                 places = np.nonzero(chosen == number)
                 if len(places[0]):
-                    samples.pixels[places] = renderer.render(view)
-                    samples.times[places] = reader.timeline.times[found]
-        name = "pillow" if isinstance(reader, ImageReader) else decoder
-    return [replace(samples, decoder=name, source_size=size) for samples in results]
+                    results[view].pixels[places] = renderer.render(view)
+                    results[view].times[places] = reader.timeline.times[found]
+    for view in views:
+        if isinstance(view, SoundView) and not is_still:
+            results[view] = read_sound(Path(source.path), float(timeline.times[0]), timeline.end, view)
+    return [replace(results[v], decoder="pillow" if is_still else decoder, source_size=size) for v in views]
 
 
 def read_duration(source: Source, decoder: str) -> float:

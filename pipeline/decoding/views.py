@@ -1,6 +1,8 @@
 """What an extractor wants of a video or image, and what decoding hands back."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -34,6 +36,20 @@ class View:
 
 
 @dataclass(frozen=True)
+class SoundView(View):
+    """Stretches of the sound, each a spectrogram of `crop`: mel bands by hundredths of a second."""
+
+    grey: bool = True
+    sound: bool = True  # tells it from a view of frames once both are plain data
+
+
+def view_from(fields: Mapping[str, Any]) -> View:
+    """From its fields as JSON has them."""
+    restored: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()}
+    return SoundView(**restored) if "sound" in fields else View(**restored)
+
+
+@dataclass(frozen=True)
 class Samples:
     """One view of one source. Real samples come first; the padding after them is black."""
 
@@ -41,6 +57,11 @@ class Samples:
     times: np.ndarray  # float32 (sample, clip frame): seconds into the file; NaN for padding
     decoder: str = ""  # what read the file: "pillow" for an image, or the other decoder after a failure
     source_size: tuple[int, int] = (0, 0)  # upright height and width in stored pixels, before resizing
+
+    @classmethod
+    def blank(cls, view: View) -> "Samples":
+        """All padding, to be filled in."""
+        return cls(np.zeros(view.shape, np.uint8), np.full(view.shape[:2], np.nan, np.float32))
 
     @property
     def mask(self) -> np.ndarray:

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 
 from pipeline.decoding.errors import Cause, DecodeError
 from pipeline.decoding.reading import read_duration, read_samples
-from pipeline.decoding.views import Samples, Source, View
+from pipeline.decoding.views import Samples, Source, view_from
 from pipeline.processes import end_with
 
 GRACE = 5  # seconds past a deadline, by which a living parent has killed this process itself
@@ -39,7 +39,7 @@ def _answer(request: dict[str, Any]) -> tuple[dict[str, Any], list[Samples]]:
     try:
         if request["views"] is None:
             return {"duration": read_duration(source, request["decoder"])}, []
-        views = [_view(fields) for fields in request["views"]]
+        views = [view_from(fields) for fields in request["views"]]
         results = read_samples(source, views, request["decoder"], request["threads"])
         return {"origins": [(samples.decoder, samples.source_size) for samples in results]}, results
     except DecodeError as error:
@@ -53,16 +53,11 @@ def _answer(request: dict[str, Any]) -> tuple[dict[str, Any], list[Samples]]:
     return {"cause": cause, "detail": " ".join(detail.split())}, []
 
 
-def _view(fields: dict[str, Any]) -> View:
-    restored: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()}
-    return View(**restored)
-
-
 def _send(answers: BinaryIO, header: dict[str, Any], results: list[Samples]) -> None:
     answers.write(json.dumps(header).encode() + b"\n")
     for samples in results:
         answers.write(samples.times.data)
-        answers.write(samples.pixels[: samples.mask.sum()].data)
+        answers.write(samples.pixels[: samples.mask.sum()].ravel().data)
     answers.flush()
 
 

@@ -31,6 +31,11 @@ def heat_map_panel(trace: Trace) -> Panel | None:
         if "attention" in trace.steps:
             tiles = _tiles(trace.words, seen, np.zeros(len(trace.words), int), trace.steps["attention"])
             return Panel("Where it looked for each word", "Brighter parts had more attention.", tiles)
+        if (cells := trace.steps.get(f"{name}_cell_attention")) is not None:  # (word, sample, cell)
+            samples = cells.sum(2).argmax(1)
+            tiles = _tiles(trace.words, seen, samples, cells[np.arange(len(cells)), samples])
+            legend = f"The {seen.noun} that had the most attention. Brighter parts had more of it."
+            return Panel("Where it looked for each word", legend, tiles)
         over_samples = trace.sample_attention(name)
         if over_samples is not None and f"{name}/region_attention" in trace.encoded:
             samples = over_samples.argmax(1)

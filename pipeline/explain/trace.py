@@ -9,9 +9,8 @@ import torch
 from PIL import Image
 
 from models.captioners.batch import END, PAD, START, Rows
-from models.captioners.search import beam_search
 from pipeline.captioning import TrainedModel
-from pipeline.decoding.views import Samples, Source, View
+from pipeline.decoding.views import Samples, SoundView, Source, View
 
 Arrays = dict[str, np.ndarray]
 
@@ -22,7 +21,7 @@ class Seen:
 
     pictures: list[Image.Image]
     times: list[float]
-    noun: str = "frame"  # or "clip"
+    noun: str = "frame"  # or "clip", or "sound"
     grid: tuple[int, int] | None = None  # rows and columns, where a sample is a grid of cells
     boxes: np.ndarray | None = None  # (region, 4): centre and size, as shares of the picture
 
@@ -48,11 +47,12 @@ class Trace:
 
 @torch.no_grad()
 def trace_caption(model: TrainedModel, source: Source, category: str | None = None) -> Trace:
-    network, spec, vocabulary = model.network, model.card.spec, model.shape.vocabulary
+    network, vocabulary = model.network, model.shape.vocabulary
+    lead = next(iter(model.card.spec.members()), "")  # an ensemble is shown by its first member
     decoded = model.decode(source)
     video = model.look(decoded, category)
     encoded = network.encode(video)
-    [sentence] = beam_search(network, encoded, spec.beam_size, spec.max_words, spec.length_penalty).tolist()
+    [sentence] = model.author.sentences(video, encoded)
     words = [word for word in sentence if word not in (END, PAD)]
 
     inputs = {}
@@ -63,20 +63,25 @@ def trace_caption(model: TrainedModel, source: Source, category: str | None = No
         inputs[name] = Seen(
             [_picture(clip[middle], view, samples) for clip in samples.pixels[samples.mask]],
             samples.times[samples.mask, middle].tolist(),
-            "clip" if view.clip_frames > 1 else "frame",
+            "sound" if isinstance(view, SoundView) else "clip" if view.clip_frames > 1 else "frame",
             grid_shape(values.shape[2], (1, 1) if is_pooled else view.crop) if values.ndim == 4 else None,
             None if boxes is None else boxes[mask].cpu().numpy(),
         )
     return Trace(
         vocabulary.decode(words),
         [vocabulary.words[word] for word in words],
-        inputs,
-        {name: values[0].cpu().numpy() for name, values in encoded.items()},
-        _replay(model, encoded, words),
+        _of(lead, inputs),
+        _of(lead, {name: values[0].cpu().numpy() for name, values in encoded.items()}),
+        _of(lead, _replay(model, encoded, words)),
         network.notes(encoded, vocabulary.words)[0],
-        f"{model.card.captioner} on {Path(source.path).name}",
+        f"{model.card.captioner} on {Path(source.path).name}" + (lead and f", as its {lead} saw it"),
         model.warning,
     )
+
+
+def _of(member: str, entries: dict[str, Any]) -> dict[str, Any]:
+    prefix = member and f"{member}/"
+    return {name.removeprefix(prefix): entry for name, entry in entries.items() if name.startswith(prefix)}
 
 
 def grid_shape(cells: int, crop: tuple[int, int]) -> tuple[int, int]:
@@ -95,13 +100,15 @@ def _replay(model: TrainedModel, encoded: Rows, words: list[int]) -> Arrays:
         if hasattr(network, "memory_log_probs"):  # lambda P_m(word) / P(word)
             from_memory = network.mix.log() + network.memory_log_probs(state)
             states[-1]["memory_share"] = (from_memory - log_probs)[:, word, None].exp()
-    return {name: torch.cat([state[name] for state in states]).cpu().numpy() for name in states[0]}
+    # What grows with the sentence, as a Transformer's keys do, makes no table.
+    steady = [name for name, first in states[0].items() if first.shape == states[-1][name].shape]
+    return {name: torch.cat([state[name] for state in states]).cpu().numpy() for name in steady}
 
 
 def _picture(pixels: np.ndarray, view: View, samples: Samples) -> Image.Image:
     """In its true proportions, where the view squeezes a frame to a fixed shape."""
     picture = Image.fromarray(pixels[..., 0] if view.grey else pixels).convert("RGB")
-    if isinstance(view.resize, int):
+    if isinstance(view.resize, int) or isinstance(view, SoundView):
         return picture
     height, width = samples.source_size
     stretch = (width / view.resize[1]) / (height / view.resize[0])

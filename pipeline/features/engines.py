@@ -38,7 +38,8 @@ class TorchEngine(Engine):
         self.uploads = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
 
     def batch_size(self, view: View) -> int:
-        return max(1, BATCH_PIXELS[self.device.type] // (view.clip_frames * view.crop[0] * view.crop[1]))
+        fitting = BATCH_PIXELS[self.device.type] // (view.clip_frames * view.crop[0] * view.crop[1])
+        return max(fitting, self.backbone.network.cpu_batch)
 
     @torch.inference_mode()
     def launch(self, samples: Sequence[np.ndarray], size: int, read: Reader) -> Pending:

@@ -9,6 +9,7 @@ from pathlib import Path
 from pipeline.catalogue import Catalogue
 from pipeline.decoding.errors import Cause, DecodeError
 from pipeline.decoding.views import Source
+from pipeline.errors import PipelineError
 from pipeline.executors.base import Call
 from pipeline.executors.batches import Work, work_through
 from pipeline.executors.choice import Site
@@ -105,7 +106,13 @@ def assemble_store(
     pool = recipe.pool(work_dir)
     with locked(pool):
         shards = read_pool(pool)
-        failed = report_failures(catalogue, failures_in(shards), settings.max_failures, folder)
+        failures = failures_in(shards)
+        if lost := set(catalogue.keys.values()).difference(failures, *(shard.keys for shard in shards)):
+            raise PipelineError(
+                f"{pool} has lost {len(lost):,} videos since they were extracted, perhaps to another command "
+                "that was going to try them again. Run this one again."
+            )
+        failed = report_failures(catalogue, failures, settings.max_failures, folder)
         description = recipe.describe()
         count = snapshot(shards, catalogue.keys, folder / STORE, description, settings.shard_size)
     summary = f"{count:,} items" + (f", {failed:,} left out" if failed else "")

@@ -42,10 +42,10 @@ def as_row(samples: Sequence[Row], times: np.ndarray) -> Row:
     """One item's row, from the outputs for its real samples."""
     if "boxes" in samples[0]:  # a detector sees one frame, whose regions take the place of samples
         return {**samples[0], "times": times}
-    real = np.stack([sample["features"] for sample in samples])
-    features = np.zeros((len(times), *real.shape[1:]), real.dtype)
-    features[: len(real)] = real
-    return {"features": features, "mask": np.arange(len(times)) < len(real), "times": times}
+    outputs, mask = np.stack([sample["features"] for sample in samples]), ~np.isnan(times[:, 0])
+    features = np.zeros((len(times), *outputs.shape[1:]), outputs.dtype)
+    features[mask] = outputs[: mask.sum()]
+    return {"features": features, "mask": mask, "times": times}
 
 
 @dataclass
@@ -72,7 +72,8 @@ class Extractor:
 
     def add(self, key: str, samples: Samples) -> Iterator[tuple[str, list[Row]]]:
         """Queue an item. Yields the items that are now finished, each with a row for each stream."""
-        item = _Waiting(key, samples.times, int(samples.mask.sum()))
+        # A silent video has no real sample. Its blank one is run, since the row needs the features' shape.
+        item = _Waiting(key, samples.times, max(1, int(samples.mask.sum())))
         self._items.append(item)
         self._samples += [(item, pixels) for pixels in samples.pixels[: item.expected]]
         while len(self._samples) >= self.batch.size:

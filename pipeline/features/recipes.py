@@ -7,7 +7,7 @@ from typing import Any
 from models.backbones.card import BackboneCard
 from models.backbones.registry import find_backbone
 from models.captioners.spec import Stream
-from pipeline.decoding.views import View
+from pipeline.decoding.views import SoundView, View
 from pipeline.files import digest
 
 VERSION = 1  # raised when decoding or extraction would give other features from the same recipe
@@ -20,6 +20,8 @@ def folder_name(name: str) -> str:
 def view_for(stream: Stream, card: BackboneCard) -> View:
     """The pixels that these weights expect, at the stream's size."""
     own, kind = card.preprocessing, find_backbone(card.name).kind
+    if kind == "sound":
+        return SoundView(stream.count, own.resize, own.crop)
     scale = stream.size / own.crop[0] if stream.size else 1
 
     def scaled(pair: tuple[int, int]) -> tuple[int, int]:

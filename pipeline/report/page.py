@@ -2,7 +2,6 @@
 
 import logging
 from collections import Counter
-from dataclasses import asdict
 from importlib.metadata import version
 from itertools import combinations
 from pathlib import Path
@@ -107,7 +106,7 @@ def _making(materials: Materials) -> dict[str, Any]:
         "left_out_by_split": provenance.count_by_split(left_out),
         "times": provenance.stage_times(materials.outputs, models),
         "features": provenance.features_read(models),
-        "settings": {name: asdict(model.card.spec) for name, model in models.items()},
+        "settings": {name: model.card.spec.as_dict() for name, model in models.items()},
     }
 
 

@@ -4,8 +4,8 @@ The references are indexed once, by item and n-gram. A hypothesis then meets onl
 share an n-gram with it, and a whole batch is scored in a few array operations.
 """
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain
 
 import numpy as np
@@ -91,6 +91,33 @@ class CiderD:
         scores = np.where(others > 0, totals / np.maximum(others, 1), 1.0)
         return np.split(scores, np.cumsum(self._sizes)[:-1])
 
+    def expected(
+        self, hypotheses: Sequence[Tokens], others: Sequence[Tokens], shares: np.ndarray
+    ) -> np.ndarray:
+        """Each hypothesis against other references than those given here, each of which has its share."""
+        sentences, count = [*hypotheses, *others], len(hypotheses)
+        lengths, totals = _bigram_counts(sentences), np.zeros(count)
+        for grams, terms, _ in self._weigh(sentences):
+            own, theirs = terms.take(terms.sentence < count), terms.take(terms.sentence >= count)
+            # Uses of an n-gram that clipping and the length penalty treat alike are added up beforehand.
+            alike = grams.count[terms.sentence >= count] * (lengths.max() + 1) + lengths[theirs.sentence]
+            _, first, group = np.unique(_pair(theirs.gram, alike), return_index=True, return_inverse=True)
+            summed = np.bincount(group, theirs.unit_weight * shares[theirs.sentence - count])
+            theirs = replace(theirs.take(first), unit_weight=summed)
+            own_rows, their_rows = _matches(own.gram, theirs.gram)
+            own, theirs = own.take(own_rows), theirs.take(their_rows)
+            similarity = _similarity(own, theirs, lengths[own.sentence] - lengths[theirs.sentence])
+            totals += np.bincount(own.sentence, similarity, minlength=count)
+        return totals * SCALE / ORDERS
+
+    def _weigh(self, sentences: Sequence[Tokens]) -> Iterator[tuple[_Grams, _Terms, np.ndarray]]:
+        """For each order: the sentences' n-grams, their terms, and the n-grams' numbers in the index."""
+        known = np.zeros(1, dtype=np.int64)
+        # A copy, since unseen tokens need numbers too: they match no reference, but count towards the norm.
+        for grams, index in zip(_count_grams(sentences, dict(self._token_ids)), self._indexes, strict=True):
+            known = _places(index.codes, _pair(known[grams.prefix], grams.last))
+            yield grams, grams.weighted(index.idf[known]), known
+
     def _index(self, grams: _Grams) -> _Index:
         keys = _pair(self._item_of[grams.sentence], grams.gram)
         by_key = np.argsort(keys, kind="stable")
@@ -114,23 +141,24 @@ class CiderD:
     ) -> np.ndarray:
         lengths = _bigram_counts(hypotheses)
         totals = np.zeros(len(items))
-        known = np.zeros(1, dtype=np.int64)  # the chunk's n-grams by the references' numbers
-        # A copy, since unseen tokens need numbers too: they match nothing, but count towards the norm.
-        all_grams = _count_grams(hypotheses, dict(self._token_ids))
-        for grams, index in zip(all_grams, self._indexes, strict=True):
-            known = _places(index.codes, _pair(known[grams.prefix], grams.last))
-            terms = grams.weighted(index.idf[known])
+        for (_, terms, known), index in zip(self._weigh(hypotheses), self._indexes, strict=True):
             terms = terms.take(known[terms.gram] != UNSEEN)
             own_rows, reference_rows = _matches(_pair(items[terms.sentence], known[terms.gram]), index.keys)
             own, reference = terms.take(own_rows), index.terms.take(reference_rows)
 
-            clipping = np.minimum(1, reference.weight / np.where(own.weight > 0, own.weight, 1))
-            length_gap = lengths[own.sentence] - self._lengths[reference.sentence]
-            penalty = np.exp(-(length_gap**2) / (2 * LENGTH_SIGMA**2))
-            similarity = clipping * own.unit_weight * reference.unit_weight * penalty
+            similarity = _similarity(
+                own, reference, lengths[own.sentence] - self._lengths[reference.sentence]
+            )
             similarity[reference.sentence == without[own.sentence]] = 0
             totals += np.bincount(own.sentence, similarity, minlength=len(items))
         return totals
+
+
+def _similarity(own: _Terms, reference: _Terms, length_gap: np.ndarray) -> np.ndarray:
+    """Each row's part of a cosine, in which saying an n-gram more often than the reference earns nothing."""
+    clipping = np.minimum(1, reference.weight / np.where(own.weight > 0, own.weight, 1))
+    penalty = np.exp(-(length_gap**2) / (2 * LENGTH_SIGMA**2))
+    return clipping * own.unit_weight * reference.unit_weight * penalty
 
 
 def _count_grams(sentences: Sequence[Tokens], token_ids: dict[Hashable, int]) -> list[_Grams]:

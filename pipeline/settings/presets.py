@@ -1,10 +1,20 @@
 """Presets: named layers of settings over the defaults."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from pipeline.settings.paper import paper_recipes
 
 Preset = dict[str, object]
+
+
+@dataclass(frozen=True)
+class DataKind:
+    """What a preset may ask of the data set. A paper's recipe differs from one to another."""
+
+    format: str = ""
+    is_images: bool = False
+
 
 DEMO: Preset = {
     "backbone": "resnet18",
@@ -91,10 +101,24 @@ GPU: Preset = {
     "picknet.adaptation_rate": 1e-4,
 }
 
-# Each takes the data set's format, since a paper's recipe differs from one data set to another.
-PRESETS: dict[str, Callable[[str], Preset]] = {
+
+def best(data: DataKind) -> Preset:
+    sight = (
+        {"frames": 1, "cells": 4, "epochs": 6} if data.is_images else {"frames": 4, "cells": 2, "epochs": 4}
+    )
+    return {
+        **CPU,
+        **for_each("transformer", backbone="dinov2-base", frame_size=168, **sight),
+        **for_each("transformer", averaging=1, keep_last=True, halve_every=0, consensus=False),
+        **for_each("transformer", feature_dropout=0.3, batch_size=20, captions_per_video=5),
+        **for_each("best", of="transformer+transformer", samples=150, neighbours=64),
+    }
+
+
+PRESETS: dict[str, Callable[[DataKind], Preset]] = {
     "demo": lambda _: DEMO,
     "cpu": lambda _: CPU,
     "gpu": lambda _: GPU,
-    "paper": paper_recipes,
+    "paper": lambda data: paper_recipes(data.format),
+    "best": best,
 }

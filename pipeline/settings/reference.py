@@ -40,7 +40,7 @@ def settings_reference() -> str:
     parts += [*map(_entry, shared), PATHS]
     common = {(field.name, field.default) for field in shared}
     for name, spec in CAPTIONERS.items():
-        parts += [f"\n[{name}]\n", *(_entry(f) for f in fields(spec) if (f.name, f.default) not in common)]
+        parts += [f"\n[{name}]\n", *(_entry(f) for f in spec.settings() if (f.name, f.default) not in common)]
     parts += ["\n[dask]\n", *map(_entry, fields(Dask)), "\n[slurm]\n"]
     parts += [*(_entry(field) for field in fields(Cluster) if field.metadata), BY_KIND]
     return "".join([*parts, *map(_entry, fields(SlurmJob))])

@@ -1,12 +1,12 @@
 """A run's settings: the preset, then luigi.cfg, then the command line."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from difflib import get_close_matches
 from typing import Any
 
 from models.backbones.registry import find_backbone
-from models.captioners.registry import CAPTIONERS
+from models.captioners.registry import CAPTIONERS, EnsembleSpec, listed
 from models.captioners.spec import ClipSettings, FrameSettings, Spec, Stream
 from models.errors import suggest
 from pipeline.errors import PipelineError
@@ -19,8 +19,13 @@ Layer = Mapping[str, object]
 
 COMMON_SECTION = "reelcap"
 PATH_SECTIONS = ("weights", "features")  # by backbone: where its weights lie, or features in its place
-GROUPS: dict[str, type] = {"general": General, "frame": FrameSettings, "clip": ClipSettings, **CAPTIONERS}
-FIELDS = {group: {field.name: field for field in fields(kind)} for group, kind in GROUPS.items()}
+GROUPS = {
+    "general": fields(General),
+    "frame": fields(FrameSettings),
+    "clip": fields(ClipSettings),
+    **{name: spec.settings() for name, spec in CAPTIONERS.items()},
+}
+FIELDS = {group: {field.name: field for field in own} for group, own in GROUPS.items()}
 
 # What a preset says of these suits its own networks, and would spoil another's features.
 TIED_TO = {
@@ -41,7 +46,7 @@ class Settings:
     cluster: Cluster
 
     def describe(self, captioners: Sequence[str]) -> dict[str, Any]:
-        chosen = {name: asdict(self.captioners[name]) for name in captioners}
+        chosen = {name: self.captioners[name].as_dict() for name in captioners}
         paths = {"weights": self.weights, "features": self.features}
         return {COMMON_SECTION: asdict(self.general), **paths, **chosen}
 
@@ -60,12 +65,13 @@ class Settings:
 def layer_from_sections(sections: Mapping[str, Mapping[str, str]]) -> Layer:
     """The settings in a configuration file, whose other sections are Luigi's own."""
     ours = (COMMON_SECTION, *PATH_SECTIONS, *SECTIONS, *CAPTIONERS)
+    telling = [name for name in ours if name not in CAPTIONERS or CAPTIONERS[name].is_usual]  # not [test]
     layer: dict[str, str] = {}
     for section, values in sections.items():
         if section in ours:
             prefix = "" if section == COMMON_SECTION else f"{section}."
             layer |= {prefix + name: value for name, value in values.items()}
-        elif nearest := get_close_matches(section.lower(), ours, n=1, cutoff=0.75):
+        elif nearest := get_close_matches(section.lower(), telling, n=1, cutoff=0.75):
             raise PipelineError(f"luigi.cfg has a section [{section}]. Did you mean [{nearest[0]}]?")
     return layer
 
@@ -124,6 +130,8 @@ def resolve(layers: Mapping[str, Layer], preset: Layer | None = None) -> Setting
     for name, spec in captioners.items():
         if fault := spec.check():
             raise PipelineError(f"The settings of {name} do not fit together: {fault}.")
+        if isinstance(spec, EnsembleSpec):
+            captioners[name] = replace(spec, specs={own: captioners[own] for own in listed(spec.of)})
     return Settings(
         General(**values["general"]),
         captioners,

@@ -61,7 +61,8 @@ def parts_added_after(spec: Spec, link: str) -> list[str]:
 def new_network(spec: Spec, shape: Shape) -> Captioner:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(spec.seed)
-        return build_captioner(spec, Sizes(len(shape.vocabulary), len(shape.categories), shape.features))
+        sizes = Sizes(len(shape.vocabulary), len(shape.categories), shape.features, shape.member_words)
+        return build_captioner(spec, sizes)
 
 
 def save_network(network: Captioner, shape: Shape, link: str, folder: Path) -> None:

@@ -1,17 +1,22 @@
 """One link of a captioner's training: from the weights of the link before to weights of its own."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from statistics import fmean
 
+import numpy as np
 import torch
 import zarr
 
 from data.vocabulary import Vocabulary
 from models.captioners.layers import FeatureInput
 from models.captioners.spec import Link, Spec
+from pipeline.choice.candidates import Candidates, fit_share, propose
+from pipeline.choice.library import gather_library
 from pipeline.devices import Batching, choose_device
 from pipeline.features.store import Store
 from pipeline.files import FORMAT_VERSION, remove_folder
@@ -19,17 +24,19 @@ from pipeline.labels.triple import Triple
 from pipeline.labels.triples import read_triples
 from pipeline.locks import locked
 from pipeline.outputs import Outcome
+from pipeline.progress import progress
 from pipeline.settings.general import General
 from pipeline.training.batches import Captions
 from pipeline.training.checkpoints import load_network, new_network, parts_added_after, save_network
 from pipeline.training.loop import fit, forget_checkpoints
 from pipeline.training.materials import Materials
 from pipeline.training.shape import Shape
-from pipeline.training.splits import Split
+from pipeline.training.splits import BLOCK, Split
 from pipeline.training.validation import Validation
 from pipeline.training.warm_start import copy_weights, extended_shape
 
 MEMORY_STORE = "memory.zarr"
+JUDGED_ITEMS = 250  # of validation, at most, to fit the neighbours' share on
 
 
 def with_lemmas(vocabulary: Vocabulary, triples: Sequence[Triple]) -> Vocabulary:
@@ -61,7 +68,8 @@ class Training:
             if not materials.start:
                 self.standardise()
         if materials.start and link.kind == "fit":
-            copy_weights(materials.start, self.network, link.adds if before else self.first_parts())
+            parts = link.adds if before else self.first_parts()
+            copy_weights(materials.start, self.network, parts, materials.start_member)
         self.network.to(self.device)
         self.network.variant = link.variant
 
@@ -142,11 +150,34 @@ def validate(training: Training, folder: Path, title: str) -> Outcome:
     return Outcome(f"validation CIDEr {cider:.1f}", {"val_cider": cider})
 
 
+def build_library(training: Training, folder: Path, title: str) -> Outcome:
+    network, vocabulary, validation = training.network.eval(), training.shape.vocabulary, training.validate
+    library = gather_library(training.split("train"), training.spec)
+    items = np.arange(0, len(validation.split), math.ceil(len(validation.split) / JUDGED_ITEMS))
+    candidates: list[Candidates] = []
+    for part in progress(np.array_split(items, math.ceil(len(items) / BLOCK)), title, "batch"):
+        with torch.no_grad():
+            videos = validation.split.videos(part)
+            candidates += propose(network, vocabulary, library, videos, network.encode(videos))
+    scores = [
+        validation.cider.score([item] * len(own.tokens), own.tokens)
+        for item, own in zip(items.tolist(), candidates, strict=True)
+    ]
+    share = fit_share(candidates, scores) if training.spec.neighbours else 0.0
+    replace(library, share=share).save(folder)
+    cider = 100 * fmean(true[own.best(share)] for own, true in zip(candidates, scores, strict=True))
+    summary = (
+        f"{len(library.captions):,} items kept, with a share of {share:.2f}; validation CIDEr {cider:.1f}"
+    )
+    return Outcome(summary, {"share": share, "val_cider": cider})
+
+
 KINDS: dict[str, Callable[[Training, Path, str], Outcome]] = {
     "fit": descend,
     "memory": build_memory,
     "choose": choose,
     "validate": validate,
+    "library": build_library,
 }
 
 

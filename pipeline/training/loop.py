@@ -90,7 +90,7 @@ class Fitting:
         with self.average.in_place() if self.average else nullcontext():
             cider = validate(self.network)
             is_worse = done.history and cider < done.history[done.best_epoch - 1]["val_cider"]
-            if not (is_worse and self.link.keep_best):
+            if self.spec.keep_last or not (is_worse and self.link.keep_best):
                 done.best_epoch = len(done.history) + 1
                 done.best = {
                     name: own.to("cpu", copy=True) for name, own in self.network.state_dict().items()

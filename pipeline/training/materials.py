@@ -14,3 +14,4 @@ class Materials:
     vocabulary: Path
     triples: Path | None
     start: Path | None = None  # a trained model to go on from
+    start_member: str = ""  # or this member of it, if it is an ensemble

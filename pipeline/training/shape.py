@@ -1,6 +1,6 @@
 """What the data decide of a network: its words, its categories and the widths of its inputs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from data.vocabulary import Vocabulary
@@ -10,6 +10,7 @@ from pipeline.text import VOCABULARY_FILE
 
 SHAPE_FILE = "shape.json"
 WEIGHTS_FILE = "weights.safetensors"
+LIBRARY_FILE = "library.safetensors"
 HISTORY_FILE = "history.jsonl"
 
 
@@ -18,17 +19,20 @@ class Shape:
     vocabulary: Vocabulary
     categories: tuple[str, ...]
     features: dict[str, int]
+    member_words: dict[str, int] = field(default_factory=dict)  # of an ensemble
 
     def save(self, folder: Path) -> None:
         self.vocabulary.save(folder / VOCABULARY_FILE)
-        write_json(folder / SHAPE_FILE, {"categories": self.categories, "features": self.features})
+        members = {"member_words": self.member_words} if self.member_words else {}
+        write_json(folder / SHAPE_FILE, {"categories": self.categories, "features": self.features, **members})
 
     @classmethod
     def load(cls, folder: Path) -> "Shape":
         saved = read_json(folder / SHAPE_FILE)
         if saved is None:
             raise PipelineError(f"{folder / SHAPE_FILE} is missing or damaged. Copy the whole folder again.")
-        return cls(Vocabulary.load(folder / VOCABULARY_FILE), tuple(saved["categories"]), saved["features"])
+        vocabulary = Vocabulary.load(folder / VOCABULARY_FILE)
+        return cls(vocabulary, tuple(saved["categories"]), saved["features"], saved.get("member_words", {}))
 
 
 def checkpoint_path(folder: Path, epochs: int, step: int) -> Path:

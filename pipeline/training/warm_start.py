@@ -21,16 +21,15 @@ def extended_shape(model: Path, own: Shape) -> Shape:
 
 
 @torch.no_grad()
-def copy_weights(model: Path, network: Captioner, parts: Sequence[str]) -> None:
+def copy_weights(model: Path, network: Captioner, parts: Sequence[str], member: str = "") -> None:
     """Copy the model's weights into these parts of the network. The rows of new words stay as they are."""
     trained, old_words = read_tensors(model / WEIGHTS_FILE)[0], len(Shape.load(model).vocabulary)
     for name, tensor in network.state_dict().items():
         if is_part(name, parts):
-            source = trained.get(name)
-            has_grown = (
-                source is not None and tensor.shape != source.shape and len(tensor) == network.sizes.words
-            )
-            target = tensor[:old_words] if has_grown else tensor
+            source = trained.get(f"members.{member}.{name}" if member else name)
+            target = tensor
+            if source is not None and tensor.shape != source.shape and len(tensor) == network.sizes.words:
+                source, target = source[:old_words], tensor[:old_words]
             if source is None or target.shape != source.shape:
                 found = "absent" if source is None else tuple(source.shape)
                 raise PipelineError(

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from data.readers.registry import FORMATS
 from pipeline.errors import USER_ERRORS
 from pipeline.settings.paper import BY_FORMAT
-from pipeline.settings.presets import PRESETS
+from pipeline.settings.presets import PRESETS, DataKind
 from pipeline.settings.reference import settings_reference
 from pipeline.settings.resolve import layer_from_sections, resolve
 from pipeline.settings.values import parse_assignments
@@ -24,7 +24,7 @@ def test_later_layers_win_and_within_one_a_captioners_own_name():
 @pytest.mark.parametrize("data_format", ["table", *BY_FORMAT])
 def test_every_preset_names_real_settings_backbones_and_layers(preset, data_format):
     assert data_format in FORMATS
-    settings = resolve({}, PRESETS[preset](data_format))
+    settings = resolve({}, PRESETS[preset](DataKind(data_format)))
     for name, spec in settings.captioners.items():
         for stream in spec.inputs().values():
             settings.check_stream(stream, name)
@@ -40,7 +40,7 @@ def test_every_preset_names_real_settings_backbones_and_layers(preset, data_form
     ],
 )
 def test_another_backbone_has_its_own_size_and_layer_not_the_presets(own, size, layer):
-    stream = resolve({"--set": own}, PRESETS["cpu"]("table")).captioners["marn"].inputs()["3d"]
+    stream = resolve({"--set": own}, PRESETS["cpu"](DataKind("table"))).captioners["marn"].inputs()["3d"]
     assert (stream.size, stream.layer) == (size, layer)
 
 

@@ -8,9 +8,8 @@ import pytest
 import zarr
 
 from data.demo import draw_scene, encode
-from models.captioners.registry import CAPTIONERS
 from tasks import ExtractFeatures
-from tests.conftest import BIN
+from tests.conftest import BIN, PAPERS
 from tests.tasks.folders import build, copy_of, newest, read, stages_in, to_do
 
 MARN = ["Train marn-base", "BuildMemory marn-memory", "Train marn-memory-decoder", "Train marn-mix"]
@@ -24,7 +23,7 @@ def run(tiny_run, tmp_path):
 
 def test_the_run_publishes_scores_models_and_predictions(tiny_run):
     results = read(tiny_run.work / "results.json")
-    assert list(results["captioners"]) == list(CAPTIONERS)
+    assert list(results["captioners"]) == PAPERS
     assert {"marn/base", "picknet/all-frames", "picknet/random"} <= set(results["variants"])
     for name, scores in results["captioners"].items():
         assert {"BLEU-1", "BLEU-4", "ROUGE-L", "CIDEr", "action accuracy"} <= set(scores)

@@ -2,12 +2,15 @@
 
 from dataclasses import replace
 
+import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from models.backbones.card import Preprocessing
 from models.backbones.checkpoints import Checkpoint, Tensors, rename_keys
 from models.backbones.family import Network, pooled_and_grid
 from models.backbones.registry import BackboneSpec
+from models.backbones.winograd import WinogradConv3d
 
 # c3d.pickle is a conversion of the Caffe model: BGR, less the channel averages of its mean clip.
 CAFFE = Preprocessing(
@@ -37,7 +40,7 @@ class C3D(Network):
         incoming = 3
         for names, width in STAGES:
             for name in names:
-                self.body[name] = nn.Conv3d(incoming, width, 3, padding=1)
+                self.body[name] = WinogradConv3d(incoming, width)
                 incoming = width
         self.body["fc6"] = nn.Linear(512 * 4 * 4, 4096)
         self.body["fc7"] = nn.Linear(4096, 4096)
@@ -55,13 +58,30 @@ class C3D(Network):
     def preprocessing(self, checkpoint: Checkpoint) -> Preprocessing:
         return MMACTION if any("conv1a.conv." in key for key in checkpoint.tensors) else CAFFE
 
+    def prepare(self) -> None:
+        for names, _ in STAGES[1:-1]:  # the first has too few channels to gain, and the last too few frames
+            for name in names:
+                self.body[name].prepare()
+
     def unmet_need(self, frames: int, height: int, width: int) -> str:
         # These are the sizes that pool down to the 1 x 4 x 4 map that fc6 reads.
         fits = 16 <= frames < 32 and 96 <= height < 128 and 96 <= width < 128
         return "" if fits else "16 to 31 frames with sides of 96 to 127 pixels"
 
+    def first_stage(self, clips: Tensor) -> Tensor:
+        conv = self.body["conv1"]
+        if not (self.is_prepared and clips.is_cpu):
+            return self.pools[0](conv(clips).relu_())
+        # Frame by frame: a clip's maps take 51 MB before pooling, and a frame's stay in the cache.
+        threes = functional.pad(clips, (0, 0, 0, 0, 1, 1)).unfold(2, 3, 1)  # (clip, 3, frame, h, w, 3)
+        frames = threes.permute(2, 0, 3, 4, 1, 5).flatten(4).movedim(-1, 2)  # (frame, clip, 9, h, w)
+        kernel = conv.weight.flatten(1, 2)
+        maps = [functional.max_pool2d(functional.conv2d(f, kernel, conv.bias, padding=1), 2) for f in frames]
+        return torch.stack([own.movedim(1, -1) for own in maps], 1).relu_().movedim(-1, 1)
+
     def forward(self, clips: Tensor) -> dict[str, Tensor]:
-        for (names, _), pool in zip(STAGES, self.pools, strict=True):
+        clips = self.first_stage(clips)
+        for (names, _), pool in zip(STAGES[1:], self.pools[1:], strict=True):
             for name in names:
                 clips = self.body[name](clips).relu_()
             before_pooling, clips = clips, pool(clips)

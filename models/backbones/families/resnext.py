@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -54,6 +55,7 @@ class Block(nn.Module):
 
 class ResNeXt101(Network):
     unused_keys = ("fc.",)
+    cpu_batch = 4  # the late layers have few cells and many weights, which a batch reads once
 
     def __init__(self, spec: BackboneSpec) -> None:
         super().__init__(spec)
@@ -77,4 +79,6 @@ class ResNeXt101(Network):
                 self.body.set_submodule(name, Pointwise(layer))
 
     def forward(self, clips: Tensor) -> dict[str, Tensor]:
-        return pooled_and_grid(self.body(clips))
+        # The early layers' maps are large, and one clip's stay in a CPU's cache.
+        parts = clips.split(1) if clips.is_cpu and self.is_prepared else [clips]
+        return pooled_and_grid(self.body[-2:](torch.cat([self.body[:-2](part) for part in parts])))

@@ -13,15 +13,19 @@ from tests.models.backbones.support import assert_agree, pixels
 SIZES = {
     "c3d": (16, 96, 96),
     "dinov2-small": (1, 28, 42),
+    "dinov2-base": (1, 28, 42),
+    "whisper-tiny": (1, 80, 20),
+    "whisper-base": (1, 80, 20),
     "inception-resnet-v2": (1, 75, 107),
     "grey": (1, 56, 56),
 }
 # The width of the default layer as each network's paper or model zoo gives it.
 WIDTHS = {
     256: ["detr"],
-    384: ["dinov2-small"],
+    384: ["dinov2-small", "whisper-tiny"],
     512: ["resnet18", "resnet34", "vgg16", "vgg19", "inflated-resnet18", "cells"]
-    + ["r3d-18", "mc3-18", "r2plus1d-18"],
+    + ["r3d-18", "mc3-18", "r2plus1d-18", "whisper-base"],
+    768: ["dinov2-base"],
     1024: ["googlenet", "faster-rcnn"],
     1536: ["inception-resnet-v2"],
     2048: ["resnet50", "resnet101", "resnet152", "inflated-resnet50", "resnext101-3d", "slow-r50", "i3d-r50"]
@@ -46,7 +50,7 @@ def test_contract(name, folder, capfd):
     assert not any(parameter.requires_grad for parameter in backbone.parameters())
 
     frames, height, width = SIZES.get(name, (4 if spec.kind == "clip" else 1, 32, 64))
-    batch = pixels(2, frames, height, width, channels=1 if spec.kind == "pixels" else 3)
+    batch = pixels(2, frames, height, width, channels=spec.channels)
     with torch.inference_mode():
         together = backbone(batch)
         alone = backbone(batch[1:])

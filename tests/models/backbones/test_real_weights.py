@@ -1,5 +1,6 @@
 """The backbones that download from the hub, against their publishers' libraries."""
 
+import numpy as np
 import pytest
 import timm
 import torch
@@ -10,6 +11,7 @@ from torchvision.transforms.functional import pil_to_tensor
 from models.backbones.network import load_backbone
 from models.backbones.weights import fetch_backbone
 from models.errors import ModelError
+from pipeline.decoding.sound import spectrogram
 from tests.models.backbones.support import assert_agree, normalised, pixels
 
 
@@ -72,3 +74,17 @@ def test_detr_is_transformers_and_finds_a_clock_where_it_hangs(folder):
     assert_agree(found["scores"][0, 0], score)
     assert_agree(found["boxes"][0, 0], expected.pred_boxes[0, query])
     assert_agree(found["regions"][0, 0], expected.last_hidden_state[0, query])
+
+
+def test_whisper_is_transformers(folder):
+    from transformers import WhisperFeatureExtractor, WhisperModel
+
+    backbone = pretrained("whisper-tiny", folder)
+    seconds = np.arange(30 * 16000) / 16000
+    wave = 0.3 * np.sin(2 * np.pi * (200 + 100 * seconds) * seconds) + np.random.default_rng(0).normal(
+        0, 0.01, len(seconds)
+    )
+    theirs = WhisperFeatureExtractor()(wave, sampling_rate=16000, return_tensors="pt").input_features
+    ours = torch.from_numpy(spectrogram(wave, 80).copy())[None, None, :, :, None]
+    expected = WhisperModel.from_pretrained("openai/whisper-tiny").encoder(theirs).last_hidden_state.mean(1)
+    assert_agree(backbone(ours)["pooled"], expected, tolerance=0.005)  # a spectrogram is rounded to bytes

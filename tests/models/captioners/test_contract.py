@@ -7,13 +7,18 @@ from data import vocabulary
 from models.captioners import batch as tokens
 from models.captioners.batch import END, PAD, Features, Videos, take
 from models.captioners.registry import CAM_FORMS, CAPTIONERS
-from models.captioners.search import beam_search
+from models.captioners.search import beam_search, draw_sentences
 from pipeline.training.checkpoints import is_part, load_network, save_network
 from pipeline.training.shape import Shape
 from tests.models.captioners.toys import SENTENCES, WORDS, batch_of, forced, network_of, videos_for
 
+SINGLE = [name for name, spec in CAPTIONERS.items() if not spec().members()]
 FORMS = [
-    *((name, {}) for name in CAPTIONERS),
+    *((name, {}) for name in SINGLE),
+    (
+        "transformer",
+        {"cells": 2, "motion_backbone": "c3d", "streams": "detr+whisper-tiny", "category": False},
+    ),
     *(("cam-rnn", {"form": form, "motion_backbone": "none"}) for form in CAM_FORMS[:-1]),
     ("marn", {"cell": "lstm", "motion_backbone": "none", "memory_context": False}),
     ("saat", {"verb_guidance": False, "boxes": False, "self_attention": False, "motion_backbone": "none"}),
@@ -22,7 +27,7 @@ FORMS = [
     ("sat-soft", {"project": False, "gate": False}),
 ]
 every_form = pytest.mark.parametrize(("name", "settings"), FORMS, ids=str)
-every_captioner = pytest.mark.parametrize("name", CAPTIONERS)
+every_captioner = pytest.mark.parametrize("name", SINGLE)
 
 
 def whole(name, **settings):
@@ -137,12 +142,7 @@ def test_self_critical_training_raises_the_reward(name):
 @every_captioner
 def test_every_loss_runs_in_mixed_precision(name):
     network = whole(name, self_critical_epochs=1).float().train()
-    videos = videos_for(network)
-    inputs = {
-        stream: Features(values.float(), mask, None if boxes is None else boxes.float())
-        for stream, (values, mask, boxes) in videos.inputs.items()
-    }
-    batch = batch_of(Videos(inputs, videos.category.float()))
+    batch = batch_of(videos_for(network, dtype=torch.float32))
     for link in network.spec.links():
         if link.kind == "fit":
             network.variant = link.variant
@@ -154,3 +154,13 @@ def test_every_loss_runs_in_mixed_precision(name):
                 loss = getattr(network, link.objective)(batch)
             loss.backward()
             assert loss.isfinite()
+
+
+@every_captioner
+def test_a_cold_drawing_is_the_greedy_sentence_whatever_is_drawn_beside_it(name):
+    network = whole(name)
+    encoded = network.encode(videos_for(network))
+    drawn = draw_sentences(network, take(encoded, slice(1, 2)), torch.tensor([5, 1e-6, 5, 5]), 6)
+    greedy = beam_search(network, encoded, 1, 6)[1, :6]
+    assert drawn[1, : len(greedy)].tolist() == greedy.tolist()
+    assert len(drawn.unique(dim=0)) > 2

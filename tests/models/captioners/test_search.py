@@ -4,7 +4,13 @@ import pytest
 import torch
 
 from models.captioners.batch import END, PAD, START, UNKNOWN
-from models.captioners.search import WORDS_BETWEEN_LOOKS, beam_search, sample_sentences
+from models.captioners.search import (
+    WORDS_BETWEEN_LOOKS,
+    beam_search,
+    draw_sentences,
+    sample_sentences,
+    writable,
+)
 
 WORDS = 7
 
@@ -100,3 +106,14 @@ def test_sentences_are_drawn_as_often_as_their_log_probabilities_say():
     commonest = sentences[log_probs.sum(1).argmax()]
     share = (sentences == commonest).all(1).float().mean()
     assert abs(share - log_probs.sum(1).max().exp()) < 0.03
+
+
+@pytest.mark.parametrize("temperature", [1.0, 0.5])
+def test_drawn_sentences_follow_the_tempered_distribution(temperature):
+    writer, count = Table(3), 4000
+    drawn = draw_sentences(writer, {"video": torch.tensor([1])}, torch.full((count,), temperature), 5)
+    first = (writable(writer.table[1, PAD, START][None], 0) / temperature).softmax(1)[0]
+    second = (writable(writer.table[1, START], 1) / temperature).softmax(1)
+    found = torch.bincount(drawn[:, 0] * WORDS + drawn[:, 1], minlength=WORDS**2) / count
+    torch.testing.assert_close(found, (first[:, None] * second).flatten(), rtol=0, atol=0.015)
+    assert not drawn[(drawn == END).cumsum(1) > (drawn == END)].any()  # only PAD follows an end

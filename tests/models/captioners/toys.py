@@ -26,15 +26,15 @@ def network_of(name, seed=0, **settings):
     )
 
 
-def videos_for(network, lengths=(5, 3, 4, 1), seed=0):
+def videos_for(network, lengths=(5, 3, 4, 1), seed=0, dtype=torch.float64):
     chance = torch.Generator().manual_seed(seed)
     mask = torch.arange(max(lengths)) < torch.tensor(lengths)[:, None]
     inputs = {}
     for name, stream in network.spec.inputs().items():
         shape = (*mask.shape, 4, WIDTH) if stream.layer == "grid" else (*mask.shape, WIDTH)
-        boxes = torch.rand(*mask.shape, 4, generator=chance).double() if stream.layer == "regions" else None
-        inputs[name] = Features(torch.randn(shape, generator=chance).double(), mask, boxes)
-    return Videos(inputs, torch.eye(CATEGORIES).double()[torch.arange(len(lengths)) % CATEGORIES])
+        boxes = torch.rand(*mask.shape, 4, generator=chance).to(dtype) if stream.layer == "regions" else None
+        inputs[name] = Features(torch.randn(shape, generator=chance).to(dtype), mask, boxes)
+    return Videos(inputs, torch.eye(CATEGORIES).to(dtype)[torch.arange(len(lengths)) % CATEGORIES])
 
 
 def overlap(owners, sentences):

@@ -6,13 +6,13 @@ import pytest
 from PIL import Image
 
 from data.readers import read_corpus
-from models.captioners.registry import CAPTIONERS
 from pipeline.captioning import UnreadableFile, load_model
 from pipeline.decoding.views import Source
 from pipeline.errors import USER_ERRORS, PipelineError
 from pipeline.features.store import Store
 from pipeline.files import link_or_copy
 from pipeline.outputs import read_record
+from tests.conftest import PAPERS
 
 
 def training_store(work, recipe):
@@ -21,7 +21,7 @@ def training_store(work, recipe):
     return next(Store(folder) for folder, own in records.items() if own.details["recipe"] == described)
 
 
-@pytest.fixture(scope="module", params=CAPTIONERS)
+@pytest.fixture(scope="module", params=PAPERS)
 def model(request, tiny_run, tmp_path_factory):
     copy = shutil.copytree(
         tiny_run.work / "models" / request.param, tmp_path_factory.mktemp("alone") / "copy"

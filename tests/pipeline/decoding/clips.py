@@ -86,3 +86,22 @@ def write_sound(path, codec):
         frame.sample_rate = 8000
         container.mux(stream.encode(frame) + stream.encode())
     return path
+
+
+def tone(hertz, seconds, rate=16000):
+    return 0.3 * np.sin(2 * np.pi * hertz * np.arange(round(seconds * rate)) / rate)
+
+
+def write_with_sound(path, wave, codec="aac", rate=16000, layout="mono"):
+    """Numbered frames, five a second, for as long as the wave lasts."""
+    with av.open(str(path), "w") as container:
+        video = container.add_stream("libx264", 5, options=H264, width=80, height=48)
+        audio = container.add_stream(codec, rate, layout=layout)
+        for number, picture in enumerate(numbered(5 * len(wave) // rate)):
+            frame = av.VideoFrame.from_ndarray(picture, "rgb24")
+            part = wave[number * rate // 5 : (number + 1) * rate // 5].astype(np.float32)
+            sound = av.AudioFrame.from_ndarray(np.tile(part, (audio.layout.nb_channels, 1)), "fltp", layout)
+            frame.pts, sound.pts, sound.sample_rate = number, number * rate // 5, rate
+            container.mux(video.encode(frame) + audio.encode(sound))
+        container.mux(video.encode() + audio.encode())
+    return path

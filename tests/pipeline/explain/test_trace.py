@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from models.captioners.registry import CAPTIONERS
 from pipeline.captioning import load_model
 from pipeline.decoding.views import Source
 from pipeline.explain import PANELS, explain, trace_caption
@@ -23,7 +22,7 @@ def clip(tiny_run):
     return Source(str(tiny_run.dataset / "clips/clip0018.mp4"))
 
 
-@pytest.mark.parametrize("captioner", CAPTIONERS)
+@pytest.mark.parametrize("captioner", DRAWN)
 def test_every_captioner_is_explained(tiny_run, clip, tmp_path, captioner):
     Image.new("RGB", (120, 40), "red").save(tmp_path / "wide.png")
     with load_model(tiny_run.work / "models" / captioner, "cpu") as model:

@@ -1,0 +1,90 @@
+"""A video's sound as pictures: log-mel spectrograms in bytes, which travel and are batched as frames are."""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import av
+import numpy as np
+from av.container import InputContainer
+
+from pipeline.decoding.containers import main_stream, open_container
+from pipeline.decoding.views import Samples, SoundView
+
+HERTZ, WINDOW, HOP = 16_000, 400, 160  # a column is 25 ms of sound, and there is one every 10 ms
+FLOOR, LEVELS = -10, 20  # a byte is LEVELS * (log10(power) - FLOOR): steps of half a decibel
+SILENCE = 1e-3  # of full scale. A stretch that never gets louder is left out
+RUN_UP = 0.5  # seconds; a decoder's first frames after a seek are not yet right
+
+
+@cache
+def mel_filters(bands: int) -> np.ndarray:
+    """Triangles of equal area on Slaney's scale, linear up to 1 kHz and logarithmic above: (band, bin)."""
+    step = math.log(6.4) / 27
+    mels = np.linspace(0, 15 + math.log(HERTZ / 2000) / step, bands + 2)
+    edges = np.where(mels < 15, mels * 1000 / 15, 1000 * np.exp(step * (mels - 15)))
+    bins = np.fft.rfftfreq(WINDOW, 1 / HERTZ)
+    corners = np.lib.stride_tricks.sliding_window_view(edges, 3)
+    return np.stack([np.interp(bins, corner, [0, 2 / (corner[2] - corner[0]), 0]) for corner in corners])
+
+
+def spectrogram(wave: np.ndarray, bands: int) -> np.ndarray:
+    """uint8 (band, column), the highest band first."""
+    padded = np.pad(wave, WINDOW // 2, "reflect")
+    columns = np.lib.stride_tricks.sliding_window_view(padded, WINDOW)[: len(wave) : HOP]
+    power = np.abs(np.fft.rfft(columns * np.hanning(WINDOW + 1)[:-1])) ** 2
+    levels = LEVELS * (np.log10(mel_filters(bands) @ power.T + 10.0**FLOOR) - FLOOR)
+    return levels.round().clip(0, 255).astype(np.uint8)[::-1]
+
+
+def _frames(container: InputContainer, since: float) -> Iterator[av.AudioFrame]:
+    """Damaged sound counts as none, since the pictures may be whole and other streams read them."""
+    stream = container.streams.best("audio")
+    if stream is None or stream.codec_context is None:
+        return
+    if since > 0:
+        with suppress(av.FFmpegError):  # then it is read from the start
+            container.seek(round(since * av.time_base))
+    for packet in container.demux(stream):
+        try:
+            yield from (frame for frame in packet.decode() if isinstance(frame, av.AudioFrame))
+        except av.FFmpegError as error:
+            if isinstance(error, MemoryError):
+                raise
+
+
+def read_wave(path: Path, start: float, seconds: float) -> np.ndarray:
+    """Mono, from `start` seconds after the first picture. It is zero where the file has no sound."""
+    wave = np.zeros(round(seconds * HERTZ), np.float32)
+    with open_container(path) as container:
+        video = main_stream(container)
+        origin = float((video.start_time or 0) * (video.time_base or 0)) + start
+        form, place = None, -round(start * HERTZ)
+        for frame in _frames(container, origin - RUN_UP if start > RUN_UP else 0):
+            if form != (form := (frame.format.name, frame.layout.name, frame.rate)):  # it may change
+                resampler = av.AudioResampler("fltp", rate=HERTZ)
+                place = place if frame.time is None else round((frame.time - origin) * HERTZ)
+            for piece in resampler.resample(frame):
+                mono = piece.to_ndarray().mean(0)[max(-place, 0) : max(len(wave) - place, 0)]
+                wave[max(place, 0) :][: len(mono)] = mono
+                place += piece.samples
+            if place >= len(wave):
+                break
+    return np.nan_to_num(wave)
+
+
+def read_sound(path: Path, start: float, end: float, view: SoundView) -> Samples:
+    """Evenly spaced stretches, each timed by its middle. A silent video has no real sample."""
+    bands, columns = view.crop
+    samples, real = Samples.blank(view), 0
+    length = min(columns * HOP / HERTZ, end - start)
+    count = min(view.count, math.ceil((end - start) / length - 0.1))
+    for middle in start + (np.arange(count) + 0.5) * (end - start) / count:
+        first = np.clip(middle - length / 2, start, end - length)
+        wave = read_wave(path, first, length)
+        if np.abs(wave).max(initial=0) > SILENCE:
+            samples.pixels[real, 0, ..., 0] = spectrogram(np.pad(wave, (0, columns * HOP - len(wave))), bands)
+            samples.times[real], real = first + length / 2, real + 1
+    return samples
