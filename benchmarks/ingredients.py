@@ -22,6 +22,7 @@ from pipeline.results import PER_ITEM_FILE
 from tasks import Score
 
 FOLDS = 3
+NO_ENDS = {"a", "an", "the", "and", "of", "with", "in", "on", "to", "at", "is", "are", "about", "his"}
 PLAIN = "backbone=resnet50,frames=6,cells=0,averaging=0,of=transformer,best.samples=0,best.neighbours=0"
 # Each row's name, the row that it builds on, and what it changes.
 ROWS = {
@@ -56,12 +57,14 @@ def write_fold(corpus: Corpus, fold: int, table: Path) -> Path:
     return table
 
 
-def item_scores(row: str, table: Path, work_dir: Path) -> list[float]:
+def item_scores(row: str, table: Path, work_dir: Path) -> list[tuple[float, bool]]:
+    """Each item's CIDEr, and whether its caption breaks off."""
     task = Score(dataset=table, work_dir=work_dir, preset="best", set=settings_of(row))
     if not luigi.build([task], local_scheduler=True, log_level="WARNING"):
         raise SystemExit(f"{row} failed")
-    scores = read_json(task.scores.folder / PER_ITEM_FILE)["scores"]["best"]
-    return [scores[item]["CIDEr"] for item in sorted(scores)]
+    found = read_json(task.scores.folder / PER_ITEM_FILE)
+    scores, captions = found["scores"]["best"], found["captions"]["best"]
+    return [(scores[item]["CIDEr"], captions[item].split()[-1] in NO_ENDS) for item in sorted(scores)]
 
 
 def main() -> None:
@@ -80,10 +83,11 @@ def main() -> None:
         row: np.concatenate([item_scores(row, table, options.work_dir) for table in tables])
         for row in options.only.split(",")
     }
-    for row, own in scores.items():
-        line = f"{row:14} CIDEr {own.mean():5.1f} on {len(own)} items"
+    for row, pairs in scores.items():
+        own, broken = pairs.T
+        line = f"{row:14} CIDEr {own.mean():5.1f} on {len(own)} items, of which {broken.sum():.0f} break off"
         if (base := ROWS[row][0]) in scores:
-            gains = own - scores[base]
+            gains = own - scores[base][:, 0]
             low, high = np.percentile(
                 np.random.default_rng(0).choice(gains, (2000, len(own))).mean(1), [2.5, 97.5]
             )

@@ -95,7 +95,7 @@ class TrainLink(CaptionerStage):
         return card.folder if card and self.captioner in (card.captioner, *card.spec.members()) else None
 
     def before(self) -> list["TrainLink"]:
-        return [self.clone(link_name=name) for name in self.earlier[-1:]]
+        return [self.links()[name] for name in self.earlier[-1:]]
 
     def inputs(self) -> list[Stage]:
         return [self.reading, *self.labels(), *self.stores().values(), *self.before()]

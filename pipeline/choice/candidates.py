@@ -17,7 +17,7 @@ from models.captioners.batch import END, PAD, Rows, Videos, take
 from models.captioners.search import beam_search, draw_sentences
 from pipeline.choice.library import Library
 
-TEMPERATURES = (0.6, 1.0)  # the cool drawings are sound sentences, and the warm ones bring rarer words
+TEMPERATURES = (0.4, 0.9)  # the cool drawings are sound sentences, and the warm ones bring rarer words
 CONTENDERS = 30  # of a video's candidates: the best, between which a share has to decide
 
 
