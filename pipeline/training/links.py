@@ -84,7 +84,7 @@ class Training:
 
     def first_parts(self) -> list[str]:
         later = parts_added_after(self.spec, self.link.name)
-        return [name for name, _ in self.network.named_children() if name not in later]
+        return sorted({name.partition(".")[0] for name in self.network.state_dict()} - set(later))
 
     def standardise(self) -> None:
         for name, module in self.network.named_modules():

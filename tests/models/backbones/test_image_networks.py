@@ -67,6 +67,8 @@ def test_googlenet_takes_its_file_with_the_auxiliary_heads(folder):
         ("test_mambaout", (64, 96), (2, 3, 64)),  # channels last
         ("efficientvit_m0", (224, 224), (4, 4, 192)),  # a norm that goes with the classifier
         ("deit_tiny_distilled_patch16_224", (224, 224), (14, 14, 192)),  # two class tokens, two classifiers
+        ("vit_base_patch32_clip_224.openai", (224, 224), (7, 7, 768)),  # a projection for a head
+        ("vit_base_patch16_siglip_224.webli", (224, 224), (14, 14, 768)),  # pooled by attention
     ],
 )
 def test_timm_models_of_each_form(name, size, grid, folder):
