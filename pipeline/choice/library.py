@@ -21,7 +21,7 @@ from pipeline.training.shape import LIBRARY_FILE
 from pipeline.training.splits import BLOCK, Split
 
 MOST_ITEMS, MOST_CAPTIONS = 10_000, 150_000  # so that a model stays small and opens quickly
-CATEGORY_SHARE = 0.15  # of the likeness of two videos
+CATEGORY_SHARE = 0.05  # of the likeness of two videos
 SHARPNESS, RIDGE = 2.0, 1.0  # of the kernel exp(SHARPNESS * (likeness - 1)), and of the regression
 
 

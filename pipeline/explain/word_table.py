@@ -52,7 +52,10 @@ def word_table_panel(trace: Trace) -> Panel | None:
         canvas.text(WORDS_WIDTH - 12, top + (row + 0.5) * ROW - 1, word, 15, align="r", room=WORDS_WIDTH - 12)
     x: float = WORDS_WIDTH
     for name, weights in attention.items():
-        _thumbnails(canvas, x, top, cell, trace.inputs[name])
+        seen = trace.inputs[name]
+        has_twin = sum(trace.inputs[other].noun == seen.noun for other in attention) > 1
+        canvas.text(x, 8, f"{seen.noun}s ({name})" if has_twin else f"{seen.noun}s", 13, MUTED)
+        _thumbnails(canvas, x, top, cell, seen)
         _weights(canvas, x, top, cell, weights)
         x += cell * weights.shape[1] + GUTTER
     meanings = {"Darker cells had more of the word's attention, in per cent.": None} if attention else {}
@@ -74,7 +77,6 @@ def word_table_panel(trace: Trace) -> Panel | None:
 
 def _thumbnails(canvas: Canvas, x: float, top: float, cell: float, seen: Seen) -> None:
     count = len(seen.pictures)
-    canvas.text(x, 8, f"{seen.noun}s", 13, MUTED)
     shown = min(count, max(1, int(cell * count / NARROWEST_LABEL)))
     width = cell * count / shown
     for place in range(shown):
