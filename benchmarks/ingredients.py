@@ -35,6 +35,7 @@ ROWS = {
     "self-critical": ("averaging", "self_critical_epochs=1"),
     "drawings": ("averaging", "best.samples=150"),
     "neighbours": ("drawings", "best.neighbours=64"),
+    "resnet-again": ("neighbours", "backbone=resnet50,frames=6,cells=0"),
     "two-seeds": ("neighbours", "of=transformer+transformer"),
 }
 

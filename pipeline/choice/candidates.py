@@ -1,7 +1,7 @@
 """Minimum Bayes risk: of a network's drawn captions, the one with the best expected CIDEr-D.
 
 Two things stand in for the references that a new video lacks: the other drawings, and the captions of the
-training items that look most like it. With few items the second is the better guess, and with many the first.
+training items that look most like it. Validation says how far to trust each.
 """
 
 from collections import Counter
