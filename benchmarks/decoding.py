@@ -14,6 +14,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import av
 import decord
 import numpy as np
 
@@ -80,6 +81,20 @@ def time_ours(sizes: dict[Path, tuple[int, int]], threads: int) -> Timing:
     return Timing(whole.wall - start.wall, whole.cpu - start.cpu)
 
 
+def time_codec(paths: list[Path], threads: int) -> Timing:
+    """The least that right frames cost where each frame depends on the one before: decoding, and no pixels."""
+
+    def work() -> None:
+        for path in paths:
+            with av.open(str(path)) as file:
+                stream = file.streams.video[0]
+                stream.thread_type, stream.codec_context.thread_count = "AUTO", threads
+                for _ in file.decode(stream):
+                    pass
+
+    return timed(work)
+
+
 def wrong_frames(path: Path, decoder: DecoderProcess, threads: int) -> tuple[int, int]:
     """How many frames of decord's batch, and of ours, differ from decord's own reading from start to end."""
     video = decord.VideoReader(str(path), height=CHECK_SIZE[0], width=CHECK_SIZE[1], num_threads=threads)
@@ -122,6 +137,8 @@ def main() -> None:
             f"{clock:>4}: decord {statistics.median(theirs):.2f} s, reelcap {statistics.median(ours):.2f} s, "
             f"ratio {statistics.median(ratios):.2f} ({ratios.min():.2f} to {ratios.max():.2f})"
         )
+    codec = statistics.median(time_codec(paths, options.threads).wall for _ in range(options.rounds))
+    print(f"FFmpeg's decoding of every frame, with no conversion or copy: {codec:.2f} s of wall time")
 
 
 if __name__ == "__main__":

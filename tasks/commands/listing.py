@@ -16,7 +16,7 @@ def backbones() -> list[str]:
 
 def captioners() -> list[str]:
     return [
-        f"{name:9} reads {', '.join(spec().inputs())}; "
+        f"{name:11} reads {', '.join(spec().inputs())}; "
         f"trains {', '.join(link.name for link in spec().links())}"
         for name, spec in CAPTIONERS.items()
     ]

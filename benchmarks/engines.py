@@ -1,0 +1,62 @@
+"""ResNet-50 alone in each engine, and the matrix product that limits it, by turns.
+
+    python benchmarks/engines.py [--rounds 8]
+
+Taking turns lets a shared machine's changes of speed fall on all alike. The weights are random.
+"""
+
+import argparse
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from models.backbones.family import build_network
+from models.backbones.network import load_backbone
+from models.backbones.weights import fetch_backbone
+from pipeline.features.engines import Engine, TorchEngine
+from pipeline.features.onnx_engine import choose_engine
+
+GFLOP_A_FRAME = 8.2
+FRAMES, BATCH = 16, 4
+
+
+@torch.no_grad()
+def compare(rounds: int, folder: Path) -> None:
+    fetch_backbone("resnet50", "random", folder)
+    backbone, frames = load_backbone(folder), list(np.zeros((FRAMES, 1, 224, 224, 3), np.uint8))
+    onnx = choose_engine(backbone, frames[0].shape, "onnx", "float32", folder / "engines")
+    plain, matrix = build_network(backbone.spec, random=True), torch.randn(2048, 2048)
+
+    def run(engine: Engine, size: int) -> float:
+        for start in range(0, FRAMES, size):
+            engine.launch(frames[start : start + size], size, lambda layers: [layers])()
+        return FRAMES
+
+    ways = {  # each returns the frames that it did, or had the arithmetic for
+        "matrix product": lambda: sum(len(matrix @ matrix) ** 3 * 2e-9 for _ in range(8)) / GFLOP_A_FRAME,
+        "ONNX Runtime": lambda: run(onnx, FRAMES),
+        "PyTorch, channels-last": lambda: run(TorchEngine(backbone), BATCH),
+        "plain PyTorch": lambda: sum(len(plain(x)["pooled"]) for x in torch.zeros(4, BATCH, 3, 224, 224)),
+    }
+    rates = np.zeros((rounds, len(ways)))
+    for own in rates:
+        for place, work in enumerate(ways.values()):
+            started = time.perf_counter()
+            own[place] = work() / (time.perf_counter() - started)
+    for name, own in zip(ways, rates.T, strict=True):
+        spread, share = f"{own.min():.1f} to {own.max():.1f}", np.median(own / rates[:, 0])
+        print(f"{name}: {np.median(own):.1f} frames/s ({spread}), {share:.0%} of the matrix product's")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--rounds", type=int, default=8)
+    with tempfile.TemporaryDirectory() as folder:
+        compare(parser.parse_args().rounds, Path(folder))
+
+
+if __name__ == "__main__":
+    main()
