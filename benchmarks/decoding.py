@@ -82,7 +82,7 @@ def time_ours(sizes: dict[Path, tuple[int, int]], threads: int) -> Timing:
 
 
 def time_codec(paths: list[Path], threads: int) -> Timing:
-    """The least that right frames cost where each frame depends on the one before: decoding, and no pixels."""
+    """The least that right frames cost where each depends on the one before: decoding, and no pixels."""
 
     def work() -> None:
         for path in paths:
