@@ -18,7 +18,7 @@ from pipeline.catalogue import MediaStats, stat_media
 from pipeline.errors import PipelineError
 from pipeline.model_folder import ModelCard, read_model, settings_layer
 from pipeline.settings.presets import PRESETS, DataKind
-from pipeline.settings.resolve import Layer, Settings, layer_from_sections, resolve
+from pipeline.settings.resolve import Layer, Settings, check_together, layer_from_sections, resolve
 from pipeline.settings.values import parse_assignments
 
 log = logging.getLogger("reelcap")
@@ -114,6 +114,8 @@ class Plan:
         usual = {name: spec for name, spec in specs.items() if spec.is_usual}
         chosen = {name: specs[name] for name in names} or self._allowed(usual)
         for name, spec in chosen.items():
+            for captioner, own in [(name, spec), *spec.members().values()]:
+                check_together(captioner, own)
             for stream in spec.inputs().values():
                 self.settings.check_stream(stream, name)
         return chosen

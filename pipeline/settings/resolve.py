@@ -115,6 +115,11 @@ def _about_clusters(layers: Mapping[str, Layer]) -> Iterator[tuple[str, object, 
                 yield key.lower(), layer[key], origin
 
 
+def check_together(name: str, spec: Spec) -> None:
+    if fault := spec.check():
+        raise PipelineError(f"The settings of {name} do not fit together: {fault}.")
+
+
 def resolve(layers: Mapping[str, Layer], preset: Layer | None = None) -> Settings:
     """Later layers win, and within one a captioner's own name wins. Layers are named for the messages."""
     values, own = _by_group({"The preset": preset or {}}), _by_group(layers)
@@ -128,9 +133,10 @@ def resolve(layers: Mapping[str, Layer], preset: Layer | None = None) -> Setting
         find_backbone(backbone)
     captioners = {name: spec(**values[name]) for name, spec in CAPTIONERS.items()}
     for name, spec in captioners.items():
-        if fault := spec.check():
-            raise PipelineError(f"The settings of {name} do not fit together: {fault}.")
+        if spec.is_usual:  # the others once they are chosen, or a bare `width` would have to suit them too
+            check_together(name, spec)
         if isinstance(spec, EnsembleSpec):
+            check_together(name, spec)
             captioners[name] = replace(spec, specs={own: captioners[own] for own in listed(spec.of)})
     return Settings(
         General(**values["general"]),

@@ -119,3 +119,8 @@ def test_a_kind_of_jobs_own_setting_wins_and_only_some_kinds_get_a_gpu():
 )
 def test_wall_times_are_read_as_slurm_reads_them(time, minutes):
     assert resolve({"--set": {"slurm.time": time}}).cluster.jobs["train"].minutes == minutes
+
+
+def test_a_captioner_that_is_not_asked_for_objects_to_nothing():
+    assert resolve({"--set": {"width": "50"}}).captioners["transformer"].check()
+    assert layer_from_sections({"test": {"a": "1"}}) == {}

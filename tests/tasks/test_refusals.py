@@ -22,6 +22,8 @@ def only_error(done):
         ("RunAll --set marn.backbone=resnet5", "Did you mean 'resnet50'?"),
         ("RunAll --run ../up", "--run cannot be"),
         ("RunAll --executor pigeon", "no executor 'pigeon'"),
+        ("RunAll --preset best --set width=50", "transformer do not fit together: width"),
+        ("RunAll --set best.of=marn+best", "'best' cannot be a member"),
         ("RunAll --init-from nowhere", "is no model"),
         ("RunAll --seeds 1,two", "seed cannot be 'two'"),
         ("RunAll --rerun", "Give it to that stage"),
