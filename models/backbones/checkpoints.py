@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -73,6 +73,18 @@ def rename_keys(tensors: Tensors, rules: Mapping[str, str]) -> Tensors:
             key = re.sub(pattern, replacement, key)
         renamed[key] = tensor
     return renamed
+
+
+def join_keys(tensors: Tensors, parts: Sequence[str], whole: str) -> Tensors:
+    """Stack layers that a checkpoint keeps apart, as attention's query, key and value, into one."""
+    joined = dict(tensors)
+    for first in tensors:
+        keys = [first.replace(f".{parts[0]}.", f".{part}.") for part in parts]
+        if f".{parts[0]}." in first and all(key in tensors for key in keys):
+            joined[first.replace(f".{parts[0]}.", f".{whole}.")] = torch.cat(
+                [joined.pop(key) for key in keys]
+            )
+    return joined
 
 
 def without_counters(tensors: Mapping[str, Tensor]) -> Tensors:

@@ -39,6 +39,7 @@ IMAGENET = Preprocessing(256, (224, 224), "bilinear", (123.675, 116.28, 103.53),
 # torchvision's port of GoogLeNet keeps TensorFlow's input range of -1 to 1.
 GOOGLENET = replace(IMAGENET, mean=(127.5,) * 3, std=(127.5,) * 3)
 WHOLE_FRAME = replace(IMAGENET, resize=(800, 1066), crop=(800, 1066))
+SIGLIP = Preprocessing((224, 224), (224, 224), "bicubic", (127.5,) * 3, (127.5,) * 3)
 GREY = Preprocessing((56, 56), (56, 56), "bilinear", (0.0,) * 3, (255.0,) * 3)
 # 5 seconds in 80 mel bands. The mean and deviation turn its bytes into Whisper's (log10(power) + 4) / 4.
 SPECTROGRAM = Preprocessing((80, 500), (80, 500), "bilinear", (120.0,) * 3, (80.0,) * 3)
@@ -122,6 +123,11 @@ _SPECS = (
     ),
     _dinov2("small"),
     _dinov2("base"),
+    replace(
+        _from_hub("siglip-base", "google/siglip-base-patch16-224", "siglip.Siglip"),
+        architecture="vit_base_patch16_siglip_224",
+        preprocessing=SIGLIP,
+    ),
     _from_hub("inflated-resnet18", "timm/resnet18.a1_in1k", "inflated.InflatedResNet", "clip"),
     _from_hub("inflated-resnet50", "timm/resnet50.a1_in1k", "inflated.InflatedResNet", "clip"),
     _from_url(

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from models.backbones.checkpoints import Tensors, rename_keys
+from models.backbones.checkpoints import Tensors, join_keys, rename_keys
 from models.backbones.family import Network
 from models.backbones.registry import BackboneSpec
 
@@ -32,12 +32,7 @@ class Dinov2(Network):
         self.body = timm.create_model(spec.architecture, num_classes=0)
 
     def translate(self, tensors: Tensors) -> Tensors:
-        tensors = rename_keys(tensors, HUB_NAMES)
-        for joined in [key for key in self.body.state_dict() if ".qkv." in key]:
-            parts = [joined.replace("qkv", part) for part in ("query", "key", "value")]
-            if all(part in tensors for part in parts):
-                tensors[joined] = torch.cat([tensors.pop(part) for part in parts])
-        return tensors
+        return join_keys(rename_keys(tensors, HUB_NAMES), ("query", "key", "value"), "qkv")
 
     def unmet_need(self, frames: int, height: int, width: int) -> str:
         return f"a whole number of {PATCH}x{PATCH} patches" if height % PATCH or width % PATCH else ""

@@ -83,6 +83,23 @@ def test_timm_models_of_each_form(name, size, grid, folder):
     assert_agree(found["grid"][0, -1, -1], last_cell)
 
 
+def test_siglip_takes_googles_file_at_any_size(folder):
+    from transformers import SiglipConfig, SiglipModel
+
+    text = {"num_hidden_layers": 1, "vocab_size": 8, "bos_token_id": 0, "eos_token_id": 1}
+    reference = SiglipModel(SiglipConfig(text_config=text)).eval()
+    for values in reference.parameters():
+        if values.ndim == 1:  # new biases and norms are all alike, which would hide a swap
+            values.data += 0.1 * torch.randn_like(values)
+    backbone = from_checkpoint("siglip-base", reference.state_dict(), folder)
+    for height, width in [(224, 224), (56, 84)]:
+        images = pixels(1, 1, height, width)
+        inputs = normalised(images, (0.5,) * 3, (0.5,) * 3)
+        found, expected = backbone(images), reference.vision_model(inputs, interpolate_pos_encoding=True)
+        assert_agree(found["pooled"], expected.pooler_output)
+        assert_agree(found["grid"], expected.last_hidden_state.unflatten(1, (height // 16, width // 16)))
+
+
 def test_a_plain_transformer_takes_any_whole_number_of_patches(folder):
     fetch_backbone("timm/test_vit", "random", folder)
     backbone = load_backbone(folder)
