@@ -30,7 +30,7 @@ from data.readers import read_corpus
 from data.vocabulary import PAD, START, build_vocabulary
 from models.captioners.base import Captioner
 from models.captioners.batch import Batch
-from models.captioners.registry import MarnSpec
+from models.captioners.paper_specs import MarnSpec
 from models.captioners.search import beam_search
 from pipeline.features.store import write_store
 from pipeline.prediction import SEARCH_BATCH

@@ -25,7 +25,7 @@ class Network(nn.Module):
 
     body: Any  # the module that holds the weights, under the names that they are saved by
     unused_keys: tuple[str, ...] = ()  # prefixes of what published checkpoints hold besides: the classifier
-    cpu_batch = 1  # the fewest samples that a CPU runs it well on
+    least_batch = 1  # the fewest samples that it runs well on
     is_prepared = False
 
     @property

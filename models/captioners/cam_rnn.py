@@ -18,7 +18,7 @@ from models.captioners.layers import (
     weighted_sum,
     word_embedding,
 )
-from models.captioners.registry import CAM_FORMS, CamRnnSpec
+from models.captioners.paper_specs import CAM_FORMS, CamRnnSpec
 
 
 class RegionAttention(nn.Module):

@@ -48,12 +48,14 @@ class Ensemble(Captioner):
         log_probs, states = {}, {}
         for name, member in self.active().items():
             log_probs[name], states[name] = member.step(_own(encoded, name), _own(state, name), words)
-        return self.mix(log_probs), _joined(states)
+        return self.average(log_probs), _joined(states)
 
     def predict(self, state: Rows) -> Tensor:
-        return self.mix({name: member.predict(_own(state, name)) for name, member in self.active().items()})
+        return self.average(
+            {name: member.predict(_own(state, name)) for name, member in self.active().items()}
+        )
 
-    def mix(self, log_probs: Mapping[str, Tensor]) -> Tensor:
+    def average(self, log_probs: Mapping[str, Tensor]) -> Tensor:
         # Any words that only some members know come last. They are for SAAT's triples, and never written.
         each = {name: own[:, : self.sizes.words] for name, own in log_probs.items()}
         if len(each) == 1:

@@ -6,6 +6,11 @@ from torch import Tensor, nn
 from models.captioners.batch import PAD, START
 
 
+def floored(deviation: Tensor) -> Tensor:
+    """To divide by. Without a floor, a channel that hardly ever fires is blown up when it does."""
+    return deviation.clamp_min(0.25 * deviation.mean() + 1e-6)
+
+
 class FeatureInput(nn.Module):
     """A backbone's features, standardised by the training split and thinned by dropout."""
 
@@ -20,8 +25,7 @@ class FeatureInput(nn.Module):
 
     def fit(self, mean: Tensor, deviation: Tensor) -> None:
         self.mean.copy_(mean)
-        # A channel that hardly ever fires would otherwise be blown up the one time that it does.
-        self.scale.copy_(1 / deviation.clamp_min(0.25 * deviation.mean() + 1e-6))
+        self.scale.copy_(1 / floored(deviation))
 
     def forward(self, values: Tensor) -> Tensor:
         # One mask a sample: a grid's cells are so alike that they would fill in one another's gaps.

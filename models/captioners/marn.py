@@ -21,7 +21,7 @@ from models.captioners.layers import (
     weighted_sum,
     word_embedding,
 )
-from models.captioners.registry import MarnSpec
+from models.captioners.paper_specs import MarnSpec
 
 CHUNK = {"cpu": 2**19, "other": 2**26}  # elements of the memory decoder's tanh that exist at one time
 

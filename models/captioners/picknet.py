@@ -16,7 +16,7 @@ from models.captioners.batch import Batch, Features, Rows, Sizes, Videos, take
 from models.captioners.cells import GruCell
 from models.captioners.frame_choice import k_means_picks, random_picks, random_subsets
 from models.captioners.layers import FeatureInput, start_at_zipf, word_embedding
-from models.captioners.registry import PickNetSpec
+from models.captioners.paper_specs import PickNetSpec
 from models.captioners.search import greedy_search
 
 CALIBRATION_RATE = 0.1

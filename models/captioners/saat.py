@@ -22,7 +22,7 @@ from models.captioners.layers import (
     weighted_sum,
     word_embedding,
 )
-from models.captioners.registry import SaatSpec
+from models.captioners.paper_specs import SaatSpec
 from models.captioners.search import writable
 
 SLOTS = ("subject", "verb", "object")

@@ -18,7 +18,7 @@ from models.captioners.layers import (
     weighted_sum,
     word_embedding,
 )
-from models.captioners.registry import HardAttentionSpec, ShowAttendTellSpec, SoftAttentionSpec
+from models.captioners.paper_specs import HardAttentionSpec, ShowAttendTellSpec, SoftAttentionSpec
 
 BASELINE_MEMORY = 0.9
 

@@ -3,6 +3,7 @@
 Nothing here imports torch, so that a run can be planned in a moment.
 """
 
+import re
 from collections.abc import Collection
 from dataclasses import Field, dataclass, field, fields
 from typing import Any, ClassVar, NamedTuple
@@ -23,6 +24,11 @@ def setting(default: Any, doc: str, *, link: str = "", extra: bool = False, **li
     `limits` are `choices`, or `least` (0 unless given) and `most`.
     """
     return field(default=default, metadata={"doc": doc, "link": link, "extra": extra, **limits})
+
+
+def listed(text: str) -> list[str]:
+    """The names in a setting such as marn+saat. Commas and spaces part them too."""
+    return re.findall(r"[^+,\s]+", text)
 
 
 def layer_of(backbone: str, layer: str) -> str:

@@ -14,7 +14,7 @@ from torch.nn import functional
 from models.captioners.base import Captioner
 from models.captioners.batch import START, Features, Rows, Sizes, Videos, packed
 from models.captioners.layers import FeatureInput, masked_mean, masked_softmax, zipf_bias
-from models.captioners.registry import TransformerSpec
+from models.captioners.transformer_spec import TransformerSpec
 
 WAVES = 4  # that describe a place along each of time, height and width
 

@@ -59,7 +59,7 @@ def propose(
 def fit_share(candidates: Sequence[Candidates], scores: Sequence[np.ndarray]) -> float:
     """The mixture of the two guesses that best foretells the candidates' true scores, by least squares.
 
-    That asks far more of each video than which mixture's winner is best, so fifty videos can settle it.
+    That asks far more of each video than which mixture's winner is best, so it needs far fewer of them.
     """
     guesses, truths = [], []
     for own, true in zip(candidates, scores, strict=True):

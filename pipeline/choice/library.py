@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from data.tokens import tokenize
 from models.captioners.batch import Videos
+from models.captioners.layers import floored
 from models.captioners.spec import Spec
 from pipeline.errors import PipelineError
 from pipeline.scoring.cider import CiderD
@@ -96,8 +97,7 @@ def gather_library(split: Split, spec: Spec) -> Library:
     means, moments = {name: torch.cat([block[name] for block in blocks]) for name in streams}, {}
     for name, own in means.items():
         deviation = (own - own.nanmean(0)).square().nanmean(0).sqrt()
-        # As in FeatureInput, a channel that hardly ever fires must not be blown up when it does.
-        moments[name] = torch.stack([own.nanmean(0), deviation.clamp_min(0.25 * deviation.mean() + 1e-6)])
+        moments[name] = torch.stack([own.nanmean(0), floored(deviation)])
     vectors = directions(means, split.category[kept], moments).half().float()  # as they are saved
     return Library(
         [[tokenize(text) for text in split.items[item].captions] for item in kept], vectors, moments

@@ -39,7 +39,7 @@ class TorchEngine(Engine):
 
     def batch_size(self, view: View) -> int:
         fitting = BATCH_PIXELS[self.device.type] // (view.clip_frames * view.crop[0] * view.crop[1])
-        return max(fitting, self.backbone.network.cpu_batch)
+        return max(fitting, self.backbone.network.least_batch)
 
     @torch.inference_mode()
     def launch(self, samples: Sequence[np.ndarray], size: int, read: Reader) -> Pending:

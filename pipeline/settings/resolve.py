@@ -6,8 +6,8 @@ from difflib import get_close_matches
 from typing import Any
 
 from models.backbones.registry import find_backbone
-from models.captioners.registry import CAPTIONERS, EnsembleSpec, listed
-from models.captioners.spec import ClipSettings, FrameSettings, Spec, Stream
+from models.captioners.registry import CAPTIONERS, EnsembleSpec
+from models.captioners.spec import ClipSettings, FrameSettings, Spec, Stream, listed
 from models.errors import suggest
 from pipeline.errors import PipelineError
 from pipeline.settings.cluster import SECTIONS, Cluster, resolve_cluster

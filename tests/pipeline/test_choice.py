@@ -4,7 +4,7 @@ import torch
 
 from data.vocabulary import SPECIAL_WORDS, Vocabulary
 from models.captioners.batch import END
-from models.captioners.registry import TransformerSpec
+from models.captioners.transformer_spec import TransformerSpec
 from pipeline.choice.candidates import Candidates, fit_share, propose
 from pipeline.choice.library import RIDGE, SHARPNESS, Library, load_library
 from pipeline.errors import PipelineError

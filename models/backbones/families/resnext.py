@@ -25,9 +25,8 @@ class Pointwise(nn.Module):
         self.stride = conv.stride[0]
 
     def forward(self, maps: Tensor) -> Tensor:
-        cells = maps[:, :, :: self.stride, :: self.stride, :: self.stride].movedim(
-            1, -1
-        )  # as they lie in memory
+        # Channels come last in memory already, so moving them there copies nothing.
+        cells = maps[:, :, :: self.stride, :: self.stride, :: self.stride].movedim(1, -1)
         return functional.linear(cells, self.weight.T, self.bias).movedim(-1, 1)
 
 
@@ -55,7 +54,7 @@ class Block(nn.Module):
 
 class ResNeXt101(Network):
     unused_keys = ("fc.",)
-    cpu_batch = 4  # the late layers have few cells and many weights, which a batch reads once
+    least_batch = 4  # the late layers have few cells and many weights, which a batch reads once
 
     def __init__(self, spec: BackboneSpec) -> None:
         super().__init__(spec)

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from models.captioners.batch import START
-from models.captioners.registry import CAM_FORMS
+from models.captioners.paper_specs import CAM_FORMS
 from tests.models.captioners.toys import additive, batch_of, forced, mix, network_of, videos_for
 
 

@@ -6,7 +6,8 @@ import torch
 from data import vocabulary
 from models.captioners import batch as tokens
 from models.captioners.batch import END, PAD, Features, Videos, take
-from models.captioners.registry import CAM_FORMS, CAPTIONERS
+from models.captioners.paper_specs import CAM_FORMS
+from models.captioners.registry import CAPTIONERS
 from models.captioners.search import beam_search, draw_sentences
 from pipeline.training.checkpoints import is_part, load_network, save_network
 from pipeline.training.shape import Shape

@@ -121,7 +121,7 @@ def test_memory_decoder_never_holds_its_whole_tanh_at_11000_words():
 import torch
 from models.captioners.marn import MemoryDecoder, WordMemory
 from models.captioners.batch import Sizes
-from models.captioners.registry import MarnSpec
+from models.captioners.paper_specs import MarnSpec
 spec, sizes = MarnSpec(embedding=512, memory_width=512), Sizes(11_000, 20, {})
 MemoryDecoder(spec, sizes, 2048)(torch.randn(96, 2048), WordMemory(spec, sizes))[:, 0].sum().backward()
 print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))

@@ -3,9 +3,9 @@ import torch
 from torch import nn
 
 from models.captioners.batch import Features, Videos
-from models.captioners.registry import TransformerSpec
 from models.captioners.spec import Stream
 from models.captioners.transformer import Layout
+from models.captioners.transformer_spec import TransformerSpec
 from tests.models.captioners.toys import batch_of, forced, network_of, videos_for
 
 

@@ -12,7 +12,7 @@ from pycocoevalcap.cider.cider import Cider
 from data.corpus import Corpus, Item
 from data.vocabulary import END, PAD, build_vocabulary
 from models.captioners.base import word_loss
-from models.captioners.registry import MarnSpec
+from models.captioners.paper_specs import MarnSpec
 from pipeline.errors import PipelineError
 from pipeline.features.store import write_store
 from pipeline.training.batches import Captions

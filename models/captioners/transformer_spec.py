@@ -1,0 +1,64 @@
+"""The Transformer's settings, and the streams that they name."""
+
+import re
+from dataclasses import dataclass, replace
+
+from models.backbones.registry import BACKBONES
+from models.captioners.spec import (
+    SOUNDS,
+    ClipSettings,
+    FrameSettings,
+    Spec,
+    Stream,
+    layer_of,
+    listed,
+    setting,
+)
+
+STREAM = re.compile(r"(?P<backbone>[\w./-]+)(:(?P<layer>\w+))?(@(?P<size>[0-9]+))?")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TransformerSpec(Spec, ClipSettings, FrameSettings):
+    network = "models.captioners.transformer:Transformer"
+    for_images = True
+    is_usual = False
+
+    motion_backbone: str = setting("none", "the 3D network, or none")
+    cells: int = setting(0, "along the side of a grid that is read beside each frame's vector; 0 reads none")
+    streams: str = setting("", "more to read, each as backbone:layer@size, as in resnet50+whisper-tiny")
+    regions: int = setting(10, "the best objects that are kept of a detector among them", least=1)
+    sounds: int = setting(SOUNDS, "the most stretches of 5 seconds that are heard", least=1)
+    category: bool = setting(True, "read the video's category, where the data set has them")
+    layers: int = setting(2, "of the decoder", least=1)
+    heads: int = setting(4, "of each attention", least=1)
+    dropout: float = setting(0.1, "inside the network", most=0.99)
+
+    def inputs(self) -> dict[str, Stream]:
+        grid = {"grid": self.frame_stream("grid", self.cells)} if self.cells else {}
+        motion = {"3d": self.clip_stream()} if self.has_motion else {}
+        more = {re.sub(r"\W", "-", entry): self.further(entry) for entry in listed(self.streams)}
+        return {"2d": self.frame_stream(), **grid, **motion, **more}
+
+    def further(self, entry: str) -> Stream:
+        """One of `streams`, sampled as its kind of backbone is."""
+        found = STREAM.fullmatch(entry)
+        assert found, "`check` refuses it"
+        backbone, size = found["backbone"], int(found["size"] or 0)
+        layer = layer_of(backbone, found["layer"] or "auto")
+        kind = BACKBONES[backbone].kind if backbone in BACKBONES else "image"
+        if layer == "regions":
+            return Stream(backbone, layer, size=size, parts=self.regions)
+        if kind == "sound":
+            return Stream(backbone, layer, self.sounds)
+        parts = self.cells if layer in ("grid", "conv5") else 0
+        if kind == "clip":
+            return Stream(backbone, layer, self.clips, self.clips_a_second, size, parts)
+        return replace(self.frame_stream(layer, parts), backbone=backbone, size=size)
+
+    def check(self) -> str:
+        if self.width % self.heads:
+            return f"width ({self.width}) is no multiple of heads ({self.heads}). Change one"
+        if odd := [entry for entry in listed(self.streams) if not STREAM.fullmatch(entry)]:
+            return f"streams has '{odd[0]}'. Write each as resnet50, resnet50:grid or resnet50:grid@160"
+        return ""
