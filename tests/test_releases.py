@@ -2,7 +2,9 @@
 
 import io
 import json
+import os
 import subprocess
+import sys
 import tarfile
 from pathlib import Path
 
@@ -10,13 +12,14 @@ import pytest
 
 from tests.conftest import TinyRun
 from tests.tasks.folders import newest, stages_in
+from tests.tasks.test_best import assert_captions_as_predicted, best
 from tests.tasks.test_kills import kill_when, start
 
-RELEASES = ["e6274a8"]
+RELEASES = ["e6274a8", "b899683"]
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.fixture(scope="module", params=RELEASES)
+@pytest.fixture(scope="module")
 def release(request, tmp_path_factory):
     """The environment in which the commands are the release's."""
     packages = ["data", "models", "pipeline", "tasks"]
@@ -26,15 +29,18 @@ def release(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("release")
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(folder, filter="data")
-    return {"PYTHONPATH": str(folder)}
+    environment = {"PYTHONPATH": str(folder)}
+    probe = [sys.executable, "-P", "-c", "import data; print(data.__file__)"]
+    assert subprocess.check_output(probe, env=os.environ | environment, text=True).startswith(str(folder))
+    return environment
 
 
+@pytest.mark.parametrize("release", RELEASES, indirect=True)
 def test_its_work_folder_is_still_done_and_its_models_caption_as_they_did(
     release, tiny_run, tmp_path, luigi, reelcap, monkeypatch
 ):
     run = TinyRun(tiny_run.dataset, tmp_path / "work")
     luigi("RunAll", *run.flags, env=release)
-    assert not (run.work / "engines").exists()  # so it was the release that ran
     assert stages_in(luigi("RunAll", *run.flags).stderr) == []
 
     before = {path: json.loads(path.read_text()) for path in run.work.glob("predictions/*/predictions*.json")}
@@ -51,3 +57,9 @@ def test_its_work_folder_is_still_done_and_its_models_caption_as_they_did(
     kill_when(training, lambda: any(run.work.glob("training/*.partial/epoch-00002.safetensors")))
     assert "going on after epoch" in luigi(*command).stderr
     assert len((newest(run.work, "training/sat-soft-*") / "history.jsonl").read_text().splitlines()) == 8
+
+
+@pytest.mark.parametrize("release", RELEASES[1:], indirect=True)  # the first has no ensembles
+def test_its_best_model_chooses_as_it_did(release, tiny_run, tmp_path, luigi):
+    luigi(*best(tiny_run.dataset, tmp_path), env=release)
+    assert_captions_as_predicted(tmp_path / "models/best", tmp_path, tiny_run.dataset)

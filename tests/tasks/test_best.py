@@ -25,6 +25,18 @@ def best(dataset, work, *more):
     return ["RunAll", "--dataset", dataset, "--work-dir", work, "--preset", "best", "--set", SMALL, *more]
 
 
+def assert_captions_as_predicted(folder, work, dataset):
+    categories = {row["id"]: row["category"] for row in csv.DictReader((dataset / "captions.csv").open())}
+    predicted = {entry["image_id"]: entry["caption"] for entry in read(work / "best.predictions.json")}
+    with load_model(folder) as model:
+        captions = {
+            name: model.caption(dataset / "clips" / f"{name}.mp4", category=categories[name])
+            for name in predicted
+        }
+    assert len(captions) == 6
+    assert captions == predicted
+
+
 @pytest.fixture(scope="module")
 def work(tiny_run, luigi, tmp_path_factory):
     folder = tmp_path_factory.mktemp("best")
@@ -40,13 +52,9 @@ def test_the_preset_publishes_one_model_which_captions_as_it_predicted(
     assert stages_in(luigi(*best(tiny_run.dataset, work)).stderr) == []
 
     copy = shutil.copytree(work / "models/best", tmp_path / "model")
-    categories = {
-        row["id"]: row["category"] for row in csv.DictReader((tiny_run.dataset / "captions.csv").open())
-    }
+    assert_captions_as_predicted(copy, work, tiny_run.dataset)
+    clip = min((tiny_run.dataset / "clips").iterdir())
     with load_model(copy) as model:
-        for entry in read(work / "best.predictions.json"):
-            clip = tiny_run.dataset / "clips" / f"{entry['image_id']}.mp4"
-            assert model.caption(clip, category=categories[entry["image_id"]]) == entry["caption"]
         trace = trace_caption(model, Source(str(clip)))
     assert [panel.__name__ for panel in PANELS if panel(trace)] == ["heat_map_panel", "word_table_panel"]
     assert json.loads(reelcap("caption", "--model", copy, "--json", clip).stdout)["caption"] == trace.caption

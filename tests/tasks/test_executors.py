@@ -50,6 +50,16 @@ def test_slurm_gives_them_too_with_captioners_side_by_side(slurm, tiny_run, expe
     wait_for(lambda: not jobs(), 30)
 
 
+def test_an_ensemble_is_the_same_from_slurm(slurm, tiny_run, tmp_path, luigi):
+    command = ["Predict", "--captioners", "best", "--set", "best.samples=6,best.neighbours=3"]
+    near, far = copy_of(tiny_run, tmp_path / "a"), copy_of(tiny_run, tmp_path / "b")
+    luigi(*command, *near.flags, env=ONE_THREAD)
+    luigi(*command, *far.flags, *ON_SLURM, env=ONE_THREAD)
+    for name in ("weights.safetensors", "library.safetensors"):
+        assert len({(newest(run.work, "trained/best-*") / name).read_bytes() for run in (near, far)}) == 1
+    wait_for(lambda: not jobs(), 30)
+
+
 def test_a_cancelled_training_job_is_submitted_again_and_goes_on_in_mid_epoch(
     slurm, tiny_run, tmp_path, luigi
 ):
