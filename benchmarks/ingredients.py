@@ -27,7 +27,7 @@ PLAIN = "backbone=resnet50,frames=6,cells=0,averaging=0,of=transformer,best.samp
 # Each row's name, the row that it builds on, and what it changes.
 ROWS = {
     "plain": ("", PLAIN),
-    "dinov2": ("plain", "backbone=dinov2-base,frames=4"),
+    "dinov2": ("plain", "backbone=dinov2-base,frame_size=168,frames=4"),
     "grid": ("dinov2", "cells=2"),
     "averaging": ("grid", "averaging=1"),
     "consensus": ("averaging", "consensus=true"),
@@ -35,8 +35,10 @@ ROWS = {
     "self-critical": ("averaging", "self_critical_epochs=1"),
     "drawings": ("averaging", "best.samples=150"),
     "neighbours": ("drawings", "best.neighbours=64"),
-    "resnet-again": ("neighbours", "backbone=resnet50,frames=6,cells=0"),
+    "resnet-again": ("neighbours", "backbone=resnet50,frame_size=0,frames=6,cells=0"),
     "two-seeds": ("neighbours", "of=transformer+transformer"),
+    "siglip": ("neighbours", "backbone=siglip-base,frame_size=224,frames=6"),
+    "no-grid": ("siglip", "cells=0"),
 }
 
 
