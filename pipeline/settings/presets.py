@@ -103,11 +103,12 @@ GPU: Preset = {
 
 
 def best(data: DataKind) -> Preset:
-    videos = {"backbone": "siglip-base", "frames": 6, "cells": 2, "epochs": 4}
-    images = {"backbone": "dinov2-base", "frame_size": 168, "frames": 1, "cells": 4, "epochs": 6}
+    sight = (
+        {"frames": 1, "cells": 4, "epochs": 6} if data.is_images else {"frames": 6, "cells": 2, "epochs": 4}
+    )
     return {
         **CPU,
-        **for_each("transformer", **(images if data.is_images else videos)),
+        **for_each("transformer", backbone="siglip-base", **sight),
         **for_each("transformer", averaging=1, keep_last=True, halve_every=0, consensus=False),
         **for_each("transformer", feature_dropout=0.3, batch_size=20, captions_per_video=5),
         **for_each("best", of="transformer+transformer", samples=150, neighbours=64),
