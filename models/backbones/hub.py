@@ -10,7 +10,12 @@ from functools import partial
 from pathlib import Path
 
 from huggingface_hub import constants, get_hf_file_metadata, hf_hub_download, hf_hub_url
-from huggingface_hub.errors import EntryNotFoundError, GatedRepoError, LocalEntryNotFoundError
+from huggingface_hub.errors import (
+    EntryNotFoundError,
+    GatedRepoError,
+    LocalEntryNotFoundError,
+    RepositoryNotFoundError,
+)
 
 from models.backbones.retries import BUSY, http_status, with_retries
 from models.errors import ModelError
@@ -81,7 +86,7 @@ def weight_files(index: Path | None) -> list[str]:
 def _lacking(outage: str, wanted: str) -> ModelError:
     if outage:
         return ModelError(f"the Hugging Face hub {outage}, and its local cache has no copy. Try again later.")
-    return ModelError(f"the hub repository has {wanted}.")
+    return ModelError(f"the hub has {wanted} under that name.")
 
 
 def _outage(repository: str) -> str:
@@ -108,6 +113,8 @@ def _file(repository: str, name: str, revision: str, offline: bool) -> Path | No
         not_cached = isinstance(error, LocalEntryNotFoundError)
         if isinstance(error, EntryNotFoundError) and (offline or not not_cached):
             return None
+        if http_status(error) == 404 and not isinstance(error, RepositoryNotFoundError):
+            return None  # a mirror does not say what it is that it lacks
         raise ModelError(_explanation(error, repository)) from error
 
 

@@ -44,11 +44,13 @@ def beam_search(
     max_words: int,
     length_penalty: float = 1.0,
     repeatable: Tensor | None = None,
+    early_stopping: bool = False,
 ) -> Tensor:
     """Each video's best sentence as (video, step): its words, then END and PAD.
 
     Sentences rank by log-probability / length ** length_penalty. One that has ended keeps its place in
     the beam for as long as it ranks among the best. If none ends, the best unfinished one is returned.
+    With `early_stopping` a video's search is over once its best beam has ended.
     """
     example = next(iter(encoded.values()))
     videos = torch.arange(len(example), device=example.device)
@@ -77,6 +79,8 @@ def beam_search(
         totals, lengths = candidates[parents, chosen], lengths[parents]
         sentences = torch.cat([sentences[parents], words[:, None]], 1)
         ended = ended[parents] | (words == END)
+        if early_stopping:
+            totals = totals.masked_fill(ended[beams - beams % width] & (beams % width > 0), -torch.inf)
         is_over = ended | totals.isinf()
         if all_ended(is_over, position):
             break

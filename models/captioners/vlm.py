@@ -105,6 +105,9 @@ class Vlm(Captioner):
                     found.append([decoder.as_caption(words) for words in sampled.tolist()])
                 else:
                     width, penalty = options.beam_size, options.length_penalty
-                    best = beam_search(decoder, encoded, width, most, penalty, repeatable)
+                    # Repeating itself raises a beam's mean log-probability, so in the end it would win.
+                    best = beam_search(
+                        decoder, encoded, width, most, penalty, repeatable, early_stopping=True
+                    )
                     found += [[decoder.as_caption(words)] for words in best.tolist()]
         return found

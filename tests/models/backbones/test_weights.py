@@ -55,7 +55,7 @@ class Files(BaseHTTPRequestHandler):
         self.send_header("Content-Length", str(len(content or b"")))
         self.send_header("ETag", sha256(content or b"").hexdigest())
         self.send_header("X-Repo-Commit", self.server.commit)
-        if content is None:
+        if content is None and not self.server.is_mirror:
             self.send_header("X-Error-Code", "EntryNotFound" if "/owner/" in self.path else "RepoNotFound")
         self.end_headers()
         return content or b""
@@ -89,6 +89,7 @@ def server(use_hub):
     with ThreadingHTTPServer(("127.0.0.1", 0), Files) as server:
         server.files, server.url = {}, f"http://127.0.0.1:{server.server_port}"
         server.commit, server.asked, server.refusals = COMMIT, [], {"HEAD": [], "GET": []}
+        server.is_mirror = False
         use_hub(server.url)
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
@@ -233,6 +234,17 @@ def test_a_hub_that_stays_busy_is_given_up(headers, expected, tiny_hub, waits, f
     tiny_hub.refusals["HEAD"] = [(429, headers)] * 100
     assert "hub is busy (HTTP 429)" in refusal("owner/tiny", folder)
     assert waits == expected
+
+
+@pytest.mark.parametrize("is_mirror", [False, True])
+def test_a_language_model_is_announced_once_and_needs_no_index(is_mirror, tiny_hub, caplog):
+    tiny_hub.is_mirror = is_mirror
+    tiny_hub.files |= {f"/owner/tiny/resolve/main/{name}": b"{}" for name in hub.TOKENIZER_FILES}
+    for _ in range(2):
+        assert (hub.download_repository("owner/tiny") / "model.safetensors").is_file()
+    assert caplog.text.count("GB are now downloaded") == 1
+    with pytest.raises(ModelError, match="the hub has not all of config.json"):
+        hub.download_repository("owner/other")
 
 
 def test_the_hubs_cache_serves_when_the_hub_stays_busy(tiny_hub, waits, folder):
