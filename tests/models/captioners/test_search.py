@@ -62,6 +62,21 @@ def test_a_beam_that_holds_everything_finds_the_best_sentence(seed, penalty):
         assert found == max(sentences, key=lambda words: decoder.total(video, words) / len(words) ** penalty)
 
 
+def test_early_stopping_keeps_a_long_sentence_from_overtaking_one_that_has_ended():
+    decoder = Table(0, videos=1)
+    chances = torch.full((WORDS, WORDS), 1e-9)  # of the next word, given the last
+    chances[START, 4], chances[START, 5], chances[4, END], chances[5, 6], chances[6, END] = (
+        0.5,
+        0.4,
+        0.9,
+        1,
+        1,
+    )
+    decoder.table = chances.log().expand(1, WORDS, -1, -1)
+    found = (beam_search(decoder, decoder.encoded, 2, 20, early_stopping=own) for own in (False, True))
+    assert [written(own) for own in found] == [[[5, 6, END]], [[4, END]]]
+
+
 def test_a_beam_that_never_ends_is_still_returned():
     decoder = Table(0, end=-1e4)
     for words in written(beam_search(decoder, decoder.encoded, 3, 5)):
