@@ -21,7 +21,6 @@ from models.backbones.registry import find_backbone
 from models.backbones.weights import fetch_backbone
 from models.captioners.paper_specs import MarnSpec
 from models.captioners.spec import Stream
-from pipeline.captioning.predict import SEARCH_BATCH
 from pipeline.decoding.views import Samples
 from pipeline.features.engines import EngineOptions
 from pipeline.features.extractor import Extractor
@@ -125,6 +124,6 @@ def training() -> Iterator[tuple[str, str]]:
     )
 
     def search() -> None:
-        generate_captions(network, dataset.split.videos(np.arange(SEARCH_BATCH)))
+        generate_captions(network, dataset.split.videos(np.arange(SPEC.search_batch)))
 
-    yield f"Its beam search of width {SPEC.beam_size}", f"{rate(search, SEARCH_BATCH):,.0f} videos/s"
+    yield f"Its beam search of width {SPEC.beam_size}", f"{rate(search, SPEC.search_batch):,.0f} videos/s"

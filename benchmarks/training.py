@@ -33,7 +33,6 @@ from models.captioners.batch import WordBatch
 from models.captioners.paper_specs import MarnSpec
 from models.captioners.search import beam_search
 from models.captioners.word_level import WordCaptioner
-from pipeline.captioning.predict import SEARCH_BATCH
 from pipeline.features.splits import Split
 from pipeline.features.store import write_store
 from pipeline.trained.metadata import Metadata
@@ -126,7 +125,7 @@ def compare_training(network: WordCaptioner, trainer: Trainer, others: dict[str,
 @torch.no_grad()
 def compare_search(network: WordCaptioner, split: Split) -> None:
     seconds, generated = {}, {}
-    for size in (SEARCH_BATCH, 1):
+    for size in (network.spec.search_batch, 1):
         started = time.perf_counter()
         found = [
             beam_search(network, network.encode(split.videos(rows)), BEAM, SPEC.max_words)

@@ -14,7 +14,7 @@ SPLIT_SYNONYMS = {
 }
 HELD_OUT_FRACTION = 0.1  # of the groups, for val and again for test
 
-logger = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)  # for all that is said of splits, which some commands do not show
 
 
 def parse_split(name: str) -> str:

@@ -11,7 +11,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from models.errors import ModelError
+from models.errors import ModelError, stage_command
 
 FORMAT_VERSION = 1
 
@@ -43,7 +43,7 @@ def serialise(tensors: Mapping[str, Tensor], with_checksum: bool = False, **note
 
 def load_tensors(path: Path, newest: int = FORMAT_VERSION) -> tuple[Tensors, dict[str, Any]]:
     """The tensors and notes of a file whose format version is at most `newest`."""
-    advice = "Copy the whole folder again, or run Train with --rerun."
+    advice = f"Copy the whole folder again, or run {stage_command('Train --rerun')}."
     try:
         with safe_open(path, "pt") as file:
             metadata = file.metadata() or {}

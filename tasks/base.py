@@ -14,6 +14,7 @@ import luigi
 from luigi.parameter import ParameterVisibility
 
 from models import plugins
+from pipeline.corpus.subsets import Subset
 from pipeline.evaluation.runs import lasting_start
 from pipeline.executors.base import Call
 from pipeline.executors.config import ExecutorConfig
@@ -22,9 +23,22 @@ from pipeline.runtime.errors import USER_ERRORS, PipelineError
 from pipeline.storage.checksums import DamagedFile, damaged_files
 from pipeline.storage.files import digest
 from pipeline.storage.locks import locked
-from pipeline.storage.outputs import RECORD_FILE, Draft, Outcome, Record, read_record, remove_damaged_files
-from tasks.console import run_side_by_side
-from tasks.plan import Plan
+from pipeline.storage.outputs import (
+    RECORD_FILE,
+    Draft,
+    Outcome,
+    Record,
+    draft_of,
+    load_record,
+    read_record,
+    remove_damaged_files,
+)
+from pipeline.upkeep.changes import fingerprint_changes
+from pipeline.upkeep.costs import Workload, save_rate
+from tasks.console import TERMINAL, run_side_by_side
+from tasks.plan import Plan, name_config_files
+from tasks.preview import preview
+from tasks.reasons import why
 from tasks.signals import stoppable
 
 log = logging.getLogger("reelcap")
@@ -44,6 +58,12 @@ CHANGEABLE = (
     "init_from",
     "run_name",
 )
+
+RUN_FLAGS = (
+    *("dataset", "media_dir", "format", "work_dir", "preset", "set", "init_from"),
+    *("limit", "folds", "fold"),
+)
+WITHOUT_CAPTIONS = ("CaptionFiles", "DecodeVideos", "DetectRegions", "ExtractFeatures", "FetchWeights")
 
 _shared_plan = lru_cache(maxsize=4)(Plan)
 
@@ -69,6 +89,17 @@ class RepeatedParameter(luigi.Parameter):
         return x if isinstance(x, str) else ",".join(x)
 
 
+class CountParameter(luigi.IntParameter):
+    def __init__(self, description: str) -> None:
+        super().__init__(0, positional=False, description=description)
+
+    def parse(self, x: Any) -> int:
+        try:
+            return int(x)
+        except ValueError:
+            raise PipelineError(f"'{x}' is no whole number, as --limit, --folds and --fold take.") from None
+
+
 def internal(**options: Any) -> Any:
     return luigi.Parameter("", description="set by reelcap", visibility=ParameterVisibility.HIDDEN, **options)
 
@@ -88,6 +119,9 @@ class Task(luigi.Task):
     retry_failed: Any = luigi.BoolParameter(significant=False, description="try again the media that failed")
     dry_run: Any = luigi.BoolParameter(significant=False, description="say what would be done, and stop")
     init_from: Any = PathParameter("", description="a trained model's folder to start training from")
+    limit: Any = CountParameter("a quick trial on this many items")
+    folds: Any = CountParameter("cross-validate over this many folds of the training split")
+    fold: Any = CountParameter("only this one of them, from 1")
 
     # Each command that is typed has its own, which its tasks inherit. What they remember lasts no longer.
     invocation = internal(significant=False)
@@ -107,18 +141,20 @@ class Task(luigi.Task):
         start = self.init_from
         if start and self.is_command:
             start = str(lasting_start(Path(start), Path(self.work_dir), self.start_command))
-        self.plan = _shared_plan(*flags, start, self.invocation)
+        self.plan = _shared_plan(*flags, start, self.invocation, Subset(self.limit, self.folds, self.fold))
+        if self.is_command:
+            self.take_terminal()
         self.settings = self.plan.settings
         if self.is_command:
-            self.plan.explain_preset()
+            if self.reads_captions:
+                self.plan.explain_preset()
             self.check()
+            log.info("%s", name_config_files())
         self.plugins = plugins.loaded()
         if self.is_command:
             if self.executor == "slurm":
                 run_side_by_side(self.settings.cluster.jobs["train"].jobs)
-            if self.dry_run:
-                print("\n".join(f"{'done' if s.complete() else 'to do':6} {s.title}" for s in self.stages()))
-                raise SystemExit(0)
+            preview(self)
 
     @property
     def executor_config(self) -> ExecutorConfig:
@@ -127,7 +163,8 @@ class Task(luigi.Task):
     @property
     def start_command(self) -> str:
         """A digest that is equal for commands that train the same from the same --init-from."""
-        return digest(self.init_from, self.dataset, self.preset, self.named(), self.set)
+        given = (self.init_from, self.dataset, self.preset, self.named(), self.set)
+        return digest(*given, *self.plan.subset.given().items())
 
     @cached_property
     def command_kind(self) -> str:
@@ -135,7 +172,24 @@ class Task(luigi.Task):
         if self.typed_kind:
             return self.typed_kind
         parameters = {name: own for name, own in self.to_str_params(True).items() if name not in CHANGEABLE}
-        return f"{self.task_family}-{digest(parameters)}"
+        unset = vars(self.plan.subset).keys() - self.plan.subset.given()  # which released commands lack
+        return f"{self.task_family}-{digest({k: own for k, own in parameters.items() if k not in unset})}"
+
+    @property
+    def reads_captions(self) -> bool:
+        """Whether the typed command does."""
+        return self.command_kind.partition("-")[0] not in WITHOUT_CAPTIONS
+
+    def flags(self, **replaced: object) -> list[str]:
+        """The flags that make another command be about the same run."""
+        own = {name: getattr(self, name) for name in RUN_FLAGS} | {"captioners": self.named()}
+        own |= {"executor": "" if self.executor == "local" else self.executor, **replaced}
+        given = ((f"--{name.replace('_', '-')}", str(value)) for name, value in own.items() if value)
+        return [part for flag in given for part in flag]
+
+    def take_terminal(self) -> None:
+        """Make the messages from here on suit this task."""
+        TERMINAL.flags, TERMINAL.shows_splits = self.flags(), self.reads_captions
 
     def named(self) -> str:
         """The captioners that the command names."""
@@ -143,6 +197,10 @@ class Task(luigi.Task):
 
     def check(self) -> None:
         """Refuse, before any work, a command that cannot succeed. Only the command's own task is asked."""
+        if self.folds and not self.fold:
+            raise PipelineError(
+                f"Only RunAll goes through all folds. Give {self.task_family} one of them, with --fold 1."
+            )
         self.executor_config.check()
         self.plan.wanted  # noqa: B018
         luigi.task.flatten(self.requires())
@@ -176,6 +234,9 @@ class Stage(Task):
     subdirectory: ClassVar[str]  # the part of the work folder that it lies in
     version: ClassVar[int] = 1  # raised when the same inputs would give another output
     resumable: ClassVar[bool] = False  # whether `make` can go on from what a killed attempt left
+    other_change: ClassVar[str] = (
+        "its inputs changed"  # the reason for doing it, where no better one is found
+    )
 
     _record: Record | None = None
     _is_verified = False
@@ -199,8 +260,40 @@ class Stage(Task):
         """Every setting and upstream hash that changes the output. It needs the inputs to be done."""
         raise NotImplementedError
 
+    def known_part(self) -> dict[str, Any]:
+        """The part of `made_from` that is known while the inputs are still to do."""
+        return {}
+
     def make(self, folder: Path) -> Outcome:
         raise NotImplementedError
+
+    def changes(self, folder: Path, earlier: Record) -> list[str]:
+        """How it differs from an earlier output, apart from its inputs."""
+        now = self.cache_key if self.can_locate() else earlier.made_from | self.known_part()
+        return fingerprint_changes(earlier.made_from, now)
+
+    @property
+    def conditions(self) -> list[object]:
+        """What a stage's speed depends on most, beside the machine."""
+        general = self.settings.general
+        return [self.plan.preset_name, self.executor, general.device, general.precision, general.java]
+
+    def workload(self) -> Workload:
+        return Workload(digest(type(self).__name__, self.label(), self.conditions))
+
+    @cached_property
+    def identity(self) -> str:
+        """A name that is equal for the stages of several runs that will have one output."""
+        return digest(
+            type(self).__name__, self.label(), self.known_part(), [s.identity for s in self.sources]
+        )
+
+    def siblings(self) -> Iterator[tuple[Path, Record]]:
+        """The outputs that this stage has made under the same label, from whatever."""
+        pattern = "-".join(filter(None, [self.label(), "[0-9a-f]" * 12]))
+        for folder in sorted((self.plan.work_dir / self.subdirectory).glob(pattern)):
+            if record := load_record(folder):
+                yield folder, record
 
     def execute(
         self, kind: str, work: Callable[[], Outcome], saved: Callable[[], object] = lambda: None
@@ -268,8 +361,12 @@ class Stage(Task):
     def record(self) -> Record:
         record = self.find_record()
         if record is None:
-            raise PipelineError(f"The output of {self.commands()[0]} went away during the run. Run it again.")
+            raise PipelineError(f"The output of {self.title} went away. Give the same command again.")
         return record
+
+    @property
+    def summary(self) -> str:
+        return self.record.summary
 
     def complete(self) -> bool:
         try:
@@ -296,17 +393,23 @@ class Stage(Task):
 
     def run(self) -> None:
         plugins.load_again(self.plugins)  # a Luigi worker that was spawned has none
+        self.take_terminal()
         with stoppable(), locked(self.folder):
             if self.find_record():  # another process made it while this one waited
                 return
+            log.info("Starting %s: %s", self.title, why(self))
+            is_resumed = draft_of(self.folder).exists()
             with verified(self.lineage()[1:]):
+                workload = self.workload()
                 draft = Draft(self.folder, self.resumable, self.rerun_token)
                 outcome = self.make(draft.path)
             if self.retry_failed:
                 outcome = replace(outcome, details={**outcome.details, "retried": self.invocation})
             equal = self.equal_output(draft.path)
             self._record = draft.publish(self.commands()[0], self.cache_key, outcome, equal)
-        log.info("%s: %s (%.0f s)", self.title, self._record.summary, self._record.seconds)
+        if not is_resumed:
+            save_rate(workload, self._record.seconds, sum(self._record.sizes.values()))
+        log.info("%s: %s (%.0f s)", self.title, self.summary, self._record.seconds)
 
 
 @contextmanager

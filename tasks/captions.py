@@ -1,6 +1,7 @@
 """Captions for a whole folder, from a trained model or from the pretrained captioner."""
 
 import logging
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from pipeline.storage.files import digest
 from pipeline.storage.outputs import Outcome
 from pipeline.trained.folder import ModelCard, check_model, link_backbones, model_digests, read_model
 from pipeline.trained.pretrained import CAPTIONER, pretrained_card, write_pretrained
+from pipeline.upkeep.costs import Workload
 from tasks.base import PathParameter, RepeatedParameter, Stage
 from tasks.corpus import CorpusStage
 from tasks.features import Weights
@@ -50,9 +52,10 @@ class PretrainedModel(Stage):
 
 
 class CaptionFiles(CorpusStage):
-    """Caption every video and image of a folder, which needs no annotations."""
+    """Caption every video and image of a folder."""
 
     subdirectory = "captions"
+    other_change = "the model changed"
 
     model: Any = PathParameter("", description="such as work/models/marn; the pretrained vlm if left out")
     captioner: Any = RepeatedParameter("", significant=False, description="a plug-in, as module:Class")
@@ -85,6 +88,10 @@ class CaptionFiles(CorpusStage):
     def made_from(self) -> dict[str, Any]:
         items = [(item.id, item.media, item.category) for item in self.reading.catalogue.corpus.items]
         return {**self.partial_hashes("media"), "items": digest(items), "model": self.model_hash}
+
+    def workload(self) -> Workload:
+        items = len(self.reading.corpus.items) if self.reading.is_readable else None
+        return replace(super().workload(), units=items)
 
     def make(self, folder: Path) -> Outcome:
         from pipeline.captioning.files import caption_files

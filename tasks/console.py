@@ -2,6 +2,7 @@
 
 import errno
 import logging
+import shlex
 import sys
 from collections.abc import Sequence
 from types import TracebackType
@@ -11,8 +12,10 @@ from luigi.cmdline_parser import CmdlineParser
 from luigi.task_register import TaskClassNotFoundException
 from tqdm import tqdm
 
-from models.errors import suggest
+from data.splits import logger as splits_log
+from models.errors import FLAGS_MARK, suggest
 from pipeline.runtime.errors import USER_ERRORS
+from tasks.help import replace_luigis_help
 from tasks.signals import Terminated
 
 LUIGI_DEFAULTS = {
@@ -40,7 +43,7 @@ DISK_ERRORS = (
 def plain_message(error: BaseException | None) -> str | None:
     """Return the message for an error that the user can fix, or None for any other."""
     if isinstance(error, USER_ERRORS):
-        return str(error)
+        return TERMINAL.completed(str(error))
     if isinstance(error, OSError) and error.errno in DISK_ERRORS:
         return f"Cannot use {error.filename or 'the disk'}: {error.strerror}. Put that right and run again."
     # torch has no exception class for running out of CPU memory.
@@ -60,15 +63,26 @@ class Terminal(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
         self.warned: set[str] = set()
+        self.flags: Sequence[str] = ()  # of the run that the messages are about
+        self.shows_splits = True
+
+    def completed(self, message: str) -> str:
+        """Put the run's flags into the commands that a message names, so that they can be pasted."""
+        return message.replace(FLAGS_MARK, shlex.join(self.flags)) if self.flags else message
 
     def emit(self, record: logging.LogRecord) -> None:
-        line = record.getMessage()
+        if record.name == splits_log.name and not self.shows_splits:
+            return
+        line = self.completed(record.getMessage())
         if record.levelno >= logging.WARNING:
             if line in self.warned:
                 return
             self.warned.add(line)
             line = f"{record.levelname.capitalize()}: {line}"
         tqdm.write(line, file=sys.stderr)
+
+
+TERMINAL = Terminal()
 
 
 def _without_traceback(record: logging.LogRecord) -> bool:
@@ -79,12 +93,11 @@ def _without_traceback(record: logging.LogRecord) -> bool:
 
 
 def set_up_logging() -> None:
-    terminal = Terminal()
     for name in ("reelcap", "data", "models", "pipeline"):
         logger = logging.getLogger(name)
         if not logger.handlers:
             logger.setLevel(logging.INFO)
-            logger.addHandler(terminal)
+            logger.addHandler(TERMINAL)
             logger.propagate = False
 
 
@@ -111,6 +124,7 @@ def set_up_luigi(stages: Sequence[str]) -> None:
                 config.set(section, option, value)
 
     set_up_logging()
+    replace_luigis_help(stages)
     logging.getLogger("luigi-interface").addFilter(_without_traceback)
     previous_hook = sys.excepthook
 

@@ -1,16 +1,19 @@
 """The stages that read annotations."""
 
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from data.corpus import Corpus
+from data.corpus import Corpus, Item
 from data.readers import read_corpus
 from pipeline.corpus.catalogue import Catalogue, as_row, keys_of, media_hash, read_catalogue, write_catalogue
 from pipeline.corpus.text import write_corpus_triples, write_vocabulary
 from pipeline.corpus.user_files import UserFiles, media_of
 from pipeline.storage.files import digest
 from pipeline.storage.outputs import Outcome, Record
+from pipeline.upkeep.changes import corpus_changes
+from pipeline.upkeep.costs import Workload
 from tasks.base import Stage
 from tasks.user_files import ReadsUserFiles
 
@@ -19,6 +22,9 @@ class GenerateDemo(Stage):
     subdirectory = "demo"
 
     def made_from(self) -> dict[str, Any]:
+        return self.known_part()
+
+    def known_part(self) -> dict[str, Any]:
         return {"clips": self.settings.general.demo_clips}
 
     def make(self, folder: Path) -> Outcome:
@@ -29,18 +35,19 @@ class GenerateDemo(Stage):
 
 
 class ReadCorpus(ReadsUserFiles):
-    """Read the data set, and give each item a key for the content of its media."""
+    """Read the data set, and hash its media."""
 
     subdirectory = "corpus"
+    other_change = "the data set's files were touched or renamed"
 
     def inputs(self) -> list[Stage]:
         return [self.upstream(GenerateDemo)] if self.plan.is_demo else []
 
     @cached_property
     def corpus(self) -> Corpus:
-        return (
-            read_corpus(self.inputs()[0].folder / "captions.csv") if self.plan.is_demo else self.plan.corpus
-        )
+        if self.plan.is_demo:
+            return self.plan.subset.of(read_corpus(self.inputs()[0].folder / "captions.csv"))
+        return self.plan.corpus
 
     @cached_property
     def files(self) -> list[UserFiles]:
@@ -53,6 +60,34 @@ class ReadCorpus(ReadsUserFiles):
     def made_from(self) -> dict[str, Any]:
         plugin = {"plugin": source} if (source := self.plan.data_format[1]) else {}
         return {"annotations": self.annotations, "content": digest(self.digests), **plugin}
+
+    @cached_property
+    def identity(self) -> str:
+        return digest(self.plan.subset.given(), [source.identity for source in self.sources])
+
+    @property
+    def is_readable(self) -> bool:
+        """Whether `corpus` can be had, which for the demo takes its stage."""
+        return all(source.complete() for source in self.sources)
+
+    @property
+    def planned(self) -> Catalogue:
+        """The catalogue as far as it is known with no hashing."""
+        if self.complete():
+            return self.catalogue
+        return Catalogue(self.corpus, keys_of(self.corpus, self.files[0].known_digests()))
+
+    @cached_property
+    def compared(self) -> dict[Path, list[str]]:
+        """The changes since earlier outputs, which every later stage asks for."""
+        return {}
+
+    def changes(self, folder: Path, earlier: Record) -> list[str]:
+        if not self.is_readable:
+            return []
+        if not self.compared.get(folder):
+            self.compared[folder] = corpus_changes(read_catalogue(folder, Path()), self.planned)
+        return self.compared[folder] or super().changes(folder, earlier)
 
     def of_these_annotations(self) -> list[Record]:
         return [
@@ -78,6 +113,10 @@ class ReadCorpus(ReadsUserFiles):
     def make(self, folder: Path) -> Outcome:
         return write_catalogue(self.corpus, keys_of(self.corpus, self.digests[0]), folder)
 
+    @property
+    def summary(self) -> str:
+        return super().summary if self.reads_captions else f"{len(self.corpus.items):,} items"
+
     @cached_property
     def catalogue(self) -> Catalogue:
         return read_catalogue(self.folder, self.corpus.media_root)
@@ -94,6 +133,15 @@ class CorpusStage(Stage):
     def inputs(self) -> list[Stage]:
         return [self.reading]
 
+    def items(self, split: str) -> list[Item] | None:
+        """A split's items, or None while the demo has not been generated."""
+        return self.reading.corpus.split(split) if self.reading.is_readable else None
+
+    def workload_for(self, split: str) -> Workload:
+        """That of a stage whose time is proportional to a split's size."""
+        items = self.items(split)
+        return replace(Stage.workload(self), units=None if items is None else len(items))
+
     def partial_hashes(self, *names: str) -> dict[str, str]:
         return {name: self.reading.record.partial_hashes[name] for name in names}
 
@@ -105,7 +153,10 @@ class BuildVocabulary(CorpusStage):
     priority = 10  # so that a min_count that leaves no words stops the run before extraction
 
     def made_from(self) -> dict[str, Any]:
-        return {**self.partial_hashes("train"), "min_count": self.settings.general.min_count}
+        return {**self.partial_hashes("train"), **self.known_part()}
+
+    def known_part(self) -> dict[str, Any]:
+        return {"min_count": self.settings.general.min_count}
 
     def make(self, folder: Path) -> Outcome:
         return write_vocabulary(self.reading.catalogue.corpus, self.settings.general.min_count, folder)
@@ -118,7 +169,10 @@ class ExtractSVO(CorpusStage):
     priority = 10  # so that an extractor that is not installed stops the run before extraction
 
     def made_from(self) -> dict[str, Any]:
-        return {**self.partial_hashes("train", "val", "test"), "extractor": self.settings.general.svo}
+        return {**self.partial_hashes("train", "val", "test"), **self.known_part()}
+
+    def known_part(self) -> dict[str, Any]:
+        return {"extractor": self.settings.general.svo}
 
     def make(self, folder: Path) -> Outcome:
         return write_corpus_triples(self.reading.catalogue.corpus, self.settings.general.svo, folder)

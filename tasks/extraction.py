@@ -6,9 +6,9 @@ from typing import Any
 
 import luigi
 
-from models.backbones.registry import find_backbone
+from models.backbones.registry import find_backbone, known_backbone
 from models.captioners.registry import CAPTIONERS
-from models.captioners.spec import Stream
+from models.captioners.spec import Stream, capped
 from pipeline.decoding.views import Source
 from pipeline.features.cache import Attempt
 from pipeline.features.recipes import Recipe
@@ -61,7 +61,7 @@ class ExtractedPart(Task):
 
 
 class StreamCommand(Command):
-    part: Any = luigi.Parameter("", description="do only a share, such as 3/16; or `array` in a Slurm array")
+    part: Any = luigi.Parameter("", description="only a share, such as 3/16; or `array` in a Slurm array")
 
     def streams(self) -> Sequence[Stream]:
         raise NotImplementedError
@@ -71,6 +71,10 @@ class StreamCommand(Command):
         if self.part and (self.rerun or self.retry_failed):
             raise PipelineError("--rerun and --retry-failed are about whole stores. Leave out --part.")
         check_weights(self, self.streams())
+        for stream in (own for own in self.streams() if own.rate):
+            is_clip = (known := known_backbone(stream.backbone)) and known.kind == "clip"
+            rate, count = ("clips_a_second", "clips") if is_clip else ("frame_rate", "frames")
+            log.warning("%s=%g %s.", rate, stream.rate, capped(stream.rate, count, stream.count))
 
     def requires(self) -> Sequence[Task]:
         stores = [store_for(self, stream, self.streams()) for stream in self.streams()]
@@ -117,7 +121,7 @@ class DetectRegions(StreamCommand):
 
 
 class FetchWeights(Command):
-    """Download or read the weights once, so that the other stages need no network."""
+    """Fetch the weights, so that no other stage needs a network."""
 
     backbone: Any = luigi.Parameter("", description="one network; all of the run's if left out")
 

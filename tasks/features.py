@@ -12,23 +12,37 @@ import luigi
 
 from data.readers import annotation_files, id_aliases
 from models.backbones.card import CARD_FILE, WEIGHTS_FILE, BackboneCard
-from models.backbones.registry import find_backbone
+from models.backbones.registry import RANDOM_WEIGHTS, find_backbone
+from models.backbones.sizes import SIZES, sample_bytes
 from models.captioners.spec import Stream
 from pipeline.corpus.catalogue import Catalogue
 from pipeline.corpus.user_files import UserFiles, files_at
 from pipeline.executors.gpus import usable_gpus
 from pipeline.features.array_names import contested_names, possible_names
+from pipeline.features.cache import CacheIndex
 from pipeline.features.fingerprints import fingerprint_fields
 from pipeline.features.recipes import Recipe, folder_name
-from pipeline.features.weights import check_obtainable, fetch_weights, hash_weights, size_and_time_hash
+from pipeline.features.weights import (
+    check_obtainable,
+    fetch_weights,
+    hash_weights,
+    is_downloaded,
+    size_and_time_hash,
+)
 from pipeline.runtime.errors import PipelineError
 from pipeline.storage.files import digest
-from pipeline.storage.outputs import Outcome
+from pipeline.storage.outputs import Outcome, Record
+from pipeline.upkeep.changes import recipe_changes
+from pipeline.upkeep.costs import Workload
 from tasks.base import Stage, Task
 from tasks.corpus import CorpusStage
 from tasks.user_files import ConvertsUserFiles
 
 log = logging.getLogger("reelcap")
+
+
+def bytes_of(files: Iterable[UserFiles]) -> int:
+    return sum(stat.size for own in files for stat in own.stats.values())
 
 
 class Weights(ConvertsUserFiles):
@@ -60,6 +74,18 @@ class Weights(ConvertsUserFiles):
         source = {"content": digest([*self.digests[0].values()])} if self.files else {"source": self.source}
         plugin = find_backbone(self.backbone).plugin
         return {"backbone": self.backbone, **source, **({"plugin": plugin.source} if plugin else {})}
+
+    @cached_property
+    def identity(self) -> str:
+        return digest(self.backbone, self.source)
+
+    def workload(self) -> Workload:
+        is_usual = self.source in (find_backbone(self.backbone).weights, RANDOM_WEIGHTS)
+        size = 10**6 * SIZES[self.backbone].megabytes if is_usual and self.backbone in SIZES else None
+        download = 0 if is_downloaded(self.source) else size
+        disk = bytes_of(self.files) or size
+        source = self.source if is_usual else f"the weights of {self.backbone}"  # a URL may hold a token
+        return Workload(self.identity, units=0, disk=disk, download=download, source=source)
 
     def made_from_as_released(self) -> dict[str, Any]:
         return {"backbone": self.backbone, "source": size_and_time_hash(Path(self.source))}
@@ -134,6 +160,13 @@ class ImportedFeatures(ConvertsUserFiles, FeatureStore):
         content = [own if path.is_dir() else [*own.values()] for path, own in found]
         return {**self.read_as(), "names": digest(self.names), "content": digest(content)}
 
+    @cached_property
+    def identity(self) -> str:
+        return digest(self.fields, self.settings.features[self.stream.backbone])
+
+    def workload(self) -> Workload:
+        return replace(super().workload(), units=bytes_of(self.files), disk=bytes_of(self.files))
+
     def read_as(self) -> dict[str, Any]:
         stream = {name: getattr(self.stream, name) for name in ("backbone", "layer", "count", "parts")}
         return {**self.partial_hashes("ids"), "stream": stream}
@@ -202,6 +235,40 @@ class ExtractedFeatures(FeatureStore):
         parts = ("media", "test inputs") if self.is_test_only else ("media",)
         return {**self.partial_hashes(*parts), "recipe": self.recipe.name}
 
+    @cached_property
+    def identity(self) -> str:
+        general = self.settings.general
+        return digest(self.fields, self.weights.identity, general.decoder, general.precision)
+
+    def changes(self, folder: Path, earlier: Record) -> list[str]:
+        if not self.weights.complete():
+            return []
+        return super().changes(folder, earlier) + recipe_changes(
+            earlier.details["recipe"], self.recipe.describe()
+        )
+
+    def lacking(self) -> int:
+        """How many videos it has to extract. A file that has not been hashed yet counts as new."""
+        whole = self.reading.planned
+        keys = (whole.only("test") if self.is_test_only else whole).keys.values()
+        is_cached = self.weights.complete() and not self.rerun_token
+        done = CacheIndex(self.recipe.cache(self.plan.work_dir)).done if is_cached else ()
+        return sum(key not in done for key in keys)
+
+    def workload(self) -> Workload:
+        workload, stream = super().workload(), self.stream
+        if not self.reading.is_readable:
+            return replace(workload, units=None, disk=None)
+        size = sample_bytes(stream.backbone, stream.layer, stream.size, stream.parts)
+        disk = size and size * stream.count * self.lacking()
+        everyone = (self.clone(fields=fields) for fields in self.extracted_together)
+        left = [task for task in everyone if not task.complete()]
+        if left[:1] != [self]:  # the first extracts for all
+            return replace(workload, units=0, disk=disk)
+        samples = {task.stream: task.stream.count * task.lacking() for task in left}
+        networks = sorted({(own.backbone, own.size, own.clip_frames) for own in samples if samples[own]})
+        return Workload(digest(self.conditions, networks), sum(samples.values()), disk)
+
     def suggest_gpu_preset(self) -> None:
         is_default = not self.preset and not self.plan.is_demo and self.executor == "local"
         if is_default and usable_gpus(self.settings.general.device):
@@ -233,7 +300,7 @@ def store_for(task: Task, stream: Stream, extracted_together: Sequence[Stream]) 
 
 
 class DecodeVideos(CorpusStage):
-    """Check that every video decodes, and keep the frames that fit for extraction to pick up."""
+    """Check that every video decodes, and keep its frames."""
 
     subdirectory = "decoding"
 

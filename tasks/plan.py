@@ -13,16 +13,37 @@ from data.readers.entries import Format
 from models.backbones.registry import RANDOM_WEIGHTS, find_backbone
 from models.captioners.registry import CAPTIONERS, spec_class
 from models.captioners.spec import SOUNDS, Spec, Stream, listed
-from models.errors import suggest
+from models.errors import stage_command, suggest
+from pipeline.corpus.subsets import Subset
 from pipeline.corpus.user_files import UserFiles, media_of
 from pipeline.runtime.errors import PipelineError
+from pipeline.settings.effective import CONFIG, TYPED, EffectiveSettings
 from pipeline.settings.plugins import find_format, short_name, short_names, with_short_names
-from pipeline.settings.presets import FEW_ITEMS, FINETUNE, PRESET_CAPTIONERS, PRESETS, DataKind, finetune_rule
+from pipeline.settings.presets import (
+    FEW_ITEMS,
+    FINETUNE,
+    PRESET_CAPTIONERS,
+    PRESETS,
+    TRIAL,
+    DataKind,
+    finetune_rule,
+)
 from pipeline.settings.resolve import Overrides, Settings, check_together, layer_from_sections, resolve
 from pipeline.settings.values import parse_assignments
 from pipeline.trained.folder import ModelCard, read_model, settings_layer
 
 log = logging.getLogger("reelcap")
+
+
+def config_files() -> list[Path]:
+    """The files that Luigi read its configuration from. Later ones win."""
+    paths = (Path(path).absolute() for path in luigi.configuration.get_config()._config_paths)
+    return list(dict.fromkeys(filter(Path.is_file, paths)))
+
+
+def name_config_files() -> str:
+    files = " and ".join(map(str, config_files()))
+    return f"Settings are read from {files}." if files else f"There is no {CONFIG} in {Path.cwd()}."
 
 
 def config_sections() -> dict[str, dict[str, str]]:
@@ -52,6 +73,7 @@ class Plan:
     assignments: str
     init_from: str
     invocation: str
+    subset: Subset
 
     @property
     def is_demo(self) -> bool:
@@ -74,11 +96,11 @@ class Plan:
     @cached_property
     def corpus(self) -> Corpus:
         """The data set as the stages see it. `finetune` holds nothing out of a tiny one."""
-        if not self.uses_all_items:
-            return self.given_corpus
-        split = "train" if self.needed_splits else "test"
-        items = tuple(replace(item, split=split) for item in self.given_corpus.items)
-        return replace(self.given_corpus, items=items)
+        corpus = self.given_corpus
+        if self.uses_all_items:
+            split = "train" if self.needed_splits or self.subset.folds else "test"
+            corpus = replace(corpus, items=tuple(replace(item, split=split) for item in corpus.items))
+        return self.subset.of(corpus, media_of(corpus, self.work_dir).stats if self.subset.limit else ())
 
     @property
     def uses_all_items(self) -> bool:
@@ -99,7 +121,7 @@ class Plan:
     @cached_property
     def is_scored(self) -> bool:
         """Whether RunAll ends in scores. `finetune` publishes its model also if there is no test split."""
-        if self.is_demo or self.preset_name != FINETUNE or not self.needed_splits:
+        if self.is_demo or self.preset_name != FINETUNE or self.subset.folds or not self.needed_splits:
             return True
         return any(item.captions for item in self.corpus.split("test"))
 
@@ -109,16 +131,16 @@ class Plan:
         if not (self.data_kind.clips and self.needed_splits):
             return
         log.info("%s", finetune_rule(self.data_kind))
-        if self.uses_all_items:
+        if self.uses_all_items and not self.subset.folds:
             log.info(
                 "Only %d items would be held out, and fewer than %d are too few to score. So all %d are "
-                "trained on, by a fixed schedule. To have scores anyway, add a 'split' column.",
+                "trained on, by a fixed schedule. To have scores anyway, add --folds 5.",
                 *(self.data_kind.held_out, FEW_ITEMS, self.data_kind.clips + self.data_kind.held_out),
             )
 
     @cached_property
     def media(self) -> UserFiles:
-        return media_of(self.given_corpus, self.work_dir)
+        return media_of(self.corpus if self.subset.given() else self.given_corpus, self.work_dir)
 
     @cached_property
     def data_kind(self) -> DataKind:
@@ -138,16 +160,32 @@ class Plan:
         """The model that training starts from."""
         return read_model(Path(self.init_from)) if self.init_from else None
 
-    def settings_with(self, flags: Overrides) -> Settings:
+    @property
+    def preset_layer(self) -> Overrides:
         if self.preset_name not in PRESETS:
             raise PipelineError(f"There is no preset '{self.preset}'. {suggest(self.preset, PRESETS)}")
+        return PRESETS[self.preset_name](self.data_kind)
+
+    def layers(self, flags: Overrides) -> dict[str, Overrides]:
+        """What goes over the preset, by origin. Later ones win."""
         # The plug-ins are loaded first, since luigi.cfg and the model to start from may refer to them.
         self.named  # noqa: B018
-        typed: dict[str, Overrides] = {"--set": parse_assignments(self.assignments), "The command": flags}
-        typed = {origin: with_short_names(layer) for origin, layer in typed.items()}
-        typed = {"luigi.cfg": with_short_names(layer_from_sections(config_sections())), **typed}
-        layers = {"--init-from": settings_layer(self.start) if self.start else {}, **typed}
-        return resolve(layers, PRESETS[self.preset_name](self.data_kind))
+        typed, flags = with_short_names(parse_assignments(self.assignments)), with_short_names(flags)
+        config = with_short_names(layer_from_sections(config_sections()))
+        return {
+            "--init-from": settings_layer(self.start) if self.start else {},
+            "--limit": TRIAL if self.subset.limit else {},
+            CONFIG: config,
+            TYPED: typed,
+            "The command": flags,
+        }
+
+    def settings_with(self, flags: Overrides) -> Settings:
+        return resolve(self.layers(flags), self.preset_layer)
+
+    def effective(self, executor: str) -> EffectiveSettings:
+        layers = {f"preset {self.preset_name}": self.preset_layer, **self.layers({})}
+        return EffectiveSettings(self.settings, layers, self.wanted, executor, self.is_demo)
 
     @cached_property
     def settings(self) -> Settings:
@@ -226,7 +264,9 @@ class Plan:
         backbone = short_name("backbone", backbone)
         kind = "image" if backbone in self.settings.features else find_backbone(backbone).kind
         if kind == "detector":
-            raise PipelineError(f"{backbone} is a detector. Run DetectRegions --detector {backbone}.")
+            raise PipelineError(
+                f"{backbone} is a detector. Run {stage_command(f'DetectRegions --detector {backbone}')}."
+            )
         settings = self.settings_with({"backbone": backbone, "motion_backbone": backbone})
         stream = settings.clip.clip_stream(layer) if kind == "clip" else settings.frame.frame_stream(layer)
         if kind == "sound":

@@ -1,11 +1,15 @@
 """The Luigi tasks of the Report stage."""
 
 import logging
+from collections import defaultdict
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import luigi
+
 from pipeline.evaluation.results import PAGE_FILE
+from pipeline.evaluation.score_table import TABLE_FILES, build_mean_table, write_table
 from pipeline.report.inputs import ReportInputs, StageOutput, TrainedCaptioner
 from pipeline.storage.outputs import Outcome
 from tasks.base import Command, Stage
@@ -53,6 +57,37 @@ class ReportFiles(CorpusStage):
         return self.execute("score", partial(write_report, inputs, folder))
 
 
+class MeanTables(Stage):
+    """The score table of runs that differ in their seed or fold, with means and standard deviations."""
+
+    subdirectory = "reports"
+    other_change = "it is of other runs"
+
+    runs: Any = luigi.TupleParameter()  # each one's group, settings and fold
+
+    def label(self) -> str:
+        return "means"
+
+    def commands(self) -> list[str]:
+        return ["Report"]
+
+    def inputs(self) -> list[Stage]:
+        return [self.upstream(ScoreFiles, set=settings, fold=fold) for _, settings, fold in self.runs]
+
+    def made_from(self) -> dict[str, Any]:
+        hashes = [task.record.output_hash for task in self.sources]
+        return {"groups": [group for group, *_ in self.runs], "scores": hashes}
+
+    def make(self, folder: Path) -> Outcome:
+        groups = defaultdict(list)
+        for (group, *_), task in zip(self.runs, self.sources, strict=True):
+            groups[group].append(task.folder)
+        table = build_mean_table(groups)
+        for name in TABLE_FILES:
+            write_table(table, folder / name)
+        return Outcome(f"of {len(self.runs)} runs")
+
+
 class EndsInReport(EndsInScores):
     @property
     def report(self) -> ReportFiles:
@@ -63,7 +98,7 @@ class EndsInReport(EndsInScores):
 
 
 class Report(EndsInReport, Command):
-    """Write report.html, and the score table as CSV, Markdown and LaTeX."""
+    """Write report.html, and the table as CSV, Markdown and LaTeX."""
 
     def show(self) -> None:
         super().show()

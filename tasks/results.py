@@ -1,6 +1,7 @@
 """The Predict and Score stages."""
 
 import logging
+import shlex
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,10 +9,18 @@ from typing import Any
 import luigi
 
 from pipeline.corpus.text import TRIPLES_FILE
-from pipeline.evaluation.results import RESULTS_FILE, Predicted, ScoreInputs, bad_results, format_scores
+from pipeline.evaluation.results import (
+    COUNTED_CAUTIONS,
+    RESULTS_FILE,
+    Predicted,
+    ScoreInputs,
+    bad_results,
+    format_scores,
+)
 from pipeline.scoring.java import find_java
 from pipeline.storage.files import read_json
 from pipeline.storage.outputs import Outcome
+from pipeline.upkeep.costs import Workload
 from tasks.base import Command, Stage, verified
 from tasks.corpus import CorpusStage, ExtractSVO
 from tasks.features import FeatureStore
@@ -39,6 +48,9 @@ class Predictions(CaptionerStage):
 
     def made_from(self) -> dict[str, Any]:
         return {**self.partial_hashes("test inputs"), "model": self.model.record.output_hash}
+
+    def workload(self) -> Workload:
+        return self.workload_for("test")
 
     def make(self, folder: Path) -> Outcome:
         from pipeline.captioning.predict import SHARDS, PredictInputs, predict
@@ -68,6 +80,7 @@ class ScoreFiles(CorpusStage):
 
     subdirectory = "scores"
     version = 2
+    other_change = "it scores other captioners"
 
     def commands(self) -> list[str]:
         return ["Score"]
@@ -99,12 +112,16 @@ class ScoreFiles(CorpusStage):
     def made_from(self) -> dict[str, Any]:
         edited = [task.captioner for task in self.predictions() if task.is_of_edited_code()]
         cautions = {"edited": edited, "copies": self.reading.record.details.get("copies", 0)}
+        cautions |= {"limit": self.limit, "folds": self.folds}
         return {
             **{name: value for name, value in cautions.items() if value},
             **self.partial_hashes("train", "test"),
             "inputs": [task.record.output_hash for task in self.inputs()],
-            "java": self.has_java,
+            **self.known_part(),
         }
+
+    def known_part(self) -> dict[str, Any]:
+        return {"java": self.has_java}
 
     def make(self, folder: Path) -> Outcome:
         predicted = [
@@ -113,7 +130,7 @@ class ScoreFiles(CorpusStage):
                 task.folder,
                 list(task.phases().values())[-1].record.details["val_cider"],
                 is_edited=task.captioner in self.cache_key.get("edited", ()),
-                copies=self.cache_key.get("copies", 0),
+                cautions={key: self.cache_key[key] for key in COUNTED_CAUTIONS if key in self.cache_key},
             )
             for task in self.predictions()
         ]
@@ -153,10 +170,13 @@ class EndsInScores(AboutCaptioners):
         with verified([self.scores]):
             return read_json(self.scores.folder / RESULTS_FILE) or {}
 
+    def bad_results(self) -> list[str]:
+        data = self.flags(**dict.fromkeys(("dataset", "preset", "set", "captioners", "init_from"), ""))
+        return bad_results(self.results(), shlex.join([self.dataset or "DATASET", *data]))
+
     def show(self) -> None:
-        results = self.results()
-        print(f"\n{format_scores(results)}\n", flush=True)
-        for warning in bad_results(results):
+        print(f"\n{format_scores(self.results())}\n", flush=True)
+        for warning in self.bad_results():
             log.warning("%s", warning)
 
 

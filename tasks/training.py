@@ -12,14 +12,17 @@ import luigi
 
 from models.captioners.registry import CAPTIONERS
 from models.captioners.spec import Phase, Spec
+from models.errors import LUIGI
 from pipeline.corpus.catalogue import check_splits
 from pipeline.corpus.text import TRIPLES_FILE, VOCABULARY_FILE
 from pipeline.runtime.errors import PipelineError
-from pipeline.storage.outputs import Outcome
+from pipeline.storage.outputs import Outcome, Record
 from pipeline.trained.folder import ModelCard, check_model, weights_digest, write_model
 from pipeline.trained.metadata import checkpoints_in
 from pipeline.trained.source import code_details, is_edited
 from pipeline.training.inputs import TrainInputs
+from pipeline.upkeep.changes import PHRASES, value_changes
+from pipeline.upkeep.costs import Workload, videos_trained_on
 from tasks.base import Command, Stage, Task
 from tasks.corpus import BuildVocabulary, CorpusStage, ExtractSVO
 from tasks.features import FeatureStore, check_weights, store_for, weights_for
@@ -47,6 +50,17 @@ class CaptionerStage(CorpusStage):
         code = code_details(self.spec)  # before the work, during which the user may edit it
         outcome = super().execute(kind, work, saved)
         return replace(outcome, details={**outcome.details, **code})
+
+    def changes(self, folder: Path, earlier: Record) -> list[str]:
+        if not (now := self.known_part().get("settings")):
+            return super().changes(folder, earlier)
+        before = earlier.made_from.get("settings", {})
+        # A setting that is at its default may be left out of a fingerprint.
+        defaults = {own.name: own.default for own in self.spec.settings() if own.name in {**before, **now}}
+        old, new = ({**defaults, **own, "plugin": ""} for own in (before, now))
+        changes = value_changes(old, new, f"{self.captioner}.")
+        changes += [PHRASES["plugin"]] * (before.get("plugin") != now.get("plugin"))
+        return changes + [own for own in super().changes(folder, earlier) if own != PHRASES["settings"]]
 
     def is_edited(self) -> bool:
         """Whether it is done, and the captioner's code was edited since."""
@@ -121,13 +135,22 @@ class TrainPhase(CaptionerStage):
     def made_from(self) -> dict[str, Any]:
         return {
             **self.partial_hashes("train", "val"),
-            "settings": self.spec.values_for([*self.earlier, self.phase_name]),
+            **self.known_part(),
             "vocabulary": self.vocabulary and self.vocabulary.record.output_hash,
             "triples": [self.triples.record.partial_hashes["train"]] if self.triples else [],
             "features": {name: store.record.output_hash for name, store in self.stores().items()},
             "before": [task.record.output_hash for task in self.before()],
             **({"start": weights_digest(self.start)} if self.start else {}),
         }
+
+    def known_part(self) -> dict[str, Any]:
+        return {"settings": self.spec.values_for([*self.earlier, self.phase_name])}
+
+    def workload(self) -> Workload:
+        workload = self.workload_for("train" if self.phase.kind in ("fit", "memory") else "val")
+        if self.phase.kind == "fit" and (items := self.items("train")):
+            workload = replace(workload, units=videos_trained_on(self.spec, self.phase, items))
+        return replace(workload, disk=None)
 
     def train_inputs(self) -> TrainInputs:
         settings, start = self.settings.general, self.start
@@ -170,10 +193,10 @@ class ModelFolder(CaptionerStage):
         return [*self.phases().values(), *weights_for(self, self.plan.extracted(self.spec))]
 
     def made_from(self) -> dict[str, Any]:
-        return {
-            "settings": self.spec.values_for(),
-            "trained": list(self.phases().values())[-1].record.output_hash,
-        }
+        return {**self.known_part(), "trained": list(self.phases().values())[-1].record.output_hash}
+
+    def known_part(self) -> dict[str, Any]:
+        return {"settings": self.spec.values_for()}
 
     @property
     def card(self) -> ModelCard:
@@ -216,6 +239,8 @@ class AboutCaptioners(Task):
         check_weights(self, plan.streams)
         if plan.start:
             check_model(plan.start)
+        for warning in plan.effective(self.executor).warnings():
+            log.warning("%s", warning)
         for name in plan.chosen:
             if self.is_edited(name):
                 log.warning(
@@ -229,16 +254,8 @@ class AboutCaptioners(Task):
 
     def command_to_train(self, captioner: str) -> str:
         start = self.plan.start
-        names = ("dataset", "media_dir", "format", "work_dir", "preset", "set")
-        flags = {name: getattr(self, name) for name in names}
-        flags["init_from"] = start.folder if start and start.captioner == captioner else ""
-        flags["executor"] = "" if self.executor == "local" else self.executor
-        given = (
-            part for name, own in flags.items() if own for part in (f"--{name.replace('_', '-')}", str(own))
-        )
-        return shlex.join(
-            ["luigi", "--module", "tasks", "Train", "--captioner", captioner, "--rerun", *given]
-        )
+        flags = self.flags(captioners="", init_from=start and start.captioner == captioner and start.folder)
+        return shlex.join([*LUIGI.split(), "Train", "--captioner", captioner, "--rerun", *flags])
 
 
 class Train(AboutCaptioners, Command):
@@ -249,7 +266,7 @@ class Train(AboutCaptioners, Command):
 
 
 class BuildMemory(AboutCaptioners, Command):
-    """Build the word memory of each captioner that has one, and train what it is built from."""
+    """Build MARN's word memory, and train what it is built from."""
 
     def named(self) -> str:
         return super().named() or ",".join(WITH_MEMORY)

@@ -1,6 +1,6 @@
 """Stages that read the user's own files, whose fingerprints cover the bytes of those."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -31,13 +31,6 @@ class ReadsUserFiles(Stage):
     def released_cache_key(self, own: dict[str, Any]) -> dict[str, Any] | None:
         """What an output of the first releases was made from, if there is one of these very bytes."""
         raise NotImplementedError
-
-    def siblings(self) -> Iterator[tuple[Path, Record]]:
-        """The outputs that this stage has made under the same label, from whatever."""
-        pattern = "-".join(filter(None, [self.label(), "[0-9a-f]" * 12]))
-        for folder in sorted((self.plan.work_dir / self.subdirectory).glob(pattern)):
-            if record := load_record(folder):
-                yield folder, record
 
     def may_be_done(self) -> bool:
         return any(self.siblings())

@@ -34,6 +34,14 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.slow)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_rates(tmp_path_factory):
+    """The rates of tiny runs must not become this machine's."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("REELCAP_RATES", str(tmp_path_factory.mktemp("rates")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """The folder of public data sets, which are no part of this repository."""

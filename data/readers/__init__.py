@@ -10,7 +10,7 @@ from data.corpus import Corpus
 from data.errors import DataError
 from data.media import MediaFolder
 from data.readers.discovery import candidates_by_level, default_media_root, recognise
-from data.readers.entries import Format, assemble
+from data.readers.entries import Format, assemble, inspect_command
 from data.readers.media_only import read_media_folder
 
 logger = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ def read_corpus(path: Path, media_dir: Path | None = None, data_format: Format |
             return _read_without_annotations(path, root)
         known, sources = found
         entries = list(known.read(sources, MediaFolder(root)))
-        items = assemble(entries)
+        items = assemble(entries, path)
     if not items:
         raise DataError(f"{sources.captions[0]} lists no clips or images. Add rows, or name another file.")
     return Corpus(known.name, root, items, has_own_splits=any(entry.split for entry in entries))
@@ -52,9 +52,9 @@ def id_aliases(path: Path, data_format: Format | None = None) -> dict[str, str]:
 
 
 def _read_without_annotations(folder: Path, root: Path) -> Corpus:
-    items = assemble(read_media_folder(root))
+    items = assemble(read_media_folder(root), folder)
     unread = next(candidates_by_level(folder))
-    hint = f" `reelcap inspect {unread[0]}` says why that file is not read." if unread else ""
+    hint = f" {inspect_command(unread[0])} says why that file is not read." if unread else ""
     if not items:
         raise DataError(f"{folder} holds no known annotations, videos or images. Check the path.{hint}")
     if unread:

@@ -1,7 +1,7 @@
 """The entries that every reader yields, and their assembly into a corpus's items."""
 
-import logging
 import re
+import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -12,11 +12,10 @@ from data.errors import DataError
 from data.limits import MAX_CAPTION_CHARACTERS, MAX_ID_CHARACTERS
 from data.media import MediaFolder
 from data.readers.files import FileSample
+from data.splits import logger as splits_log
 from data.splits import make_splits
 
 _NOT_TEXT = re.compile("[\x00\ud800-\udfff]")
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +59,11 @@ def located_at(where: str) -> Iterator[None]:
         raise DataError(f"{where}: {error}") from error
 
 
-def assemble(entries: Iterable[Entry]) -> tuple[Item, ...]:
+def inspect_command(path: Path) -> str:
+    return f"`reelcap inspect {shlex.quote(str(path))}`"
+
+
+def assemble(entries: Iterable[Entry], path: Path) -> tuple[Item, ...]:
     """Joins the entries into one item for each id, in the order of first mention."""
     rows_by_id: dict[str, list[Entry]] = {}
     for entry in entries:
@@ -68,7 +71,7 @@ def assemble(entries: Iterable[Entry]) -> tuple[Item, ...]:
     has_splits = any(row.split for rows in rows_by_id.values() for row in rows)
     made = {} if has_splits else make_splits(map(_split_key, rows_by_id.values()))
     if made and any(row.captions for rows in rows_by_id.values() for row in rows):
-        logger.info("No splits are given, so they are made: about 80% train, 10% val and 10% test")
+        splits_log.info("No splits are given, so they are made: about 80% train, 10% val and 10% test")
 
     items: list[Item] = []
     repeated = []
@@ -87,9 +90,9 @@ def assemble(entries: Iterable[Entry]) -> tuple[Item, ...]:
                 copy_id += "@"
             items.append(_join(copy_id, split, [row for row in rows if row.split == split]))
     if repeated:
-        logger.warning(
-            "Items in two splits, which flatters the scores: %d, such as %s. `reelcap inspect` lists them.",
-            *(len(repeated), repeated[0]),
+        splits_log.warning(
+            "Items in two splits, which flatters the scores: %d, such as %s. %s lists them.",
+            *(len(repeated), repeated[0], inspect_command(path)),
         )
     return tuple(items)
 

@@ -8,14 +8,14 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from models.errors import ModelError
+from models.errors import ModelError, stage_command
 
 FORMAT_VERSION = 1  # a card with no version has this one
 CARD_FILE = "backbone.json"
 WEIGHTS_FILE = "weights.safetensors"
 CONFIG_FILE, LANGUAGE_FOLDER = "config.json", "language"  # only of a vision-language model
 HOW_TO_MEND = (
-    "If it is in a work folder, run `luigi --module tasks FetchWeights --rerun` with that run's flags, and "
+    f"If it is in a work folder, run {stage_command('FetchWeights --rerun')}, and "
     "then the run again. If it is in a copy of a model or backbone, copy that again. If it is in a "
     "cache, delete that model's folder."
 )

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from models.captioners.batch import Batch, Caption, Dims, Features, Videos
 from models.captioners.spec import WEIGHTS_FILE, Spec
-from models.errors import ModelError
+from models.errors import ModelError, stage_command
 from models.tensors import Tensors, load_tensors, serialise
 
 
@@ -103,7 +103,7 @@ class Captioner(nn.Module):
             cause = " ".join(str(error).split())[:300]
             raise ModelError(
                 f"{file} cannot be loaded ({cause}). Copy it again; or, if the captioner's code has changed "
-                "since, run Train with --rerun."
+                f"since, run {stage_command('Train --rerun')}."
             ) from error
 
 

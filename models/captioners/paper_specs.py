@@ -13,6 +13,7 @@ from models.captioners.spec import (
     Phase,
     Spec,
     Stream,
+    no_effect,
     setting,
 )
 
@@ -56,6 +57,14 @@ class CamRnnSpec(StartSettings, Spec, ClipSettings, FrameSettings):
 
     def variants(self) -> dict[str, str]:
         return {"2d": "2d", "3d": "3d"} if self.has_motion else {}
+
+    def remarks(self) -> dict[str, str]:
+        remarks = super().remarks() | no_effect("layer motion_layer", "it always reads grids")
+        if not self.has_motion:
+            remarks |= no_effect("motion_weight", "motion_backbone is none")
+        if self.form not in ("vt-rnn", "cam-rnn"):
+            remarks |= no_effect("phrase_length", f"{self.form} has no text attention")
+        return remarks
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -200,6 +209,14 @@ class PickNetSpec(StartSettings, Spec, FrameSettings):
 
     def variants(self) -> dict[str, str]:
         return {"all-frames": "supervision", "random": "adaptation", "k-means": "adaptation"}
+
+    def remarks(self) -> dict[str, str]:
+        remarks = super().remarks() | no_effect("attention_width", "it has no attention")
+        if self.max_picks > self.frames:
+            remarks["max_picks"] = f"is capped by frames={self.frames}"
+        if not self.diversity_reward:
+            remarks |= no_effect("diversity", "diversity_reward is 0")
+        return remarks
 
     def check_inputs(self) -> str:
         is_detector = self.frame_stream().layer == "regions"

@@ -45,6 +45,19 @@ def layer_of(backbone: str, layer: str) -> str:
     return known.layers[0] if (known := known_backbone(backbone)) else "pooled"
 
 
+def no_effect(names: str, cause: str) -> dict[str, str]:
+    """A remark for each of some settings, for `Spec.remarks`."""
+    return dict.fromkeys(names.split(), f"has no effect, since {cause}")
+
+
+def capped(rate: float, setting: str, count: int) -> str:
+    """The remark on a sampling rate, which holds only until a video has `count` samples."""
+    return (
+        f"is capped by {setting}={count}: a video of more than {count / rate:.3g} s gets {count} evenly "
+        f"spaced samples. Raise {setting} to keep the rate"
+    )
+
+
 @dataclass(frozen=True)
 class Stream:
     """One kind of feature: a layer of a backbone, on some frames or clips of each video."""
@@ -99,6 +112,9 @@ class FrameSettings:
         layer = layer or layer_of(self.backbone, self.layer)
         return Stream(self.backbone, layer, self.frames, self.frame_rate, self.frame_size, parts)
 
+    def frame_remarks(self) -> dict[str, str]:
+        return {"frame_rate": capped(self.frame_rate, "frames", self.frames)} if self.frame_rate else {}
+
 
 @dataclass(frozen=True, kw_only=True)
 class ClipSettings:
@@ -128,6 +144,15 @@ class ClipSettings:
         layer = layer or layer_of(self.motion_backbone, self.motion_layer)
         return Stream(self.motion_backbone, layer, *sampling, *within)
 
+    def clip_remarks(self) -> dict[str, str]:
+        remarks = no_effect("clip_stride", "clip_rate takes its place") if self.clip_rate else {}
+        if self.clips_a_second:
+            remarks["clips_a_second"] = capped(self.clips_a_second, "clips", self.clips)
+        if not self.has_motion:
+            names = "motion_layer clips clips_a_second clip_size clip_frames clip_stride clip_rate"
+            remarks |= no_effect(names, "motion_backbone is none")
+        return remarks
+
 
 @dataclass(frozen=True, kw_only=True)
 class Spec:
@@ -139,6 +164,7 @@ class Spec:
     reads_grids: ClassVar[bool | None] = False  # or else vectors; None if it reads either
     needs_triples: ClassVar[bool] = False
     is_default: ClassVar[bool] = True  # whether a run that names no captioners trains it
+    search_batch: ClassVar[int] = 128  # videos captioned at once. Their sentences end at different times
 
     plugin: Plugin | None = None  # no setting: reelcap sets it for a captioner that is not its own
 
@@ -197,6 +223,12 @@ class Spec:
     neighbours: int = setting(
         0, "Nearest training items whose captions also serve as MBR's references", phase=MBR_PHASE, extra=True
     )
+    whole_sentences: bool = setting(
+        False,
+        "Have MBR prefer a whole sentence, if enough training captions are English sentences",
+        phase=MBR_PHASE,
+        extra=True,
+    )
 
     @classmethod
     def settings(cls) -> list[Field[Any]]:
@@ -234,6 +266,20 @@ class Spec:
     def check(self) -> str:
         """What is wrong with these settings taken together, if anything is."""
         return ""
+
+    def remarks(self) -> dict[str, str]:
+        """The settings that the others cap or leave with no effect, each with the end of a sentence."""
+        remarks = self.frame_remarks() if isinstance(self, FrameSettings) else {}
+        remarks |= self.clip_remarks() if isinstance(self, ClipSettings) else {}
+        if not self.samples:
+            remarks |= no_effect("neighbours whole_sentences", "samples is 0")
+        if not self.self_critical_epochs:
+            remarks |= no_effect("self_critical_rate", "self_critical_epochs is 0")
+        if self.beam_size == 1:
+            remarks |= no_effect("length_penalty", "beam_size is 1")
+        if self.keep_last:
+            remarks |= no_effect("patience", "keep_last trains every epoch")
+        return remarks
 
     def check_inputs(self) -> str:
         """What is wrong with the layers that the settings have it read, if anything is."""

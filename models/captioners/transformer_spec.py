@@ -15,6 +15,7 @@ from models.captioners.spec import (
     Stream,
     layer_of,
     listed,
+    no_effect,
     setting,
 )
 
@@ -63,6 +64,17 @@ class TransformerSpec(Spec, ClipSettings, FrameSettings):
         if kind == "clip":
             return Stream(backbone, layer, self.clips, self.clips_a_second, size, parts)
         return replace(self.frame_stream(layer, parts), backbone=backbone, size=size)
+
+    def remarks(self) -> dict[str, str]:
+        remarks = super().remarks() | no_effect("embedding attention_width", "all its layers have its width")
+        kinds = {known.kind for own in self.inputs().values() if (known := known_backbone(own.backbone))}
+        for name, kind in (("regions", "detector"), ("sounds", "sound")):
+            if kind not in kinds:
+                remarks |= no_effect(name, f"streams names no {kind} backbone")
+        if "clip" in kinds and not self.has_motion:  # one of `streams` is sampled by these two
+            sampled = replace(self, motion_backbone="").clip_remarks()
+            remarks = {name: own for name, own in remarks.items() if not name.startswith("clips")} | sampled
+        return remarks
 
     def check(self) -> str:
         if self.width % self.heads:

@@ -5,10 +5,29 @@ from dataclasses import Field, dataclass, fields
 from typing import Any
 
 from models.backbones.registry import known_backbone
-from models.captioners.spec import MAX_RATE, MAX_SAMPLES, SEARCH, ZERO_SHOT, Phase, Spec, Stream, setting
+from models.captioners.spec import (
+    MAX_RATE,
+    MAX_SAMPLES,
+    SEARCH,
+    ZERO_SHOT,
+    Phase,
+    Spec,
+    Stream,
+    capped,
+    no_effect,
+    setting,
+)
 
 WARMUP = 0.1  # the share of the steps over which the learning rate rises
-SHARED_SETTINGS = ("seed", "mixed_precision", "consensus", "length_penalty", "samples", "neighbours")
+SHARED_SETTINGS = (
+    "seed",
+    "mixed_precision",
+    "consensus",
+    "length_penalty",
+    "samples",
+    "neighbours",
+    "whole_sentences",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +37,7 @@ class VlmSpec(Spec):
     for_images = True
     reads_grids = True
     is_default = False
+    search_batch = 32
     caption_prompt = "What is happening? Answer in one short sentence."
 
     family: str = setting("smolvlm", "Family of the pretrained model, which is also its backbone's name")
@@ -87,6 +107,15 @@ class VlmSpec(Spec):
 
     def variants(self) -> dict[str, str]:
         return {ZERO_SHOT: "lora"} if self.epochs else {}
+
+    def remarks(self) -> dict[str, str]:
+        remarks = super().remarks()
+        if self.frame_rate:
+            remarks["frame_rate"] = capped(self.frame_rate, "frames", self.frames)
+        if not self.epochs:
+            names = "seed min_steps batch_size captions_per_video learning_rate weight_decay clip_norm"
+            remarks |= no_effect(f"{names} mixed_precision consensus samples neighbours", "epochs is 0")
+        return remarks
 
     def check(self) -> str:
         if not ((backbone := known_backbone(self.family)) and backbone.has_language):

@@ -21,7 +21,6 @@ from pipeline.trained.generation import caption_split
 from pipeline.trained.metadata import predictions_file
 from pipeline.trained.networks import load_network
 
-SEARCH_BATCH = 128  # videos. Their sentences end at different times, and the last few fill no batch
 SHARDS = "shards"  # the part of the stage's folder that keeps the captions until all are there
 
 
@@ -42,7 +41,7 @@ def _caption_items(inputs: PredictInputs, variant: str, items: Sequence[Item]) -
     device, corpus = choose_device(inputs.device), replace(inputs.corpus, items=tuple(items))
     network.to(device).variant = variant
     split = Split(corpus, "test", inputs.stores, metadata.categories, device)
-    batch = AdaptiveBatch(SEARCH_BATCH, "videos in the search")
+    batch = AdaptiveBatch(inputs.spec.search_batch, "videos in the search")
     datastore = None if variant == ZERO_SHOT else load_datastore(inputs.spec, inputs.model)
     return caption_split(network, split, batch, datastore)
 
@@ -54,9 +53,8 @@ def predict(inputs: PredictInputs, folder: Path) -> Outcome:
     with locked(folder):  # a worker that was given up for lost may not have stopped yet
         for variant in ("", *inputs.variants):
             name = predictions_file(variant)
-            job = CaptioningJob(
-                items, partial(_caption_items, inputs, variant), folder / SHARDS / name, SEARCH_BATCH
-            )
+            caption = partial(_caption_items, inputs, variant)
+            job = CaptioningJob(items, caption, folder / SHARDS / name, inputs.spec.search_batch)
             if lacking := job.lacking(list(items)):
                 job.call(lacking).run()
             captions, _ = job.results()

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from data.corpus import SPLITS, Corpus, Item
+from data.splits import logger as splits_log
+from models.errors import stage_command
 from pipeline.decoding.views import Source
 from pipeline.runtime.errors import PipelineError
 from pipeline.storage.files import digest, has_fields, read_json, write_json
@@ -63,7 +65,8 @@ def keys_of(corpus: Corpus, digests: Mapping[str, str]) -> dict[str, str]:
     for item in corpus.items:
         if item.media in digests:
             is_cut = item.start is not None or item.end is not None
-            keys[item.id] = digests[item.media] + (f"-{digest(item.start, item.end)}" if is_cut else "")
+            own = digests[item.media]  # which is "" while it is not known
+            keys[item.id] = f"{own}-{digest(item.start, item.end)}" if own and is_cut else own
     return keys
 
 
@@ -82,7 +85,7 @@ def warn_of_duplicates(corpus: Corpus, keys: Mapping[str, str]) -> int:
         counts[split] = len(copies)
         if copies:
             pairs = [f"{item.id} is {other.id} of {other.split}" for item, other in copies[:MAX_SHOWN]]
-            log.warning(
+            splits_log.warning(
                 "%d of the %s items have the same bytes as an item of another split, so their scores are too "
                 "high (%s). Remove them, or put both into one split.",
                 *(len(copies), split, "; ".join(pairs + ["..."] * (len(copies) > MAX_SHOWN))),
@@ -109,16 +112,17 @@ def write_catalogue(corpus: Corpus, keys: Mapping[str, str], folder: Path) -> Ou
     partial_hashes["media"] = media_hash(keys)
     partial_hashes["ids"] = digest(sorted((item.id, Path(item.media).name) for item in corpus.items))
     partial_hashes["test inputs"] = digest([(item.id, item.category) for item in corpus.split("test")])
-    summary = f"{corpus.format}: " + ", ".join(f"{counts[split]:,} {split}" for split in SPLITS)
+    sizes = ", ".join(f"{counts[split]:,} {split}" for split in SPLITS)
+    summary = f"{sizes}; {captions:,} captions" if captions else f"{len(corpus.items):,} items"
     details = {"absent": len(absent), "copies": warn_of_duplicates(corpus, keys)}
-    return Outcome(f"{summary}; {captions:,} captions", details, partial_hashes)
+    return Outcome(f"{corpus.format}: {summary}", details, partial_hashes)
 
 
 def read_catalogue(folder: Path, media_root: Path) -> Catalogue:
     """Reads a saved catalogue. The media root is not saved, so that a data set can be moved."""
     saved = read_json(folder / CORPUS_FILE)
     if saved is None or not has_fields(saved, format=str, items=list, keys=dict):
-        raise PipelineError(f"{folder / CORPUS_FILE} is damaged. Run ReadCorpus with --rerun.")
+        raise PipelineError(f"{folder / CORPUS_FILE} is damaged. Run {stage_command('ReadCorpus --rerun')}.")
     items = tuple(Item(*row[:3], tuple(row[3]), *row[4:]) for row in saved["items"])  # type: ignore[call-arg]
     return Catalogue(SavedCorpus(saved["format"], media_root, items, folder), saved["keys"])
 

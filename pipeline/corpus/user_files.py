@@ -75,6 +75,11 @@ class UserFiles:
         self.cache_file.unlink(missing_ok=True)
         self._cache, self._unread = {}, list(self.stats)
 
+    def known_digests(self) -> dict[str, str]:
+        """Returns the digests that take no reading, and "" for the other files."""
+        unread = set(self.unread())
+        return {name: "" if name in unread else str(self._cache[name][-1]) for name in self.stats}
+
     def digests(self, executor_config: ExecutorConfig) -> dict[str, str]:
         if unread := self.unread():
             try:

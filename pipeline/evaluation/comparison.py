@@ -1,184 +1,255 @@
 """Comparing runs: a ranking on validation, paired significance tests, and the settings that differ."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from models.errors import suggest
-from pipeline.evaluation.published import RUN_FILE, read_run_file
 from pipeline.evaluation.results import (
     COLUMNS,
     MAIN_COLUMNS,
     OPTIONAL_FIELDS,
-    RESULTS_FILE,
-    STATISTICS_FILE,
     VALIDATION,
-    cautions_for,
-    columns_in,
-    score_cell,
+    mean_cell,
     validation_rank,
 )
+from pipeline.evaluation.saved_runs import SavedRun, how_to_finish
+from pipeline.evaluation.score_table import TEST_COLUMNS, ScoreRow, ScoreTable, difference_cells, mean_row
 from pipeline.evaluation.tables import format_table
 from pipeline.runtime.errors import PipelineError
-from pipeline.scoring.significance import compare_pairs, format_p
-from pipeline.scoring.statistics import Statistics, read_statistics
-from pipeline.settings.resolve import COMMON_SECTION
-from pipeline.storage.checksums import damaged_files, has_checksum
-from pipeline.storage.files import has_fields, read_json
+from pipeline.scoring.significance import compare_pairs, paired_intervals
+from pipeline.scoring.statistics import Statistics, pooled
+from pipeline.settings.resolve import PATH_SECTIONS
+from pipeline.settings.values import format_value
 
 RANKING_FIELDS = (VALIDATION, *COLUMNS, "items", "random_weights", *OPTIONAL_FIELDS, "signature")
 
-log = logging.getLogger("reelcap")
+Groups = Mapping[str, Sequence[SavedRun]]
 
 
 @dataclass(frozen=True)
-class SavedRun:
-    """A published run, read back from runs/<name>/."""
+class Entry:
+    """One captioner of a run or of a group of runs, or one prediction file."""
 
-    name: str
-    description: Mapping[str, Any]  # its run.json
-    rows: Mapping[str, Mapping[str, Any]]  # by captioner
-    statistics: Mapping[str, Statistics]  # empty once its Score stage's output is deleted
+    run: str
+    captioner: str  # "" for a file
+    runs: Sequence[SavedRun]
+    row: ScoreRow
+    statistics: Statistics | None  # None if a run has lost them
 
+    @property
+    def label(self) -> str:
+        return f"{self.run}/{self.captioner}" if self.captioner else self.run
 
-def read_run(work_dir: Path, name: str) -> SavedRun | None:
-    """Read a run, or return None if its publishing was interrupted or its files are damaged."""
-    folder = work_dir / "runs" / name
-    description, results = read_run_file(folder), read_json(folder / RESULTS_FILE)
-    rows = (results or {}).get("captioners")
-    if not (description and description["stamp"] and rows):
-        return None
-    has_scores = all("CIDEr" in row for row in rows.values())
-    if not (has_scores and has_fields(description, dataset=str, preset=str, settings=dict)):
-        return None
-    checksum = description["checksums"].get(RESULTS_FILE)
-    if checksum and not has_checksum(folder / RESULTS_FILE, checksum):
-        return None
-    statistics: dict[str, Statistics] = {}
-    for output in description["outputs"]:
-        scored = (read_json(work_dir / output / RESULTS_FILE) or {}).get("captioners", {})
-        is_same = all(scored.get(key, {}).get("CIDEr") == row["CIDEr"] for key, row in rows.items())
-        if is_same and not damaged_files(work_dir / output):
-            statistics = read_statistics(work_dir / output / STATISTICS_FILE)
-    return SavedRun(name, description, rows, statistics)
+    @property
+    def rank(self) -> tuple[bool, float]:
+        """By validation, or by the held-out folds, which are there to choose on. Trials come last."""
+        values = self.row.values
+        return "limit" in values, -values["CIDEr"] if "folds" in values else validation_rank(values)
 
 
-def read_runs(work_dir: Path, names: Sequence[str]) -> list[SavedRun]:
-    """Read the named runs, or all runs if no names are given."""
-    known = sorted(path.parent.name for path in work_dir.glob(f"runs/*/{RUN_FILE}"))
-    runs = []
-    for name in dict.fromkeys(Path(name).name for name in names or known):  # a run's path is accepted too
-        if known and name not in known:
-            raise PipelineError(f"There is no run '{name}' in {work_dir}. {suggest(name, known)}")
-        if run := read_run(work_dir, name):
-            runs.append(run)
-        elif known:
-            problem = f"The run '{name}' is unfinished or damaged. Give its RunAll command again."
-            if not (read_run_file(work_dir / "runs" / name) or {}).get("scored", True):
-                problem = f"The run '{name}' has no scores, since its data set has no test split."
-            if names:
-                raise PipelineError(problem)
-            log.warning("%s", problem)
-    if not runs:
-        raise PipelineError(f"{work_dir} has no finished runs. Make one with RunAll, or check --work-dir.")
-    return runs
+def entries_of(groups: Groups, captioner: str) -> list[Entry]:
+    names = dict.fromkeys(name for runs in groups.values() for name in runs[0].rows)
+    if captioner and captioner not in names:
+        raise PipelineError(
+            f"None of these runs has the captioner '{captioner}'. {suggest(captioner, names)}"
+        )
+    entries = []
+    for label, runs in groups.items():
+        for name in (name for name in runs[0].rows if captioner in ("", name)):
+            row = mean_row(label, "captioner", [run.rows[name] for run in runs])
+            is_testable = all(run.statistics for run in runs)
+            statistics = pooled([run.statistics[name] for run in runs]) if is_testable else None
+            entries.append(Entry(label, name, runs, row, statistics))
+    return entries
 
 
-def differing_settings(runs: Sequence[SavedRun], captioners: Sequence[str]) -> dict[str, dict[str, Any]]:
-    """Map each setting that differs, named as for --set, to its value in each run that it applies to."""
+def differing_settings(groups: Groups, captioners: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """Map each setting that differs to its value in each group that it applies to."""
+    shown = {label: [name for name in runs[0].rows if name in captioners] for label, runs in groups.items()}
+    # Where each run has a captioner of its own, their settings are compared by name.
+    is_one_each = len(captioners) > 1 and all(len(names) == 1 for names in shown.values())
     values: dict[str, dict[str, Any]] = defaultdict(dict)
-    for run in runs:
-        for key in ("dataset", "preset"):
-            values[key][run.name] = run.description[key] or "demo"
-        for section, settings in run.description["settings"].items():
-            if section in run.rows and section not in captioners:
-                continue
-            for key, value in settings.items():
-                values[key if section == COMMON_SECTION else f"{section}.{key}"][run.name] = value
+    for label, runs in groups.items():
+        settings = [run.settings for run in runs]
+        for key in settings[0]:
+            section, _, name = key.partition(".")
+            if section not in runs[0].rows or section in captioners:
+                own = list(dict.fromkeys(each.get(key) for each in settings))
+                value = own[0] if len(own) == 1 else ",".join(map(format_value, sorted(own, key=str)))
+                values[name if is_one_each and section in captioners else key][label] = value
     for key in values:
-        if key.startswith(("weights.", "features.")):  # in these sections a missing entry is a value too
-            values[key] = {run.name: values[key].get(run.name, "") for run in runs}
-    differing = {key: by_run for key, by_run in values.items() if len(set(map(str, by_run.values()))) > 1}
+        if key.partition(".")[0] in PATH_SECTIONS:  # in these a missing entry is a value too
+            values[key] = {label: values[key].get(label, "") for label in groups}
+    differing = {key: own for key, own in values.items() if len(set(map(format_value, own.values()))) > 1}
 
     for setting in dict.fromkeys(key.partition(".")[2] for key in differing):
         keys = [key for name in captioners if (key := f"{name}.{setting}") in values]
         if len(keys) > 1 and all(values[key] == values[keys[0]] for key in keys):
-            differing = {key: by_run for key, by_run in differing.items() if key not in keys}
+            differing = {key: own for key, own in differing.items() if key not in keys}
             differing[setting] = values[keys[0]]  # it was set for all captioners at once
     return differing
 
 
-def compare_runs(runs: Sequence[SavedRun], captioner: str = "") -> dict[str, Any]:
-    """Rank the captioners of all runs together, and test each against the first."""
-    captioners = list(dict.fromkeys(name for run in runs for name in run.rows))
-    if captioner and captioner not in captioners:
-        raise PipelineError(
-            f"None of these runs has the captioner '{captioner}'. {suggest(captioner, captioners)}"
-        )
-    captioners = [captioner] if captioner else captioners
-    entries = [(run, name) for run in runs for name in run.rows if name in captioners]
-    entries.sort(key=lambda entry: validation_rank(entry[0].rows[entry[1]]))
-    labelled = {f"{run.name}/{name}": (run, name) for run, name in entries}
+@dataclass(frozen=True)
+class Comparison:
+    entries: Sequence[Entry]  # ranked
+    work_dir: Path
+    baseline: str = ""  # as typed; the first entry if it is empty
 
-    first, *others = labelled
-    stats = {label: run.statistics[name] for label, (run, name) in labelled.items() if run.statistics}
-    tests = compare_pairs(stats, [(label, first) for label in others if label in stats and first in stats])
-    ranking, notes = [], []
-    for label, (run, name) in labelled.items():
-        row = run.rows[name]
-        against = {
-            metric: {
-                "difference": test.value,
-                "p": test.p,
-                "significant": test.significant,
-                "items": test.items,
-            }
-            for metric, pairs in tests.items()
-            if (test := pairs.get((label, first)))
+    @classmethod
+    def of(
+        cls,
+        groups: Groups,
+        work_dir: Path,
+        captioner: str = "",
+        files: Sequence[Entry] = (),
+        baseline: str = "",
+    ) -> "Comparison":
+        entries = sorted([*entries_of(groups, captioner), *files], key=lambda entry: entry.rank)
+        if len({entry.label for entry in entries}) < len(entries):
+            raise PipelineError("A prediction file has the name of a run's row. Rename the file.")
+        return cls(entries, work_dir, baseline)
+
+    @cached_property
+    def baselines(self) -> dict[str, Entry]:
+        """What each entry is tested against: the baseline's captioner of its own name, or else its first."""
+        chosen = self.entries[:1]
+        if self.baseline:
+            by_name = defaultdict(list)
+            for own in self.entries:
+                for name in {own.label, own.run, *(run.name for run in own.runs)}:
+                    by_name[name].append(own)
+            by_captioner = [own for own in self.entries if own.captioner == self.baseline][:1]
+            if not (
+                chosen := by_name.get(self.baseline) or by_name.get(Path(self.baseline).stem) or by_captioner
+            ):
+                raise PipelineError(
+                    f"--baseline: there is no row '{self.baseline}'. {suggest(self.baseline, by_name)}"
+                )
+        return {
+            entry.label: next((own for own in chosen if own.captioner == entry.captioner), chosen[0])
+            for entry in self.entries
+            if not any(entry is own for own in chosen)
         }
-        fields = {key: row[key] for key in RANKING_FIELDS if key in row}
-        ranking.append({"run": run.name, "captioner": name, **fields, "against_first": against})
-        notes += cautions_for(label, row)
-        if label not in stats:
-            notes.append(f"{run.name} cannot be tested, since its items' scores are gone. Run it again.")
-        elif first in stats and set(stats[label].keys) != set(stats[first].keys):
-            shared = len(set(stats[label].keys) & set(stats[first].keys))
-            notes.append(
-                f"{label} and {first} differ in test items, references or tokeniser, so their scores are not "
-                f"comparable. They share {shared:,} items" + (", which the test is on." if shared else ".")
-            )
-    ranked_runs = list({run.name: run for run, _ in entries}.values())
-    settings = differing_settings(ranked_runs, captioners)
-    return {"ranking": ranking, "settings": settings, "notes": list(dict.fromkeys(notes))}
 
-
-def format_comparison(comparison: Mapping[str, Any]) -> str:
-    ranking, settings = comparison["ranking"], comparison["settings"]
-    columns = columns_in(ranking, MAIN_COLUMNS)
-    has_tests = any(entry["against_first"] for entry in ranking)
-    rows = [["run", "captioner", *columns, *(["vs first", "p "] if has_tests else ["", ""])]]
-    for entry in ranking:
-        scores = [score_cell(entry, column) for column in columns]
-        test_cells = ["", ""]
-        if test := entry["against_first"].get("CIDEr"):
-            star = "*" if test["significant"] else " "
-            test_cells = [f"{test['difference']:+.1f}", format_p(test["p"]) + star]
-        rows.append([entry["run"], entry["captioner"], *scores, *test_cells])
-    parts = [format_table(rows, text_columns=2)]
-    if has_tests:
-        parts.append(
-            "'vs first' is in test CIDEr. * is significant at 5% in a paired test, with Holm's correction."
-        )
-
-    runs = list(dict.fromkeys(entry["run"] for entry in ranking))
-    if settings:
-        cells = [
-            [key, *(str(by_run.get(run, "")) or "-" for run in runs)] for key, by_run in settings.items()
+    @cached_property
+    def tests(self) -> dict[str, dict[str, dict[str, Any]]]:
+        """Each entry's difference from its baseline, by metric."""
+        sets = {entry.label: entry.statistics for entry in self.entries if entry.statistics}
+        pairs = [
+            (label, own.label) for label, own in self.baselines.items() if {label, own.label} <= sets.keys()
         ]
-        parts.append(format_table([["setting", *runs], *cells], text_columns=len(runs) + 1))
-    elif len(runs) > 1:
-        parts.append("No setting differs.")
-    return "\n\n".join(filter(None, [*parts, "\n".join(comparison["notes"])]))
+        bounds = {pair: paired_intervals(*(sets[label] for label in pair)) for pair in pairs}
+        tests: dict[str, dict[str, dict[str, Any]]] = defaultdict(dict)
+        for metric, by_pair in compare_pairs(sets, pairs).items():
+            for pair, test in by_pair.items():
+                tests[pair[0]][metric] = {
+                    "difference": test.value,
+                    "interval": bounds[pair].get(metric),
+                    "p": test.p,
+                    "significant": test.significant,
+                    "items": test.items,
+                }
+        return tests
+
+    @property
+    def groups(self) -> Groups:
+        return {entry.run: entry.runs for entry in self.entries if entry.runs}
+
+    @property
+    def settings(self) -> dict[str, dict[str, Any]]:
+        captioners = dict.fromkeys(entry.captioner for entry in self.entries if entry.runs)
+        return differing_settings(self.groups, list(captioners))
+
+    def notes(self) -> list[str]:
+        notes = []
+        for entry in self.entries:
+            for lost in (run.name for run in entry.runs if not run.statistics):
+                advice = how_to_finish(self.work_dir, lost)
+                notes.append(f"{lost} cannot be tested, since its items' scores are gone. {advice}")
+            other = self.baselines.get(entry.label, entry)
+            if (
+                entry.statistics
+                and other.statistics
+                and set(entry.statistics.keys) != set(other.statistics.keys)
+            ):
+                shared = len(set(entry.statistics.keys) & set(other.statistics.keys))
+                notes.append(
+                    f"{entry.label} and {other.label} differ in test items, references or tokeniser, so "
+                    f"their scores are not comparable. They share {shared:,} items"
+                    + (", which the test is on." if shared else ".")
+                )
+        return notes
+
+    def table(self) -> ScoreTable:
+        is_one_captioner = len({entry.captioner for entry in self.entries if entry.runs}) == 1
+        names = {entry.label: entry.run if is_one_captioner else entry.label for entry in self.entries}
+        rows = []
+        for entry in self.entries:
+            if test := self.tests[entry.label].get("CIDEr"):
+                test = {**test, "baseline": names[self.baselines[entry.label].label]}
+                del test["items"]
+            rows.append(replace(entry.row, name=names[entry.label], test=test))
+        return ScoreTable(tuple(rows), MAIN_COLUMNS, tuple(self.notes()))
+
+    def rows(self, tests_key: str) -> list[dict[str, Any]]:
+        return [
+            {
+                "run": entry.run,
+                "captioner": entry.captioner,
+                **{key: entry.row.values[key] for key in RANKING_FIELDS if key in entry.row.values},
+                **(
+                    {"runs": len(entry.runs), "deviations": entry.row.deviations}
+                    if entry.row.deviations
+                    else {}
+                ),
+                tests_key: self.tests[entry.label],
+            }
+            for entry in self.entries
+        ]
+
+    def as_text(self) -> str:
+        table, settings, groups = self.table(), self.settings, list(self.groups)
+        rows = [["run", "captioner", *table.columns, *TEST_COLUMNS * table.has_tests]]
+        for entry, row in zip(self.entries, table.rows, strict=True):
+            scores = [
+                mean_cell(row.values[c], row.deviations.get(c)) if c in row.values else ""
+                for c in table.columns
+            ]
+            rows.append(
+                [entry.run, entry.captioner or "(file)", *scores, *difference_cells(row) * table.has_tests]
+            )
+        parts = [format_table(rows, text_columns=2), table.legend.replace(". ", ".\n")]
+        if settings:
+            cells = [
+                [key, *(format_value(own.get(label, "")) or "-" for label in groups)]
+                for key, own in settings.items()
+            ]
+            parts.append(format_table([["setting", *groups], *cells], text_columns=len(groups) + 1))
+        elif len(groups) > 1:
+            parts.append("No setting differs.")
+        return "\n\n".join(filter(None, [*parts, "\n".join(table.cautions)]))
+
+    def as_json(self) -> dict[str, Any]:
+        """`ranking` and `settings` are by single runs, and `table` is what the other forms show."""
+        single = [
+            own
+            for entry in self.entries
+            for run in entry.runs
+            for own in entries_of({run.name: [run]}, entry.captioner)
+        ]
+        each = Comparison(sorted(single, key=lambda entry: validation_rank(entry.row.values)), self.work_dir)
+        table = self.rows("against_baseline")
+        for row, entry in zip(table, self.entries, strict=True):
+            row["baseline"] = self.baselines[entry.label].label if entry.label in self.baselines else None
+        notes = self.table().cautions
+        return {
+            "ranking": each.rows("against_first"),
+            "settings": each.settings,
+            "notes": notes,
+            "table": table,
+        }

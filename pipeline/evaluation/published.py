@@ -32,6 +32,12 @@ def read_run_file(folder: Path) -> dict[str, Any] | None:
     return saved if is_ours and all(isinstance(output, str) for output in saved["outputs"]) else None
 
 
+def flags_of(folder: Path, work_dir: Path) -> list[str]:
+    """The flags of the run that is published in a folder, if it says what they were."""
+    flags = (read_run_file(folder) or {}).get("flags")
+    return [*map(str, flags), "--work-dir", str(work_dir)] if flags and isinstance(flags, list) else []
+
+
 def is_summary(path: Path) -> bool:
     saved = read_json(path) or {}
     return has_fields(saved, runs=dict) and saved.keys() <= {"runs", "cautions"}

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import mean
 from typing import Any
@@ -27,7 +27,9 @@ GROUPS = ("captioners", "variants", "baselines")
 DISTINCT = "distinct"  # different captions for each 100 items
 METRICS = ("BLEU-1", "BLEU-2", "BLEU-3", "BLEU-4", "METEOR", "ROUGE-L", "CIDEr")
 COLUMNS = (*METRICS, "action accuracy", "picks", DISTINCT)
-OPTIONAL_FIELDS = ("old_code", "copies")  # a row has these only where they apply
+# How many test items have the same bytes as an item of another split, and the flags of these names.
+COUNTED_CAUTIONS = ("copies", "limit", "folds")
+OPTIONAL_FIELDS = ("old_code", *COUNTED_CAUTIONS)  # a row has these only where they apply
 VALIDATION = "validation CIDEr"
 MAIN_COLUMNS = (VALIDATION, "BLEU-4", "METEOR", "ROUGE-L", "CIDEr")  # for tables of several runs
 AGAINST_ZERO_SHOT = "against_zero_shot"  # a fine-tuned captioner's paired test in CIDEr
@@ -42,7 +44,7 @@ class Predicted:
     folder: Path  # holds the prediction files
     validation_cider: float | None  # None if it was not validated
     is_edited: bool = False  # whether the captioner's code was edited after training
-    copies: int = 0  # how many test items have the same bytes as an item of another split
+    cautions: Mapping[str, int] = field(default_factory=dict)  # those of COUNTED_CAUTIONS that apply
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ def _model_systems(predicted: Predicted, references: Mapping[str, Sequence[str]]
         }
         metadata: dict[str, Any] = {"random_weights": card.random_weights}
         metadata |= {"old_code": True} if predicted.is_edited else {}
-        metadata |= {"copies": predicted.copies} if predicted.copies else {}
+        metadata |= predicted.cautions
         if "picks" in entries[0]:
             metadata["picks"] = mean(len(entry["picks"]) for entry in entries)
         if variant:
@@ -160,18 +162,24 @@ def cautions_for(name: str, row: Mapping[str, Any]) -> list[str]:
         )
     if row.get("copies"):
         lines.append(f"{name}: {row['copies']:,} of the test items are COPIES of items in other splits.")
+    if row.get("limit"):
+        lines.append(f"These scores are of a TRIAL on {row['limit']:,} items (--limit).")
+    if row.get("folds"):
+        lines.append(f"These scores are of the training split's {row['folds']} FOLDS, not of the test split.")
     return lines
 
 
-def bad_results(results: Mapping[str, Any]) -> list[str]:
+def bad_results(results: Mapping[str, Any], dataset: str = "DATASET") -> list[str]:
     """List a warning, with the next step, for each captioner whose scores say that it should not be used."""
     constant, lines = results.get("baselines", {}).get(CONSTANT), []
     for name, row in results["captioners"].items():
+        if row.get("limit"):  # a trial is not meant to score well
+            continue
         if constant and row["items"] > 1 and row["CIDEr"] <= constant["CIDEr"]:
             if AGAINST_ZERO_SHOT in row:
                 step = "Check that each caption is of its own clip, and add more captions."
             else:
-                step = "Fine-tune a pretrained captioner with `reelcap train DATASET`, or add more captions."
+                step = f"Add more captions, or fine-tune a pretrained captioner: `reelcap train {dataset}`."
             lines.append(
                 f"{name} does not beat one constant sentence (CIDEr {row['CIDEr']:.1f} against "
                 f"{constant['CIDEr']:.1f}). {step}"
@@ -211,6 +219,10 @@ def score_cell(row: Mapping[str, Any], column: str) -> str:
     return f"{row[column]:.1f}" if column in row else ""
 
 
+def mean_cell(value: float, deviation: float | None) -> str:
+    return f"{value:.1f}" + ("" if deviation is None else f" ± {deviation:.1f}")
+
+
 def format_scores(results: Mapping[str, Any]) -> str:
     """Format results.json for the terminal: the score table, then the captioners' cautions."""
     rows = {
@@ -224,4 +236,4 @@ def format_scores(results: Mapping[str, Any]) -> str:
         if row["left_out"]:
             lines.append(f"{name}: {row['items']:,} items are scored, and {row['left_out']:,} are left out.")
         lines += cautions_for(name, row)
-    return "\n".join(lines)
+    return "\n".join([lines[0], *dict.fromkeys(lines[1:])])

@@ -4,7 +4,7 @@ import logging
 import os
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,9 @@ from pipeline.evaluation.published import (
     is_summary,
     read_run_file,
 )
+from pipeline.evaluation.score_table import TABLE_FILES
 from pipeline.storage.files import (
+    digest,
     file_digest,
     file_sizes,
     flush_file,
@@ -52,6 +54,18 @@ class Run:
     models: Mapping[str, Path]
     predictions: Mapping[str, Path]
     on_top: bool = True  # also publish at the top of the work folder; in a sweep, only the last run does
+    tables: Path | None = None  # an output whose tables of means stand at the top in place of the run's own
+
+    def as_published_in(self, folder: Path, work_dir: Path) -> "Run":
+        if folder != work_dir or not self.tables:
+            return self
+        outputs = [*self.description["outputs"], self.tables.relative_to(work_dir).as_posix()]
+        return replace(
+            self,
+            description={**self.description, "outputs": outputs},
+            output_hash=digest(self.output_hash, self.tables.name),
+            files={**self.files, **{name: self.tables / name for name in TABLE_FILES}},
+        )
 
     @cached_property
     def sources(self) -> dict[str, Path]:
@@ -76,23 +90,26 @@ def _is_published_in(folder: Path, run: Run) -> bool:
     return bool(saved and is_same and saved["sizes"] and has_files(folder, saved["sizes"]))
 
 
+def _left_to_publish(run: Run, work_dir: Path) -> dict[Path, Run]:
+    forms = {
+        own: run.as_published_in(own, work_dir) for own in publish_folders(run.name, run.on_top, work_dir)
+    }
+    return {folder: form for folder, form in forms.items() if not _is_published_in(folder, form)}
+
+
 def is_published(run: Run, work_dir: Path) -> bool:
-    return all(_is_published_in(folder, run) for folder in publish_folders(run.name, run.on_top, work_dir))
+    return not _left_to_publish(run, work_dir)
 
 
 def publish(run: Run, work_dir: Path) -> None:
     with locked(work_dir / "runs" / "publishing"):
         # An identical command may have published the run while this one waited for the lock.
-        folders = [
-            path
-            for path in publish_folders(run.name, run.on_top, work_dir)
-            if not _is_published_in(path, run)
-        ]
+        folders = _left_to_publish(run, work_dir)
         for folder in folders:
             PublishedFolder(folder, work_dir).check_no_conflicts(run.models)
         _rename_earlier_run(run, work_dir / "runs" / run.name)
-        for folder in folders:
-            _publish_in(PublishedFolder(folder, work_dir), run)
+        for folder, form in folders.items():
+            _publish_in(PublishedFolder(folder, work_dir), form)
 
 
 def _rename_earlier_run(run: Run, folder: Path) -> None:
@@ -114,6 +131,7 @@ def _publish_in(published: PublishedFolder, run: Run) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     # Until the end, run.json marks the run as unfinished and lists the old files that are yet to be removed.
     unfinished = {"name": run.name, "stamp": "", "captioners": list(run.models)}
+    unfinished["flags"] = run.description.get("flags", [])
     write_json(
         folder / RUN_FILE,
         {**unfinished, "sizes": earlier["sizes"] | sizes, "checksums": earlier["checksums"]},

@@ -9,7 +9,7 @@ from itertools import product
 from statistics import mean, stdev
 from typing import Any
 
-from pipeline.evaluation.results import MAIN_COLUMNS, cautions_for, columns_in
+from pipeline.evaluation.results import MAIN_COLUMNS, cautions_for, columns_in, mean_cell
 from pipeline.evaluation.tables import format_table
 from pipeline.runtime.errors import PipelineError
 from pipeline.settings.general import RESULT_SETTINGS
@@ -28,7 +28,8 @@ class SweepPoint:
 
     name: str
     assignments: str  # as for --set
-    group: str  # equal for runs that differ only in their seed
+    group: str  # equal for runs that differ only in their seed or fold
+    fold: int = 0
 
 
 def _values(text: str, flag: str) -> list[str]:
@@ -40,8 +41,8 @@ def _values(text: str, flag: str) -> list[str]:
     return values
 
 
-def sweep_points(name: str, sweep: str, seeds: str) -> list[SweepPoint]:
-    """List every combination of the swept values and the seeds."""
+def sweep_points(name: str, sweep: str, seeds: str, folds: Sequence[int] = ()) -> list[SweepPoint]:
+    """List every combination of the swept values, the seeds and the folds."""
     if sweep and "=" not in sweep.partition(",")[0]:
         raise PipelineError(f"--sweep '{sweep}' names no setting. Write it as in --sweep marn.top_k=1,3,5.")
     axes = [
@@ -56,9 +57,12 @@ def sweep_points(name: str, sweep: str, seeds: str) -> list[SweepPoint]:
     if seeds and (seed_keys := [key for key in parse_assignments(sweep) if _covers("seed", key)]):
         raise PipelineError(f"--sweep {seed_keys[0]} and --seeds both set the seed. Leave one of them out.")
     points = [
-        SweepPoint(title([*swept, *seed]), ",".join([*swept, *seed]), title(swept))
+        SweepPoint(
+            title([*swept, *seed, f"fold={fold}" * bool(fold)]), ",".join([*swept, *seed]), title(swept), fold
+        )
         for swept in product(*axes)
         for seed in repeats
+        for fold in folds or [0]
     ]
     for run_name, count in Counter(point.name for point in points).items():
         if count > 1 or len(run_name.encode()) > MAX_NAME_BYTES:
@@ -93,7 +97,7 @@ def check_distinct(runs: Mapping[SweepPoint, tuple[Settings, Sequence[str]]]) ->
     for point, (settings, captioners) in runs.items():
         described = settings.describe(captioners)
         described[COMMON_SECTION] = [getattr(settings.general, name) for name in RESULT_SETTINGS]
-        if (first := seen.setdefault(digest(described), point)) != point:
+        if (first := seen.setdefault(digest(described, point.fold), point)) != point:
             raise PipelineError(
                 f"The runs with {first.assignments} and with {point.assignments} would have the same "
                 f"{', '.join(captioners)}, since what differs changes none of their results. Sweep another "
@@ -119,9 +123,7 @@ def summarise(results: Mapping[SweepPoint, Mapping[str, Any]]) -> dict[str, Any]
 def format_summary(summary: Mapping[str, Any]) -> str:
     rows = {
         f"{group} {captioner}".strip(): {
-            metric: f"{found['mean']:.1f}"
-            + ("" if found["deviation"] is None else f" ± {found['deviation']:.1f}")
-            for metric, found in metrics.items()
+            metric: mean_cell(found["mean"], found["deviation"]) for metric, found in metrics.items()
         }
         for group, captioners in summary["runs"].items()
         for captioner, metrics in captioners.items()

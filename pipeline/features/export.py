@@ -1,6 +1,8 @@
-"""A store as the files that other tools read: one .npy an item, or one HDF5 file."""
+"""A store as the files that other tools read: one .npy an item, or one HDF5 or Parquet file."""
 
 import io
+import json
+import shlex
 from collections.abc import Iterable, Iterator
 from itertools import takewhile
 from pathlib import Path
@@ -10,7 +12,7 @@ import numpy as np
 
 from data.names import safe_file_name
 from models.captioners.spec import GRID_LAYERS
-from models.errors import suggest
+from models.errors import stage_command, suggest
 from pipeline.features.store import Store
 from pipeline.runtime.errors import PipelineError
 from pipeline.runtime.progress import progress
@@ -28,7 +30,8 @@ def find_store(work_dir: Path, backbone: str, layer: str = "") -> Path:
         if folder.suffix != ".partial" and (record := read_record(folder)):
             found.append((record.details["recipe"], folder))
     if not found:
-        raise PipelineError(f"{work_dir} has no features. Run ExtractFeatures, or name another --work-dir.")
+        command = stage_command(f"ExtractFeatures --backbone {shlex.quote(backbone)}")
+        raise PipelineError(f"{work_dir} has no features. Run {command}, or name another --work-dir.")
     own = [(recipe, folder) for recipe, folder in found if recipe["backbone"] == backbone]
     if not own:
         advice = suggest(backbone, {recipe["backbone"] for recipe, _ in found})
@@ -41,9 +44,13 @@ def find_store(work_dir: Path, backbone: str, layer: str = "") -> Path:
     return max(folders, key=lambda folder: (folder / RECORD_FILE).stat().st_mtime_ns)
 
 
-def _arrays(store: Store, name: str) -> Iterator[tuple[str, np.ndarray]]:
+def _blocks(store: Store) -> Iterator[np.ndarray]:
     for start in progress(range(0, len(store), BLOCK), "Exporting", "block"):
-        rows = np.arange(start, min(start + BLOCK, len(store)))
+        yield np.arange(start, min(start + BLOCK, len(store)))
+
+
+def _arrays(store: Store, name: str) -> Iterator[tuple[str, np.ndarray]]:
+    for rows in _blocks(store):
         block = store.read(rows) if name == "features" else store.small[name][rows]
         for row, values in zip(rows, block, strict=True):
             yield safe_file_name(store.ids[row]), values[store.small["mask"][row]]
@@ -51,12 +58,42 @@ def _arrays(store: Store, name: str) -> Iterator[tuple[str, np.ndarray]]:
 
 def export_store(store: Store, target: Path) -> None:
     """Write each item's features without padding. A detector's boxes go beside them."""
+    if target.suffix.lower() == ".parquet":
+        _write_parquet(store, target)
+        return
     is_hdf5 = target.suffix.lower() in HDF5_SUFFIXES
     targets = {"features": target}
     if "boxes" in store.small:
         targets["boxes"] = target.with_suffix(f".boxes{target.suffix}") if is_hdf5 else target / "boxes"
     for name, path in targets.items():
         (_write_hdf5 if is_hdf5 else _write_folder)(path, _arrays(store, name))
+
+
+def _write_parquet(store: Store, path: Path) -> None:
+    """Write a row for each item, whose arrays are nested lists over its real samples."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    def table(rows: np.ndarray) -> pa.Table:
+        mask, columns = store.small["mask"][rows], {"id": pa.array([store.ids[row] for row in rows])}
+        arrays = {"features": store.read(rows).astype(np.float32)}  # few readers know 16-bit floats
+        arrays |= {name: own[rows] for name, own in store.small.items() if name != "mask"}
+        for name, values in arrays.items():
+            is_real = ~np.isnan(values[..., 0]) if name == "times" else mask
+            nested = pa.array(values[is_real].ravel())
+            for size in reversed(values.shape[2:]):
+                nested = pa.FixedSizeListArray.from_arrays(nested, size)
+            columns[name] = pa.ListArray.from_arrays(np.r_[0, is_real.sum(1).cumsum()], nested)
+        return pa.table(columns, metadata={"reelcap": json.dumps(store.description)})
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with (
+        replacing(path) as draft,
+        draft.open("wb") as file,
+        pq.ParquetWriter(file, table(np.arange(1)).schema) as writer,
+    ):
+        for rows in _blocks(store):
+            writer.write_table(table(rows))
 
 
 def _write_folder(folder: Path, arrays: Iterable[tuple[str, np.ndarray]]) -> None:

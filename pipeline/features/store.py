@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import zarr
 
+from models.errors import stage_command
 from pipeline.runtime.errors import PipelineError
 from pipeline.storage.checksums import DamagedFile, has_checksum, read_checksums
 from pipeline.storage.files import FORMAT_VERSION, check_version, link_or_copy
@@ -102,7 +103,7 @@ class StoreChecksums:
         if (checksum := self.unchecked.get(name)) and not has_checksum(self.store / name, checksum):
             raise DamagedFile(
                 f"{self.store / name} is damaged: it fails its checksum. Copy the store again; or delete "
-                "that file and run ExtractFeatures, which extracts only what was lost."
+                f"that file and run {stage_command('ExtractFeatures')}, which extracts only what was lost."
             )
         self.unchecked.pop(name, None)
 
@@ -157,7 +158,7 @@ class Store:
         if lost.any():
             raise PipelineError(
                 f"{self.path} has lost the features of '{self.ids[rows[int(lost.argmax())]]}'. "
-                "Run ExtractFeatures with --rerun."
+                f"Run {stage_command('ExtractFeatures --rerun')}."
             )
         return features
 

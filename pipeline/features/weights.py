@@ -3,11 +3,13 @@
 import hashlib
 import json
 import logging
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from models.backbones.card import CARD_FILE, BackboneCard
-from models.backbones.registry import RANDOM_WEIGHTS, find_backbone
+from models.backbones.registry import BUILT_IN, RANDOM_WEIGHTS, find_backbone
 from pipeline.features.fingerprints import fingerprint_fields
 from pipeline.runtime.errors import PipelineError
 from pipeline.storage.files import digest
@@ -46,6 +48,19 @@ def check_obtainable(sources: Mapping[str, str]) -> None:
         )
     if any("://" in spec.weights for spec in lacking):
         log.info("These weights will be downloaded, unless weights.<name> gives a file:%s", lines)
+
+
+def is_downloaded(source: str) -> bool:
+    """Whether weights can be had with no network: they are random, a local file, or in the hub's cache."""
+    if source in ("", RANDOM_WEIGHTS, BUILT_IN) or Path(source).is_absolute():
+        return True
+    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source):
+        return False
+    from huggingface_hub import try_to_load_from_cache
+
+    with suppress(ValueError):  # the hub allows no such name
+        return isinstance(try_to_load_from_cache(source, "model.safetensors"), str)
+    return False
 
 
 def hash_weights(card: BackboneCard) -> str:

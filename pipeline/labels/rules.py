@@ -3,12 +3,18 @@
 from collections.abc import Sequence
 
 from pipeline.labels.triple import CONTAINERS, Triple
-from pipeline.labels.verbs import SUBORDINATORS, Verb, main_verb
+from pipeline.labels.verbs import SUBORDINATORS, Verb, has_finite_verb, main_verb
 from pipeline.labels.words import Form, Word, is_english, read_words, word_at
 
 
 def extract(captions: Sequence[str]) -> list[Triple]:
     return [_triple(read_words(caption)) for caption in captions]
+
+
+def is_sentence(caption: str) -> bool:
+    """Returns whether a caption is a whole English sentence."""
+    words = read_words(caption)
+    return is_english(words) and has_finite_verb(words)
 
 
 def _triple(words: Sequence[Word]) -> Triple:

@@ -45,6 +45,11 @@ def main_verb(words: Sequence[Word]) -> Verb | None:
     return min(actions, key=lambda verb: verb.kind, default=finite)
 
 
+def has_finite_verb(words: Sequence[Word]) -> bool:
+    """Returns whether the main clause has one, unlike "a man running" and "a dog that barks"."""
+    return _main_clause_verb(words, list(_verbs(words))) is not None
+
+
 def _is_main_verb(words: Sequence[Word], verb: Verb) -> bool:
     """Returns whether it is the main verb: in "a man applied cream", but not "a man dressed in black"."""
     following = word_at(words, verb.position + 1)

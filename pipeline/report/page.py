@@ -12,9 +12,7 @@ import jinja2
 from data.corpus import SPLITS
 from models.captioners.spec import ZERO_SHOT
 from pipeline.evaluation.results import (
-    CSV_FILE,
-    LATEX_FILE,
-    MARKDOWN_FILE,
+    MAIN_COLUMNS,
     PAGE_FILE,
     PER_ITEM_FILE,
     RESULTS_FILE,
@@ -22,13 +20,13 @@ from pipeline.evaluation.results import (
     VALIDATION,
     bad_results,
 )
+from pipeline.evaluation.score_table import TABLE_FILES, ScoreTable, build_table, write_table
 from pipeline.report import curves, provenance
 from pipeline.report.diversity import measure_diversity
 from pipeline.report.examples import choose_examples
 from pipeline.report.inputs import ReportInputs
 from pipeline.report.pictures import explain_items, read_frames
-from pipeline.report.table import ScoreTable, build_table, to_csv, to_latex, to_markdown
-from pipeline.report.warnings import collapse_warnings, score_warnings
+from pipeline.report.warnings import cautions_with_steps, collapse_warnings, score_warnings
 from pipeline.scoring import significance
 from pipeline.scoring.statistics import read_statistics
 from pipeline.storage.files import read_json, write_text
@@ -49,8 +47,8 @@ def write_report(inputs: ReportInputs, folder: Path) -> Outcome:
     statistics = read_statistics(inputs.scores / STATISTICS_FILE)
     results = read_json(inputs.scores / RESULTS_FILE) or {}
     table = build_table(results, statistics)
-    for name, write in ((CSV_FILE, to_csv), (MARKDOWN_FILE, to_markdown), (LATEX_FILE, to_latex)):
-        write_text(folder / name, write(table))
+    for name in TABLE_FILES:
+        write_table(table, folder / name)
 
     per_item = read_json(inputs.scores / PER_ITEM_FILE) or {}
     zero_shot = {f"{name}/{ZERO_SHOT}": name for name in inputs.models}
@@ -69,7 +67,7 @@ def write_report(inputs: ReportInputs, folder: Path) -> Outcome:
         table=table,
         names=names,
         fine_tuned={zero_shot[name]: name for name in names if name in zero_shot},
-        warnings=[*table.cautions, *collapsed, *bad_results(results), *score_warnings(table)],
+        warnings=[*cautions_with_steps(table), *collapsed, *bad_results(results), *score_warnings(table)],
         tests={metric: tests[metric] for metric in TESTED_METRICS if metric in tests},
         diversity=diversity,
         **_overview(inputs, table),
@@ -153,6 +151,7 @@ def _templates() -> jinja2.Environment:
     environment.globals |= {
         "version": version("reelcap"),
         "VALIDATION": VALIDATION,
+        "MAIN_COLUMNS": MAIN_COLUMNS,
         "REFERENCES": REFERENCES,
         "MAX_REFERENCES": MAX_REFERENCES,
         "MAX_LEFT_OUT": MAX_LEFT_OUT,

@@ -17,7 +17,7 @@ _is_cancelled: ContextVar[Callable[[], bool]] = ContextVar("is_cancelled", defau
 
 @contextmanager
 def stopping_when(is_cancelled: Callable[[], bool]) -> Iterator[None]:
-    """Makes `progress` raise once `is_cancelled()` is true. Every long loop goes through `progress`."""
+    """Makes `stop_if_cancelled` raise once `is_cancelled()` is true. Every long loop calls that."""
     before = _is_cancelled.set(is_cancelled)
     try:
         yield
@@ -26,19 +26,25 @@ def stopping_when(is_cancelled: Callable[[], bool]) -> Iterator[None]:
 
 
 def _style() -> dict[str, Any]:
+    # With no smoothing the rate is the mean since the start, which work that comes in bursts needs.
+    counts = "{n_fmt}/{total_fmt}, {rate_fmt}, {remaining} left"
     if sys.stderr.isatty():
-        return {"delay": 1, "leave": False}
-    line = "{desc}: {n_fmt}/{total_fmt}, {rate_fmt}, {remaining} left\n"
-    return {"delay": 60, "mininterval": 60, "maxinterval": 600, "bar_format": line}
+        return {"smoothing": 0, "delay": 1, "leave": False, "bar_format": "{desc}: |{bar}| " + counts}
+    line = "{desc}: " + counts + "\n"
+    return {"smoothing": 0, "delay": 60, "mininterval": 60, "maxinterval": 600, "bar_format": line}
+
+
+def stop_if_cancelled(title: str) -> None:
+    if _is_cancelled.get()():
+        raise PipelineError(f"{title} was cancelled.")
 
 
 def progress(items: Iterable[T], title: str, unit: str, **options: Any) -> Iterator[T]:
     for item in tqdm(items, title, unit=unit, **_style(), **options):
-        if _is_cancelled.get()():
-            raise PipelineError(f"{title} was cancelled.")
+        stop_if_cancelled(title)
         yield item
 
 
-def counter(title: str, unit: str, total: int, shown: bool = True) -> tqdm:
+def counter(title: str, unit: str, total: int, shown: bool = True, done: int = 0) -> tqdm:
     """Returns a progress bar that the caller updates."""
-    return tqdm(desc=title, total=total, unit=unit, disable=not shown, **_style())
+    return tqdm(desc=title, total=total, initial=done, unit=unit, disable=not shown, **_style())

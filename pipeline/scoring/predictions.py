@@ -40,7 +40,9 @@ def read_predictions(path: Path) -> dict[str, str]:
     return predictions
 
 
-def score_file(path: Path, corpus: Corpus, split: str, aliases: Mapping[str, str]) -> Scores:
+def score_file(
+    path: Path, corpus: Corpus, split: str, aliases: Mapping[str, str], java: bool = True
+) -> Scores:
     """Scores a file against one split. `aliases` maps other names of the items to their ids."""
     references = {item.id: item.captions for item in corpus.split(split) if item.captions}
     if not references:
@@ -62,9 +64,9 @@ def score_file(path: Path, corpus: Corpus, split: str, aliases: Mapping[str, str
             "%d of the %d %s items have no prediction and are left out of the scores, such as %r.",
             *(len(left_out), len(references), split, left_out[0]),
         )
-    if find_java() is None:
+    if java and find_java() is None:
         log.warning("Java was not found, so there is no METEOR and captions are tokenised in Python.")
-    with Scorer() as scorer:
+    with Scorer(java) as scorer:
         return replace(scorer.score(scorable, references), left_out=len(left_out))
 
 

@@ -33,22 +33,34 @@ def _random_blocks(count: int) -> Iterator[np.random.Generator]:
     return (np.random.default_rng(block) for block in range(count // BLOCK))
 
 
-def intervals(statistics: Statistics) -> dict[str, Interval]:
-    """Returns each metric's percentile bootstrap 95% interval. A single item has none."""
-    size = len(statistics.keys)
-    if size < 2:
-        return {}
-    totals = defaultdict(list)
+def _resampled(statistics: Statistics) -> dict[str, np.ndarray]:
+    """Returns each metric's scores on bootstrap resamples, which are the same for sets of one size."""
+    size, totals = len(statistics.keys), defaultdict(list)
     for rng in _random_blocks(RESAMPLES):
         drawn = rng.integers(size, size=(BLOCK, size))
         times_drawn = np.array([np.bincount(row, minlength=size) for row in drawn], dtype=float)
         for name, counts in statistics.counts.items():
             totals[name].append(times_drawn @ counts)
-    scores = scores_from({name: np.concatenate(blocks) for name, blocks in totals.items()})
-    return {
-        metric: (float(np.quantile(values, ALPHA / 2)), float(np.quantile(values, 1 - ALPHA / 2)))
-        for metric, values in scores.items()
-    }
+    return scores_from({name: np.concatenate(blocks) for name, blocks in totals.items()})
+
+
+def _middle(values: np.ndarray) -> Interval:
+    return float(np.quantile(values, ALPHA / 2)), float(np.quantile(values, 1 - ALPHA / 2))
+
+
+def intervals(statistics: Statistics) -> dict[str, Interval]:
+    """Returns each metric's percentile bootstrap 95% interval. A single item has none."""
+    if len(statistics.keys) < 2:
+        return {}
+    return {metric: _middle(values) for metric, values in _resampled(statistics).items()}
+
+
+def paired_intervals(first: Statistics, second: Statistics) -> dict[str, Interval]:
+    """Returns the 95% interval of each metric's difference, on the items that both have."""
+    if len(keys := sorted(set(first.keys) & set(second.keys))) < 2:
+        return {}
+    ours, theirs = _resampled(first.take(keys)), _resampled(second.take(keys))
+    return {metric: _middle(ours[metric] - theirs[metric]) for metric in ours if metric in theirs}
 
 
 def paired_test(first: Statistics, second: Statistics) -> dict[str, Difference]:

@@ -30,6 +30,18 @@ class Statistics:
         return Statistics(tuple(keys), {name: counts[rows] for name, counts in self.counts.items()})
 
 
+def pooled(sets: Sequence[Statistics]) -> Statistics:
+    """Returns every item of several runs, with its counts averaged over the runs that have it."""
+    places = {key: row for row, key in enumerate(dict.fromkeys(key for own in sets for key in own.keys))}
+    rows = np.array([places[key] for own in sets for key in own.keys])
+    counts = {}
+    for name in (name for name in sets[0].counts if all(name in own.counts for own in sets)):
+        totals = np.zeros((len(places), sets[0].counts[name].shape[1]))
+        np.add.at(totals, rows, np.concatenate([own.counts[name] for own in sets]))
+        counts[name] = totals / np.bincount(rows)[:, None]
+    return Statistics(tuple(places), counts)
+
+
 def mean_counts(scores: Sequence[float]) -> np.ndarray:
     """Returns (score, 1) for each item, for a metric that is the mean of scores from 0 to 1."""
     return np.stack([scores, np.ones(len(scores))], axis=1)

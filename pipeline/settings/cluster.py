@@ -69,6 +69,20 @@ def _fields(group: type) -> dict[str, Any]:
     return {field.name: field for field in fields(group) if field.metadata}
 
 
+def cluster_values(cluster: Cluster) -> dict[str, Any]:
+    """Every setting by its full name, such as slurm.train.memory."""
+    groups = {"dask": cluster.dask, "slurm": cluster} | {f"slurm.{k}": job for k, job in cluster.jobs.items()}
+    return {f"{key}.{name}": getattr(own, name) for key, own in groups.items() for name in _fields(type(own))}
+
+
+def cluster_targets(key: str) -> list[str]:
+    """The full names of the settings that a key sets."""
+    section, _, name = key.partition(".")
+    if section == "slurm" and name in _fields(SlurmJob):
+        return [f"slurm.{kind}.{name}" for kind in (GPU_KINDS if name == "gpus" else KINDS)]
+    return [key]
+
+
 def port_range(text: str) -> range:
     """Parse 8786 or 8786-8795. Empty text gives port 0, meaning any; invalid text gives an empty range."""
     if not text:
@@ -81,19 +95,17 @@ def port_range(text: str) -> range:
 
 def resolve_cluster(assignments: Iterable[tuple[str, object, str]]) -> Cluster:
     """Build the settings from (name, value, origin), with names like slurm.train.memory. Later ones win."""
-    dask: dict[str, Any] = {}
-    slurm: dict[str, Any] = {}
-    jobs: dict[str, dict[str, Any]] = {kind: {} for kind in KINDS}
-    known = {f"dask.{name}": (field, [dask]) for name, field in _fields(Dask).items()}
-    known |= {f"slurm.{name}": (field, [slurm]) for name, field in _fields(Cluster).items()}
-    for name, field in _fields(SlurmJob).items():
-        known[f"slurm.{name}"] = (field, [jobs[kind] for kind in (GPU_KINDS if name == "gpus" else KINDS)])
-        known |= {f"slurm.{kind}.{name}": (field, [jobs[kind]]) for kind in KINDS}
+    groups = {"dask": Dask, "slurm": Cluster} | {f"slurm.{kind}": SlurmJob for kind in KINDS}
+    known = {
+        f"{key}.{name}": field for key, group in groups.items() for name, field in _fields(group).items()
+    }
+    known |= {f"slurm.{name}": field for name, field in _fields(SlurmJob).items()}
+    values: dict[str, dict[str, Any]] = {key: {} for key in groups}
 
     for key, value, origin in assignments:
         if key not in known:
             raise PipelineError(f"{origin}: there is no setting '{key}'. {suggest(key, known)}")
-        field, groups = known[key]
+        field = known[key]
         parsed = parse_value(field, value, f"{origin}: {key}")
         form, advice = FORMS.get(field.name, ("(?s).*", ""))
         if not re.fullmatch(form, str(parsed), re.IGNORECASE):
@@ -103,9 +115,10 @@ def resolve_cluster(assignments: Iterable[tuple[str, object, str]]) -> Cluster:
                 f"{origin}: {key} cannot be '{value}'. Write a port from 1024 to 65535, or a range such as "
                 "8786-8795."
             )
-        for group in groups:
-            group[field.name] = parsed
-    return Cluster(dask=Dask(**dask), jobs={kind: SlurmJob(**job) for kind, job in jobs.items()}, **slurm)
+        for target in cluster_targets(key):
+            values[target.rpartition(".")[0]][field.name] = parsed
+    jobs = {kind: SlurmJob(**values[f"slurm.{kind}"]) for kind in KINDS}
+    return Cluster(dask=Dask(**values["dask"]), jobs=jobs, **values["slurm"])
 
 
 def parse_part(text: str) -> tuple[int, int]:

@@ -13,6 +13,7 @@ Preset = dict[str, object]
 FINETUNE = "finetune"
 FEW_ITEMS = 30  # scores on fewer are mostly noise, and bootstrap intervals are too narrow
 MBR_CAPTIONS = 5  # captions a clip, from which on `finetune` decodes by MBR
+TRIAL: Preset = {"min_steps": 10}  # under --limit, or a few items would be repeated for as long as many take
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from models.captioners.registry import CAPTIONERS
 from models.captioners.spec import ClipSettings, FrameSettings, Spec
 from pipeline.settings.cluster import KINDS, Cluster, Dask, SlurmJob
 from pipeline.settings.general import General
+from pipeline.settings.values import format_value
 
 INTRODUCTION = """\
 # reelcap's settings and their defaults; `reelcap list settings` prints this file.
@@ -28,9 +29,7 @@ BY_KIND = f"\n## Each may also be set for one kind of job ({', '.join(KINDS)}), 
 
 
 def _entry(field: Field[Any]) -> str:
-    default = "auto" if field.default is None else str(field.default)
-    default = default.lower() if field.type is bool else default
-    return f"# {field.metadata['doc']}\n" + f"; {field.name} = {default}".rstrip() + "\n"
+    return f"# {field.metadata['doc']}\n" + f"; {field.name} = {format_value(field.default)}".rstrip() + "\n"
 
 
 def settings_reference() -> str:

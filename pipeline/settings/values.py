@@ -25,6 +25,15 @@ def parse_assignments(text: str) -> dict[str, str]:
     return assignments
 
 
+def format_value(value: object) -> str:
+    """Write a value as a user would type it."""
+    if value is None:
+        return "auto"
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0")
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
 def parse_value(field: Field[Any], raw: object, label: str) -> Any:
     """Convert `raw` to the field's type and check its limits. `label` says where the user wrote it."""
     text = str(raw).strip()

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
+from models.errors import stage_command
 from pipeline.runtime.errors import PipelineError
 from pipeline.storage.checksums import CHECKSUMS_FILE, damaged_files, read_checksums, write_checksums
 from pipeline.storage.files import (
@@ -62,7 +63,8 @@ class _RequiredKeys(dict[str, Any]):
     stage = ""
 
     def __missing__(self, key: str) -> Any:
-        raise PipelineError(f"{self.path} is damaged: it lacks '{key}'. Run {self.stage} with --rerun.")
+        command = stage_command(f"{self.stage} --rerun")
+        raise PipelineError(f"{self.path} is damaged: it lacks '{key}'. Run {command}.")
 
 
 def load_record(folder: Path) -> Record | None:
@@ -126,12 +128,16 @@ def start_anew(folder: Path, token: str) -> None:
         write_text(folder / TOKEN_FILE, token)
 
 
+def draft_of(folder: Path) -> Path:
+    return folder.with_name(f"{folder.name}.partial")
+
+
 class Draft:
     """An output that is being written. The caller must hold the folder's lock."""
 
     def __init__(self, folder: Path, resumable: bool, rerun_token: str) -> None:
         self.folder = folder
-        self.path = folder.with_name(f"{folder.name}.partial")
+        self.path = draft_of(folder)
         self.started = time.monotonic()
         # A killed --rerun resumes with its token, and a damaged output is rebuilt with the token it had.
         token = rerun_token or read_token(self.path) or read_token(folder)

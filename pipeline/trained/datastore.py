@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 import torch
@@ -17,12 +18,14 @@ from models.captioners.spec import Spec
 from models.tensors import load_tensors, serialise
 from pipeline.features.neighbours import nearest_neighbours
 from pipeline.features.splits import BLOCK, Split
+from pipeline.labels.rules import is_sentence
 from pipeline.scoring.cider import CiderD
 from pipeline.storage.files import write_bytes
 from pipeline.trained.metadata import DATASTORE_FILE
 
 MAX_ITEMS, MAX_CAPTIONS = 10_000, 150_000  # so that a model stays small and opens quickly
 CATEGORY_SHARE = 0.05  # of the similarity of two videos
+SENTENCE_SHARE = 1 / 3  # with fewer whole sentences among the captions, phrases are taken to be their style
 SHARPNESS, RIDGE = 2.0, 1.0  # of the kernel exp(SHARPNESS * (similarity - 1)), and of the regression
 
 Neighbours = tuple[list[list[str]], np.ndarray]  # tokenised captions, and the weight of each
@@ -55,6 +58,7 @@ class Datastore:
     vectors: Tensor  # (item, feature): their `directions`
     moments: dict[str, Tensor]  # (2, feature) for each stream: its means' centre and deviation
     neighbour_weight: float = 0.0  # in the expected CIDEr-D; the network's own samples have the rest
+    whole_sentences: bool = False  # whether MBR prefers them
 
     @cached_property
     def cider(self) -> CiderD:
@@ -87,7 +91,8 @@ class Datastore:
             "captions": torch.tensor(np.frombuffer(text.encode(), np.uint8)),
         }
         moments = {f"moments/{name}": own for name, own in self.moments.items()}
-        write_bytes(folder / DATASTORE_FILE, serialise(tensors | moments, share=self.neighbour_weight))
+        notes = {"share": self.neighbour_weight} | ({"sentences": True} if self.whole_sentences else {})
+        write_bytes(folder / DATASTORE_FILE, serialise(tensors | moments, **notes))
 
 
 def build_datastore(split: Split, spec: Spec) -> Datastore:
@@ -103,9 +108,9 @@ def build_datastore(split: Split, spec: Spec) -> Datastore:
         deviation = (own - own.nanmean(0)).square().nanmean(0).sqrt()
         moments[name] = torch.stack([own.nanmean(0), floored(deviation)])
     vectors = directions(means, split.category[kept], moments).half().float()  # as they are saved
-    return Datastore(
-        [[tokenize(text) for text in split.items[item].captions] for item in kept], vectors, moments
-    )
+    texts = [split.items[item].captions for item in kept]
+    prefers = spec.whole_sentences and fmean(is_sentence(own[0]) for own in texts) >= SENTENCE_SHARE
+    return Datastore([list(map(tokenize, own)) for own in texts], vectors, moments, whole_sentences=prefers)
 
 
 def load_datastore(spec: Spec, folder: Path) -> Datastore | None:
@@ -117,4 +122,4 @@ def load_datastore(spec: Spec, folder: Path) -> Datastore | None:
     captions = [[caption.split() for caption in line.split("\t")] for line in lines]
     vectors = tensors.pop("vectors").float()
     moments = {name.removeprefix("moments/"): own for name, own in tensors.items()}
-    return Datastore(captions, vectors, moments, notes["share"])
+    return Datastore(captions, vectors, moments, notes["share"], notes.get("sentences", False))

@@ -16,6 +16,7 @@ from models.backbones.card import CARD_FILE, BackboneCard
 from models.backbones.registry import RANDOM_WEIGHTS, known_backbone
 from models.captioners.registry import EnsembleSpec, is_captioner, spec_class, spec_from
 from models.captioners.spec import WEIGHTS_FILE, Spec, Stream
+from models.errors import stage_command
 from pipeline.corpus.text import VOCABULARY_FILE
 from pipeline.features.recipes import Recipe, folder_name
 from pipeline.features.weights import card_digest
@@ -193,7 +194,8 @@ def check_model(card: ModelCard) -> None:
     if others := [name for name in damaged if name != MODEL_FILE]:
         raise PipelineError(
             f"{folder / others[0]} is missing or damaged: it fails its checksum. Copy the whole folder "
-            "again, or run Train with --rerun. If it is in a cache, delete that model's folder."
+            f"again, or run {stage_command('Train --rerun')}. If it is in a cache, delete that model's "
+            "folder."
         )
     if damaged:  # it may be edited, to change the search for one
         log.warning("%s differs from the file that training wrote.", folder / MODEL_FILE)

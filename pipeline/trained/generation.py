@@ -38,7 +38,8 @@ def generate_captions(
 ) -> list[Caption]:
     """Caption each video: by MBR decoding if there is a datastore, and else by beam or greedy search."""
     if datastore:
-        return [own.best(datastore.neighbour_weight) for own in mbr_candidates(network, videos, datastore)]
+        how = (datastore.neighbour_weight, datastore.whole_sentences)
+        return [own.best(*how) for own in mbr_candidates(network, videos, datastore)]
     options = GenerationOptions(1 if greedy else network.spec.beam_size, network.spec.length_penalty)
     return [own[0] for own in _generate(network, videos, options)]
 

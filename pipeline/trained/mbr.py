@@ -7,12 +7,14 @@ the captions of the nearest training items. The weight of each kind is fitted on
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
 from data.tokens import tokenize
 from models.captioners.batch import Caption
 from models.captioners.loops import has_loop
+from pipeline.labels.rules import is_sentence
 from pipeline.scoring.cider import CiderD
 from pipeline.trained.datastore import Neighbours
 
@@ -33,10 +35,12 @@ class Candidates:
     def expected(self, neighbour_weight: float) -> np.ndarray:
         return (1 - neighbour_weight) * self.by_samples + neighbour_weight * self.by_neighbours
 
-    def best(self, neighbour_weight: float) -> Caption:
-        """The caption with the best expected score, of those that do not loop."""
+    def best(self, neighbour_weight: float, whole_sentences: bool = False) -> Caption:
+        """The caption with the best expected score that does not loop and, if asked, is a sentence."""
         ranked = np.argsort(-self.expected(neighbour_weight), kind="stable")
-        return self.captions[next((own for own in ranked if not has_loop(self.tokens[own])), ranked[0])]
+        sound = [self.captions[own] for own in ranked if not has_loop(self.tokens[own])]
+        preferred = (own for own in sound if not whole_sentences or is_sentence(own.text))
+        return next(chain(preferred, sound), self.captions[ranked[0]])
 
 
 def rank_candidates(captions: Sequence[Caption], cider: CiderD, neighbours: Neighbours | None) -> Candidates:

@@ -146,7 +146,10 @@ def prepare_mbr(run: PhaseRun) -> Outcome:
     ]
     weight = fit_neighbour_weight(candidates, scores) if run.spec.neighbours else 0.0
     replace(datastore, neighbour_weight=weight).save(run.folder)
-    chosen = (true[own.expected(weight).argmax()] for own, true in zip(candidates, scores, strict=True))
+    chosen = (
+        true[own.captions.index(own.best(weight, datastore.whole_sentences))]
+        for own, true in zip(candidates, scores, strict=True)
+    )
     cider, size = 100 * fmean(chosen), len(datastore.captions)
     summary = f"{size:,} items in the datastore, with a weight of {weight:.2f}; validation CIDEr {cider:.1f}"
     return Outcome(summary, {"share": weight, "val_cider": cider})

@@ -18,7 +18,7 @@ from models.captioners.interface import Captioner
 from models.captioners.spec import Phase, Spec
 from pipeline.runtime.devices import AdaptiveBatch, autocast_dtype, restore_rng_states, rng_states
 from pipeline.runtime.errors import PipelineError
-from pipeline.runtime.progress import progress
+from pipeline.runtime.progress import counter, stop_if_cancelled
 from pipeline.training.batches import BatchIndices, CaptionDataset
 from pipeline.training.checkpoints import resume, save_checkpoint
 from pipeline.training.curves import write_curves
@@ -77,30 +77,37 @@ class Trainer:
     def fit(self, validate: Callable[[Captioner], float] | None) -> dict[str, Any]:
         """Train until the epochs or the patience run out, and leave the best weights in the network."""
         state, spec, phase = self.state, self.spec, self.phase
-        while (epoch := len(state.history)) < phase.epochs and epoch - state.best_epoch < spec.patience:
-            loss, rate = self.train_epoch(epoch), self.learning_rate(epoch, 0.5)
-
-            started = time.monotonic() - state.seconds
-            with self.using_ema():
-                cider = validate(self.network) if validate else None
-                is_worse = validate and epoch and cider < state.history[state.best_epoch - 1]["val_cider"]
-                if spec.keep_last or not (is_worse and phase.keep_best):
-                    weights = self.network.trained_weights()
-                    state.best_epoch = epoch + 1
-                    state.best = {name: own.to("cpu", copy=True) for name, own in weights.items()}
-
-            seconds = round(time.monotonic() - started, 1)
-            state.history.append(
-                {"epoch": epoch + 1, "loss": loss, "rate": rate, "val_cider": cider, "seconds": seconds}
-            )
-            state.step, state.loss, state.seconds, state.rng = 0, 0.0, 0.0, {}
-            self.save()
-            write_curves(state.history, self.folder)
+        steps = len(self.dataset.epoch_batches(np.random.default_rng(0), phase.every_caption))
+        done = len(state.history) * steps + state.step
+        with counter(self.title, "batch", phase.epochs * steps, done=done) as bar:
+            while (epoch := len(state.history)) < phase.epochs and epoch - state.best_epoch < spec.patience:
+                bar.set_description_str(f"{self.title}, epoch {epoch + 1} of {phase.epochs}", refresh=False)
+                self.end_epoch(epoch, self.train_epoch(epoch, bar.update), validate)
 
         write_curves(state.history, self.folder)  # in case it was killed just after its last checkpoint
         self.network.set_weights(state.best, self.folder)
         best = state.history[state.best_epoch - 1]
         return {"epochs": len(state.history), "epoch": best["epoch"], "val_cider": best["val_cider"]}
+
+    def end_epoch(self, epoch: int, loss: float, validate: Callable[[Captioner], float] | None) -> None:
+        """Validate, keep the weights if they are the best so far, and save a checkpoint."""
+        state = self.state
+        started = time.monotonic() - state.seconds
+        with self.using_ema():
+            cider = validate(self.network) if validate else None
+            is_worse = validate and epoch and cider < state.history[state.best_epoch - 1]["val_cider"]
+            if self.spec.keep_last or not (is_worse and self.phase.keep_best):
+                weights = self.network.trained_weights()
+                state.best_epoch = epoch + 1
+                state.best = {name: own.to("cpu", copy=True) for name, own in weights.items()}
+
+        rate, seconds = self.learning_rate(epoch, 0.5), round(time.monotonic() - started, 1)
+        state.history.append(
+            {"epoch": epoch + 1, "loss": loss, "rate": rate, "val_cider": cider, "seconds": seconds}
+        )
+        state.step, state.loss, state.seconds, state.rng = 0, 0.0, 0.0, {}
+        self.save()
+        write_curves(state.history, self.folder)
 
     def learning_rate(self, epoch: int, fraction: float) -> float:
         """The rate at some fraction of an epoch."""
@@ -110,7 +117,7 @@ class Trainer:
             return phase.learning_rate * min(done / phase.warmup, (1 - done) / (1 - phase.warmup))
         return phase.learning_rate * (0.5 ** (epoch / spec.halve_every) if spec.halve_every else 1)
 
-    def train_epoch(self, epoch: int) -> float:
+    def train_epoch(self, epoch: int, on_step: Callable[[], object] = lambda: None) -> float:
         """Take an epoch's remaining steps, and return its mean loss."""
         state, spec, phase = self.state, self.spec, self.phase
         # All of an epoch's randomness comes from this seed, so only a checkpoint within one needs RNG states.
@@ -124,7 +131,8 @@ class Trainer:
 
         started, steps = time.monotonic() - state.seconds, len(batches)
         losses: list[Tensor] = []
-        for step in progress(range(state.step, steps), f"{self.title}, epoch {epoch + 1}", "batch"):
+        for step in range(state.step, steps):
+            stop_if_cancelled(self.title)
             self.optimiser.param_groups[0]["lr"] = self.learning_rate(epoch, (step + 0.5) / steps)
             losses.append(self.train_step(batches[step], (epoch + step / steps) / phase.epochs))
             if self.ema:
@@ -141,6 +149,7 @@ class Trainer:
             if is_due:
                 state.rng = rng_states(self.device)
                 self.save()
+            on_step()
         return state.loss / steps
 
     def train_step(self, indices: BatchIndices, fraction: float) -> Tensor:

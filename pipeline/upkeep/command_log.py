@@ -1,4 +1,4 @@
-"""Command logs: each command's stages and their states. Only `status` and `clean` read them."""
+"""Command logs: each command's stages and their states. No stage's output depends on them."""
 
 import json
 import time
@@ -70,10 +70,10 @@ def _entries(path: Path) -> list[dict[str, Any]]:
     return entries
 
 
-def read_command_logs(work_dir: Path) -> list[CommandLog]:
+def read_command_logs(work_dir: Path, kind: str = "*") -> list[CommandLog]:
     """Read the work folder's command logs, oldest first."""
     command_logs = []
-    for path in (work_dir / COMMAND_LOGS).glob(f"*-{'[0-9a-f]' * 8}.jsonl"):
+    for path in (work_dir / COMMAND_LOGS).glob(f"{kind}-{'[0-9a-f]' * 8}.jsonl"):
         first, *entries = _entries(path) or [{}]
         if has_fields(first, command=str, dataset=str, started=float):
             is_live = is_held(path.with_suffix(".lock"))
@@ -83,3 +83,8 @@ def read_command_logs(work_dir: Path) -> list[CommandLog]:
                     command_log.stages.setdefault(entry.pop("id"), {}).update(entry)
             command_logs.append(command_log)
     return sorted(command_logs, key=lambda command_log: command_log.started)
+
+
+def outputs_used_by(work_dir: Path, kind: str) -> set[Path]:
+    stages = (stage for log in read_command_logs(work_dir, kind) for stage in log.stages.values())
+    return {work_dir / stage["folder"] for stage in stages if stage.get("folder")}

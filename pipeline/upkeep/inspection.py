@@ -21,6 +21,9 @@ def format_inspection(summary: dict[str, Any]) -> str:
         note = "(no references)" if counts["items"] and not counts["captions"] else ""
         rows.append([name, f"{counts['items']:,}", f"{counts['captions']:,}", note])
     lines = [f"Format: {summary['format']}", f"Media:  {summary['media_root']}"]
+    if summary["format"] == "media":
+        items = sum(counts["items"] for counts in summary["splits"].values())
+        return "\n".join([*lines, f"Items:  {items:,}, with no captions"])
     lines += ["", format_table(rows, ends_in_text=True), ""]
     for key, title in FINDINGS.items():
         found = summary[key]

@@ -8,13 +8,13 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import torch
-from huggingface_hub import try_to_load_from_cache
 
 from data.demo import draw_scene, encode
 from models.backbones.registry import BACKBONES
 from pipeline.decoding import DECODERS
 from pipeline.decoding.process import DecoderProcess
 from pipeline.decoding.views import Source, View
+from pipeline.features.weights import is_downloaded
 from pipeline.runtime.devices import ADVICE, find_device
 from pipeline.runtime.errors import PipelineError
 from pipeline.scoring.java import find_java
@@ -73,11 +73,7 @@ def check_weights(work_dir: Path) -> Iterator[Diagnosis]:
     records = (read_record(folder) for folder in work_dir.glob("weights/[!.]*"))
     fetched = sorted({record.made_from["backbone"] for record in records if record})
     on_hub = (spec for spec in BACKBONES.values() if spec.weights and "://" not in spec.weights)
-    cached = [
-        spec.name
-        for spec in on_hub
-        if isinstance(try_to_load_from_cache(spec.weights, "model.safetensors"), str)
-    ]
+    cached = [spec.name for spec in on_hub if is_downloaded(spec.weights)]
     for place, names in ((str(work_dir), fetched), ("the Hugging Face cache", cached)):
         yield Diagnosis("weights", "ok" if names else "absent", f"in {place}: {', '.join(names) or 'none'}")
 

@@ -8,7 +8,7 @@ from typing import Any
 from pipeline.evaluation.tables import format_table
 from pipeline.features.cache import load_manifest, shards_in
 from pipeline.runtime.errors import PipelineError
-from pipeline.storage.outputs import read_record
+from pipeline.storage.outputs import draft_of, read_record
 from pipeline.trained.metadata import checkpoints_in
 from pipeline.upkeep.command_log import COMMAND_LOGS, CommandLog, read_command_logs
 
@@ -53,7 +53,7 @@ def _stage_status(work_dir: Path, command_log: CommandLog, stage: dict[str, str]
         size = sum(record.sizes.values()) if record else 0
     elif state == "running":
         state = "running" if command_log.is_live else "interrupted"
-        for newest in checkpoints_in(work_dir / f"{folder}.partial")[:1]:
+        for newest in checkpoints_in(draft_of(work_dir / folder))[:1]:
             epochs, _, step = newest.stem.removeprefix("epoch-").partition("_")
             note = f"batch {int(step)} of epoch {int(epochs) + 1}" if step else f"epoch {int(epochs)}"
             note += " is saved"

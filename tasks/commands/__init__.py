@@ -4,10 +4,26 @@ import argparse
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from importlib.metadata import version
 
-from tasks.commands import caption, clean, compare, doctor, export, inspect, listing, score, status, train
-from tasks.console import plain_message
+from pipeline.evaluation.published import flags_of
+from pipeline.runtime.errors import PipelineError
+from tasks.commands import (
+    caption,
+    clean,
+    compare,
+    doctor,
+    export,
+    inspect,
+    listing,
+    score,
+    settings,
+    status,
+    train,
+)
+from tasks.console import TERMINAL, plain_message
 
 COMMANDS = {
     "caption": caption,
@@ -16,21 +32,55 @@ COMMANDS = {
     "inspect": inspect,
     "export": export,
     "compare": compare,
+    "settings": settings,
     "status": status,
     "clean": clean,
     "list": listing,
     "doctor": doctor,
 }
+EPILOG = """\
+examples:
+  reelcap caption holiday.mp4
+  reelcap train captions.csv
+  luigi --module tasks RunAll --help    (Luigi runs the pipeline itself)"""
+FORMATTER = partial(argparse.RawDescriptionHelpFormatter, max_help_position=28)
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    epilog = "The pipeline itself is run by Luigi: luigi --module tasks RunAll --help"
-    parser = argparse.ArgumentParser(prog="reelcap", epilog=epilog)
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser("reelcap", epilog=EPILOG, formatter_class=FORMATTER)
     parser.add_argument("--version", action="version", version=version("reelcap"))
     commands = parser.add_subparsers(title="commands", dest="command", required=True, metavar="COMMAND")
     for name, module in COMMANDS.items():
-        module.add_arguments(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
-    arguments = parser.parse_args(argv)
+        own = commands.add_parser(
+            name,
+            help=module.__doc__,
+            description=module.__doc__,
+            usage=f"reelcap {name} {module.USAGE}" if hasattr(module, "USAGE") else None,
+            epilog=f"example: {module.EXAMPLE}",
+            formatter_class=FORMATTER,
+        )
+        module.add_arguments(own)
+    arguments, others = parser.parse_known_args(argv)
+    if arguments.command == "settings":
+        arguments.flags = others
+    elif others:
+        parser.error(f"unrecognized arguments: {' '.join(others)}")
+    return arguments
+
+
+def flags_of_run(arguments: argparse.Namespace) -> list[str]:
+    """The flags of the run that a command is about, for its hints."""
+    if model := getattr(arguments, "model", None):
+        run = model.absolute().parent.parent
+        return flags_of(run, run.parent.parent if run.parent.name == "runs" else run)
+    if work_dir := getattr(arguments, "work_dir", None):
+        return flags_of(work_dir, work_dir) or ["--dataset", "PATH", "--work-dir", str(work_dir)]
+    return []
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = parse(argv)
+    TERMINAL.flags, TERMINAL.shows_splits = (), True
     try:
         return COMMANDS[arguments.command].run(arguments)
     except KeyboardInterrupt:
@@ -39,6 +89,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except Exception as error:
+        with suppress(OSError, PipelineError):
+            TERMINAL.flags = TERMINAL.flags or flags_of_run(arguments)
         message = plain_message(error)
         if message is None:
             raise

@@ -1,4 +1,4 @@
-"""Caption your own videos and images with the pretrained captioner, or with a model that you trained."""
+"""Caption videos and images."""
 
 import json
 import math
@@ -18,6 +18,8 @@ from pipeline.storage.spreadsheets import FORMULA, tsv_row
 if TYPE_CHECKING:
     from pipeline.captioning import TrainedModel
 
+EXAMPLE = "reelcap caption holiday.mp4 --model work/models/vlm"
+USAGE = "FILE... [options]"
 SMALLEST = 0.001  # WebVTT counts milliseconds
 MANY_FILES = 100  # from which on it is worth exporting the backbones to ONNX
 SEARCH_BATCH = 8  # few, so that the first captions come soon
@@ -41,19 +43,21 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--prompt", default="", metavar="TEXT", help="what to ask, in place of one sentence")
     parser.add_argument(
-        "--set", action="append", default=[], metavar="NAME=VALUE", help="with no --model, as in vlm.frames=4"
+        "--set", action="append", default=[], metavar="K=V", help="with no --model, as in vlm.frames=4"
     )
     parser.add_argument("--json", action="store_true", help='one {"file", "caption"} a line')
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--every", type=positive, metavar="SECONDS", help="timed captions, as WebVTT")
-    mode.add_argument("--stream", action="store_true", help="a caption at each frame that PickNet picks")
+    mode.add_argument("--stream", action="store_true", help="a caption at each of PickNet's picks")
     mode.add_argument("--explain", type=Path, metavar="OUT.png", help="draw what the model looked at")
-    parser.add_argument("--rate", type=positive, default=0.0, help="frames a second that --stream glances at")
-    parser.add_argument("--category", help="one of those that the model was trained with")
-    parser.add_argument("--device", default="auto", help="auto, cpu, mps, cuda or cuda:1")
+    parser.add_argument(
+        "--rate", type=positive, default=0.0, metavar="N", help="frames a second that --stream glances at"
+    )
+    parser.add_argument("--category", metavar="NAME", help="one that the model was trained with")
+    parser.add_argument("--device", default="auto", metavar="NAME", help="auto, cpu, mps, cuda or cuda:1")
     for kind in ("captioner", "backbone"):
-        about = f"a plug-in {kind} that the model needs, unless it is installed"
-        parser.add_argument(f"--{kind}", action="append", default=[], metavar="MODULE:CLASS", help=about)
+        about = "a plug-in that the model needs, as module:Class"
+        parser.add_argument(f"--{kind}", action="append", default=[], metavar="NAME", help=about)
 
 
 def check(arguments: Namespace, file_count: int) -> None:
@@ -156,15 +160,16 @@ def run(arguments: Namespace) -> int:
     empty = [folder for folder, listed in found.items() if not listed]
     for folder in empty:
         print(f"Error: {folder} holds no videos or images. Check the path.", file=sys.stderr)
-    if not files:
+    absent = dict.fromkeys(file for file in files if not os.path.lexists(file))
+    for file in absent:  # at once, and not after the seconds that loading takes
+        print(f"Error: {file} does not exist. Check the path.", file=sys.stderr)
+    if all(file in absent for file in files):
         return 1
-    if not (arguments.model or any(os.path.lexists(file) for file in files)):  # before a large download
-        raise PipelineError(f"{files[0]} does not exist. Check the path.")
 
-    failed = 0
+    failed = len(absent)
     with open_model(arguments, len(files)) as model:
         model.check_category(arguments.category)
-        for line in output(model, files, arguments):
+        for line in output(model, [file for file in files if file not in absent], arguments):
             if isinstance(line, Exception):
                 print(f"Error: {line}", file=sys.stderr)
                 failed += 1

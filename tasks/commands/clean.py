@@ -1,12 +1,14 @@
-"""Remove decoded frames and outputs that are no longer in use."""
+"""Remove what is no longer in use from a work folder."""
 
 import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+EXAMPLE = "reelcap clean --dry-run"
+
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--work-dir", type=Path, default=Path("work"))
+    parser.add_argument("--work-dir", type=Path, default=Path("work"), metavar="DIR", help="work if left out")
     parser.add_argument("--dry-run", action="store_true", help="list them and remove nothing")
     parser.add_argument("--yes", action="store_true", help="do not ask for confirmation")
 

@@ -1,11 +1,13 @@
-"""Check this machine: its device, Java, the decoders and the downloaded weights."""
+"""Check the device, Java, the decoders and the weights."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+EXAMPLE = "reelcap doctor"
+
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--work-dir", type=Path, default=Path("work"))
+    parser.add_argument("--work-dir", type=Path, default=Path("work"), metavar="DIR", help="work if left out")
 
 
 def run(arguments: Namespace) -> int:

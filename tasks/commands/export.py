@@ -1,18 +1,23 @@
-"""Write a store's features as .npy files or HDF5."""
+"""Write features as .npy files, HDF5 or Parquet."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+USAGE = "(--backbone NAME | --store DIR) --to PATH [options]"
+EXAMPLE = "reelcap export --backbone resnet50 --to features.parquet"
+
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--work-dir", type=Path, default=Path("work"))
+    parser.add_argument("--work-dir", type=Path, default=Path("work"), metavar="DIR", help="work if left out")
     source = parser.add_mutually_exclusive_group(required=True)
-    source.add_argument("--backbone", help="export this backbone's newest store")
-    source.add_argument(
-        "--store", type=Path, help="export this store, a folder under the work folder's features/"
+    source.add_argument("--backbone", metavar="NAME", help="export this backbone's newest store")
+    source.add_argument("--store", type=Path, metavar="DIR", help="export this folder under features/")
+    parser.add_argument(
+        "--layer", default="", metavar="NAME", help="such as pooled or grid, if there are several"
     )
-    parser.add_argument("--layer", default="", help="the layer, such as pooled or grid, if there are several")
-    parser.add_argument("--to", type=Path, required=True, help="a folder, or a file that ends in .h5")
+    parser.add_argument(
+        "--to", type=Path, required=True, metavar="PATH", help="a folder, or a .h5 or .parquet file"
+    )
 
 
 def run(arguments: Namespace) -> int:

@@ -4,12 +4,14 @@ import json
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+EXAMPLE = "reelcap inspect captions.csv"
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("path", type=Path, help="a folder or an annotation file")
     parser.add_argument("--media-dir", type=Path, help="where the media lie, if not with the annotations")
     parser.add_argument("--format", default="", help="of the data set; detected if left out")
-    parser.add_argument("--json", action="store_true")
+    parser.add_argument("--json", action="store_true", help="print JSON")
 
 
 def run(arguments: Namespace) -> int:

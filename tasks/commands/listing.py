@@ -1,4 +1,4 @@
-"""List the backbones, captioners, data formats and presets, or every setting."""
+"""List backbones, captioners, formats, presets or settings."""
 
 from argparse import ArgumentParser, Namespace
 
@@ -8,6 +8,8 @@ from models.backbones.registry import BACKBONES
 from models.captioners.registry import CAPTIONERS
 from pipeline.settings.presets import PRESETS
 from pipeline.settings.reference import settings_reference
+
+EXAMPLE = "reelcap list backbones"
 
 
 def backbones() -> list[str]:

@@ -7,14 +7,17 @@ from pathlib import Path
 from data.corpus import SPLITS
 from pipeline.storage.spreadsheets import tsv_row
 
+USAGE = "PREDICTIONS --dataset PATH [options]"
+EXAMPLE = "reelcap score theirs.json --dataset msr-vtt"
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("predictions", type=Path, help="a JSON list of image_id and caption")
     parser.add_argument("--dataset", type=Path, required=True, help="a folder or an annotation file")
     parser.add_argument("--format", default="", help="of the data set; detected if left out")
-    parser.add_argument("--split", choices=SPLITS, default="test")
+    parser.add_argument("--split", choices=SPLITS, default="test", help="test if left out")
     parser.add_argument("--per-item", action="store_true", help="each item's scores too")
-    parser.add_argument("--json", action="store_true")
+    parser.add_argument("--json", action="store_true", help="print JSON")
 
 
 def run(arguments: Namespace) -> int:

@@ -1,13 +1,15 @@
-"""Show which stages are done, running, failed or left in a work folder."""
+"""Show which stages are done, running, failed or left."""
 
 import json
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+EXAMPLE = "reelcap status --work-dir work"
+
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--work-dir", type=Path, default=Path("work"))
-    parser.add_argument("--json", action="store_true")
+    parser.add_argument("--work-dir", type=Path, default=Path("work"), metavar="DIR", help="work if left out")
+    parser.add_argument("--json", action="store_true", help="print JSON")
 
 
 def run(arguments: Namespace) -> int:

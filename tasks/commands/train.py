@@ -1,4 +1,4 @@
-"""Fine-tune the pretrained captioner on your own captions: RunAll with the preset finetune."""
+"""Fine-tune the pretrained captioner on your own captions."""
 
 from argparse import REMAINDER, ArgumentParser, Namespace
 
@@ -7,11 +7,13 @@ from luigi.cmdline import luigi_run
 from pipeline.runtime.errors import PipelineError
 from pipeline.settings.presets import FINETUNE
 
+EXAMPLE = "reelcap train captions.csv --work-dir work"
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("dataset", metavar="DATASET", help="a spreadsheet of files and captions, or a folder")
     parser.add_argument(
-        "flags", nargs=REMAINDER, metavar="...", help="RunAll's flags, such as --work-dir DIR"
+        "flags", nargs=REMAINDER, metavar="...", help="see luigi --module tasks RunAll --help"
     )
 
 

@@ -31,7 +31,7 @@ def test_it_resumes_from_its_shards_and_leaves_none_behind(tmp_path, monkeypatch
         captions, firsts = generate(network, videos, *rest), videos.inputs["2d"].values[:, 0, 0].tolist()
         return [replace(own, notes={"first": first}) for own, first in zip(captions, firsts, strict=True)]
 
-    monkeypatch.setattr(stage, "SEARCH_BATCH", 2)
+    monkeypatch.setattr(type(SPEC), "search_batch", 2)
     monkeypatch.setattr(generation, "generate_captions", killed_at_the_fourth_batch)
     predict(inputs, whole)
     with pytest.raises(KeyboardInterrupt):

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pipeline.evaluation.score_table import ScoreRow, ScoreTable, as_text, to_csv, to_latex, to_markdown
 from pipeline.report.curves import HEIGHT, MAX_POINTS, WIDTH, axis_over, draw_curve
 from pipeline.report.diversity import Diversity, measure_diversity
 from pipeline.report.examples import choose_examples
-from pipeline.report.table import ScoreRow, ScoreTable, as_text, to_csv, to_latex, to_markdown
 
 FACTS = {"items": 9, "left_out": 0, "random_weights": [], "signature": "a:1|b:2"}
 TABLE = ScoreTable(

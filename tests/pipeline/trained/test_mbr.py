@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from models.captioners.batch import END
+from models.captioners.batch import END, Caption
 from pipeline.trained.generation import mbr_candidates
 from pipeline.trained.mbr import Candidates, fit_neighbour_weight
 from tests.models.captioners.toys import batch_of, network_of, videos_for
@@ -22,6 +22,21 @@ def test_the_samples_favour_the_networks_usual_sentence_and_the_neighbours_their
     first, second, *_ = mbr_candidates(network, videos, datastore_of(videos))
     chosen = [[own.best(weight).text for weight in (0, 1)] for own in (first, second)]
     assert chosen == [["a b c", "a b c"], ["a b c", "d e f"]]
+
+
+@pytest.mark.parametrize(
+    ("texts", "whole_sentences", "expected"),
+    [
+        (["a man in a suit", "a a man talks", "a man is talking"], False, 0),
+        (["a man in a suit", "a a man talks", "a man is talking"], True, 2),
+        (["a a man", "a man talking", "un homme parle"], True, 1),
+        (["a a", "the the", "man man"], True, 0),
+    ],
+)
+def test_a_whole_sentence_is_preferred_where_there_is_one(texts, whole_sentences, expected):
+    scores = np.array([3.0, 2.0, 1.0])
+    candidates = Candidates(list(map(Caption, texts)), list(map(str.split, texts)), scores, scores)
+    assert candidates.best(0.5, whole_sentences).text == texts[expected]
 
 
 def test_a_sample_that_never_ends_is_no_candidate():
