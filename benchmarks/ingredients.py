@@ -1,22 +1,17 @@
 """What each ingredient of the best preset adds, by cross-validation within the training split.
 
-    python benchmarks/ingredients.py DATASET WORK_DIR [--folds 0,1,2] [--only NAME,NAME]
+    python benchmarks/ingredients.py DATASET WORK_DIR [--scored 1,2,3] [--only NAME,NAME]
 
-The training items are cut into three folds by source video. Each fold in turn is scored, and the others are
-trained on. The data set's test split is not read. Each row changes the settings of the row that it names, and
-the interval of the difference is a paired bootstrap's over the scored items.
+The folds are those of `--folds 3`. Each row changes the settings of the row that it names, and the interval
+of the difference is a paired bootstrap's over the scored items.
 """
 
 import argparse
-import csv
-import random
 from pathlib import Path
 
 import luigi
 import numpy as np
 
-from data.corpus import Corpus
-from data.readers import read_corpus
 from pipeline.evaluation.results import PER_ITEM_FILE
 from pipeline.storage.files import read_json
 from tasks import Score
@@ -46,23 +41,11 @@ def settings_of(row: str) -> str:
     return f"{settings_of(ROWS[row][0])},{ROWS[row][1]}" if row else "java=false"
 
 
-def write_fold(corpus: Corpus, fold: int, table: Path) -> Path:
-    groups = sorted({item.group or item.id for item in corpus.split("train")})
-    random.Random(0).shuffle(groups)
-    scored = set(groups[fold::FOLDS])
-    with table.open("w", encoding="utf-8", newline="") as file:
-        rows = csv.writer(file)
-        rows.writerow(["id", "video", "caption", "split", "category"])
-        for item in corpus.split("train") + corpus.split("val"):
-            split = "test" if (item.group or item.id) in scored else item.split
-            path = corpus.media_path(item).absolute()
-            rows.writerows([item.id, path, caption, split, item.category] for caption in item.captions)
-    return table
-
-
-def item_scores(row: str, table: Path, work_dir: Path) -> list[tuple[float, bool]]:
+def item_scores(row: str, dataset: Path, work_dir: Path, fold: int) -> list[tuple[float, bool]]:
     """Each item's CIDEr, and whether its caption breaks off."""
-    task = Score(dataset=table, work_dir=work_dir, preset="best", set=settings_of(row))
+    task = Score(
+        dataset=dataset, work_dir=work_dir, folds=FOLDS, fold=fold, preset="best", set=settings_of(row)
+    )
     if not luigi.build([task], local_scheduler=True, log_level="WARNING"):
         raise SystemExit(f"{row} failed")
     found = read_json(task.scores.folder / PER_ITEM_FILE)
@@ -74,16 +57,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("dataset", type=Path)
     parser.add_argument("work_dir", type=Path)
-    parser.add_argument("--folds", default="0,1,2")
+    parser.add_argument("--scored", default="1,2,3", help="the folds to score")
     parser.add_argument("--only", default=",".join(ROWS))
     options = parser.parse_args()
-    options.work_dir.mkdir(parents=True, exist_ok=True)
-    corpus = read_corpus(options.dataset)
-    tables = [
-        write_fold(corpus, int(n), options.work_dir / f"fold-{n}.csv") for n in options.folds.split(",")
-    ]
+    folds = [int(own) for own in options.scored.split(",")]
     scores = {
-        row: np.concatenate([item_scores(row, table, options.work_dir) for table in tables])
+        row: np.concatenate([item_scores(row, options.dataset, options.work_dir, fold) for fold in folds])
         for row in options.only.split(",")
     }
     for row, pairs in scores.items():

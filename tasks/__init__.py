@@ -4,6 +4,7 @@
 """
 
 from tasks import journal  # noqa: F401  (it listens to Luigi's events)
+from tasks.ablation import Ablate
 from tasks.captions import CaptionFiles
 from tasks.console import set_up_luigi
 from tasks.corpus import BuildVocabulary, ExtractSVO, ReadCorpus
@@ -15,6 +16,7 @@ from tasks.run_all import RunAll
 from tasks.training import BuildMemory, Train
 
 __all__ = [
+    "Ablate",
     "BuildMemory",
     "BuildVocabulary",
     "CaptionFiles",

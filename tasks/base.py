@@ -199,7 +199,7 @@ class Task(luigi.Task):
         """Refuse, before any work, a command that cannot succeed. Only the command's own task is asked."""
         if self.folds and not self.fold:
             raise PipelineError(
-                f"Only RunAll goes through all folds. Give {self.task_family} one of them, with --fold 1."
+                f"{self.task_family} does one fold at a time. Name it with --fold 1, or run RunAll."
             )
         self.executor_config.check()
         self.plan.wanted  # noqa: B018

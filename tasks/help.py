@@ -11,11 +11,13 @@ from luigi.task_register import Register
 from models.errors import LUIGI
 
 EXAMPLES = {
+    "Ablate": "--dataset clips --paper marn --folds 3",
     "CaptionFiles": "--dataset clips --model my-model",
     "ExtractFeatures": "--dataset clips --backbone resnet50",
     "FetchWeights": "--backbone resnet50",
     "RunAll": "--dataset clips --limit 20",
 }
+UNUSED = {"RunAll": ("rerun",), "Ablate": ("captioners", "init_from")}
 # The name of a flag's value, where it is not NAME. RunAll's parameter `run_name` is typed as --run.
 VALUES = {
     "dataset": "PATH",
@@ -35,7 +37,7 @@ def stage_help(name: str) -> str:
     hidden = [
         key for key, own in flags.items() if own.visibility != luigi.parameter.ParameterVisibility.PUBLIC
     ]
-    hidden += ["rerun"] if name == "RunAll" else ["folds", "fold"] * (not hasattr(stage, "models"))
+    hidden += UNUSED.get(name, () if hasattr(stage, "models") else ("folds", "fold"))
     flags["workers"] = luigi.Parameter(description="stages to run at once")
     lines = [f"usage: {LUIGI} {name} [flags]", stage.__doc__.splitlines()[0], ""]
     for key, own in flags.items():

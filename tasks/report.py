@@ -46,6 +46,7 @@ class ReportFiles(CorpusStage):
                 task.model.card,
                 {name: output_of(phase) for name, phase in task.all_phases().items()},
                 [output_of(store) for store in task.stores().values()],
+                task.folder,
             )
             for task in self.scores.predictions()
         }

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,8 @@ from pathlib import Path
 import pytest
 
 from models.captioners.loops import has_loop
+from models.captioners.registry import CAPTIONERS
+from pipeline.settings.presets import FIXES
 from tasks import RunAll
 from tests.conftest import PAPERS, TINY, TinyRun
 from tests.tasks.folders import newest, read, stages_in, to_do
@@ -20,6 +23,14 @@ from tests.tasks.test_kills import kill_when, start
 
 RELEASES = ["e6274a8", "b899683", "bc5c87d"]
 ROOT = Path(__file__).parents[1]
+
+# The phases that the presets train again in a release's work folder, each with a part of the logged reason.
+CORRECTED = {
+    "Train marn-mix": "marn.mix_by changed from cider to likelihood",
+    "Train picknet-reinforcement": "picknet.accumulate changed from false to true",
+    "Train picknet-adaptation": "follows Train picknet-reinforcement",
+    "Train sat-hard-cross-entropy": "sat-hard.reinforce changed from 0.1 to",
+}
 
 # The releases pass options that av 19 and numpy below 2.2 do not have. Their processes start with this.
 SITECUSTOMIZE = """
@@ -68,6 +79,21 @@ def assert_found_done(luigi, command):
     assert stages_in(luigi(*command).stderr) == []
 
 
+def without_fixes(flags):
+    """The flags with which a preset is the releases'. What they set themselves stays."""
+    *rest, typed = flags
+    names = {key: key.partition(".")[::2] for key in FIXES if f"{key.partition('.')[2]}=" not in typed}
+    old = {key: getattr(CAPTIONERS[captioner], name) for key, (captioner, name) in names.items()}
+    return [*rest, ",".join([typed, *(f"{key}={value}" for key, value in old.items())])]
+
+
+def assert_only_the_corrected_phases_are_trained(luigi, flags):
+    log = luigi("RunAll", *flags).stderr
+    reasons = dict(re.findall(r"^Starting ((?:Train|Extract|Build|Detect).+?): (.+)$", log, re.M))
+    assert {title for title in reasons if title.split()[-1] not in PAPERS} == CORRECTED.keys()
+    assert all(reason in reasons[title] for title, reason in CORRECTED.items())
+
+
 def assert_predicts_as_it_did(luigi, work, flags, count):
     before = {path: read(path) for path in work.glob("predictions/*/predictions*.json")}
     assert len(stages_in(luigi("Predict", *flags, "--rerun").stderr)) == count
@@ -83,9 +109,9 @@ def test_its_work_folder_is_still_done_and_its_models_caption_as_they_did(
 ):
     run = TinyRun(tiny_run.dataset, tmp_path / "work")
     luigi("RunAll", *run.flags, env=release)
-    assert_found_done(luigi, ["RunAll", *run.flags])
+    assert_found_done(luigi, ["RunAll", *without_fixes(run.flags)])
 
-    assert_predicts_as_it_did(luigi, run.work, run.flags, len(PAPERS))
+    assert_predicts_as_it_did(luigi, run.work, without_fixes(run.flags), len(PAPERS))
     [entry, *_] = read(newest(run.work, "predictions/marn-*") / "predictions.json")
     clip = next(run.dataset.rglob(f"{entry['image_id']}.mp4"))
     assert entry["caption"] in reelcap("caption", "--model", run.work / "models/marn", clip).stdout
@@ -105,11 +131,14 @@ def flags_of(preset, dataset, work):
 
 
 @pytest.mark.parametrize("release", ["bc5c87d"], indirect=True)
-def test_its_cpu_preset_is_still_done_and_predicts_as_it_did(release, tiny_run, tmp_path, luigi):
+def test_its_cpu_preset_predicts_as_it_did_and_trains_only_what_was_corrected(
+    release, tiny_run, tmp_path, luigi
+):
     flags = flags_of("cpu", tiny_run.dataset, tmp_path)
     luigi("RunAll", *flags, env=release)
-    assert_found_done(luigi, ["RunAll", *flags])
-    assert_predicts_as_it_did(luigi, tmp_path, flags, len(PAPERS))
+    assert_found_done(luigi, ["RunAll", *without_fixes(flags)])
+    assert_predicts_as_it_did(luigi, tmp_path, without_fixes(flags), len(PAPERS))
+    assert_only_the_corrected_phases_are_trained(luigi, flags)
 
 
 @pytest.mark.parametrize("release", ["bc5c87d"], indirect=True)

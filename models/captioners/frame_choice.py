@@ -21,6 +21,18 @@ def random_picks(frames: Features, counts: Tensor) -> Tensor:
     return picks.to(frames.mask.device)
 
 
+def even_picks(frames: Features, counts: Tensor) -> Tensor:
+    """The middle frames of as many equal stretches as there are picks."""
+    picks = torch.zeros_like(frames.mask)
+    for row, (length, count) in enumerate(zip(frames.mask.sum(1).tolist(), counts.tolist(), strict=True)):
+        picks[row, middles(length, count)] = True
+    return picks
+
+
+def middles(length: int, count: int) -> Tensor:
+    return ((torch.arange(count) + 0.5) * length / count).long()
+
+
 def random_subsets(mask: Tensor) -> Tensor:
     """The first frame and a share of the others, which is as often between 1/4 and 1/2 as above 1/2."""
     share = mask.shape[1] ** -torch.rand(len(mask), 1, device=mask.device)
@@ -36,7 +48,7 @@ def k_means_picks(frames: Features, counts: Tensor) -> Tensor:
         zip(frames.values, frames.mask, counts.tolist(), strict=True)
     ):
         points = values[mask].float()
-        centres = points[((torch.arange(count) + 0.5) * len(points) / count).long()]
+        centres = points[middles(len(points), count)]
         for _ in range(K_MEANS_ROUNDS):
             members = (
                 torch.cdist(points, centres).argmin(1) == torch.arange(count, device=points.device)[:, None]
@@ -46,3 +58,6 @@ def k_means_picks(frames: Features, counts: Tensor) -> Tensor:
         for distances in torch.cdist(centres, points):
             picks[row, distances.masked_fill(picks[row, : len(points)], torch.inf).argmin()] = True
     return picks
+
+
+BASELINES = {"random": random_picks, "even": even_picks, "k-means": k_means_picks}

@@ -194,6 +194,11 @@ class Marn(WordCaptioner):
             states = self.unroll(self.encode_captions(batch)[0], batch.words)
         return word_loss(self.memory_log_probs(states), batch)
 
+    def mixed_loss(self, batch: WordBatch) -> Tensor:
+        """The mixture's negative log-likelihood. Unlike CIDEr, it draws on every word of every reference."""
+        states = self.unroll(self.encode_captions(batch)[0], batch.words)
+        return functional.nll_loss(self.predict(states), packed(batch.words, batch.words))
+
     @torch.no_grad()
     def build_memory(self, batches: Iterable[WordBatch]) -> None:
         """Remember what the base decoder attends to as it reads each word of the training captions.

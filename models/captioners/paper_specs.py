@@ -1,6 +1,6 @@
 """The papers' captioners: settings, inputs and phases of training. The defaults are sized for a laptop."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from models.captioners.spec import (
     MAX_CELLS,
@@ -89,12 +89,20 @@ class MarnSpec(StartSettings, Spec, ClipSettings, FrameSettings):
     mix: float | None = setting(
         None, "Weight of the memory decoder (lambda); auto tunes it on validation", phase="mix", most=1
     )
+    mix_by: str = setting(
+        "cider",
+        "What lambda is tuned by: cider or likelihood",
+        phase="mix",
+        extra=True,
+        choices=("cider", "likelihood"),
+    )
 
     def inputs(self) -> dict[str, Stream]:
         return {"2d": self.frame_stream(), **({"3d": self.clip_stream()} if self.has_motion else {})}
 
     def own_phases(self) -> list[Phase]:
         mixes = tuple(tenths / 10 for tenths in range(11)) if self.mix is None else (self.mix,)
+        criterion = "mixed_loss" if self.mix_by == "likelihood" else ""
         return [
             Phase("base", epochs=self.epochs, learning_rate=self.learning_rate, variant="base"),
             Phase("memory", kind="memory", adds=("memory",)),
@@ -107,11 +115,14 @@ class MarnSpec(StartSettings, Spec, ClipSettings, FrameSettings):
                 adds=("memory_decoder",),
                 variant="memory",
             ),
-            Phase("mix", kind="tune", objective="mix", adds=("mix",), options=mixes),
+            Phase("mix", kind="tune", objective="mix", adds=("mix",), options=mixes, criterion=criterion),
         ]
 
     def variants(self) -> dict[str, str]:
         return {"base": "base"}
+
+    def remarks(self) -> dict[str, str]:
+        return super().remarks() | ({} if self.mix is None else no_effect("mix_by", "mix is given"))
 
     def check(self) -> str:
         if self.memory_context or self.memory_embedding or self.memory_category:
@@ -175,6 +186,32 @@ class PickNetSpec(StartSettings, Spec, FrameSettings):
         choices=("cosine", "deviation"),
     )
     calibrate: bool = setting(True, "Pick as many frames at test time as in training", phase="reinforcement")
+    accumulate: bool = setting(
+        False,
+        "In use, pick a frame whenever the sum of P(pick) passes a whole number",
+        phase="reinforcement",
+        extra=True,
+    )
+    picker_prior: bool = setting(
+        False,
+        "Start the picker's bias at a number of picks within the limits",
+        phase="reinforcement",
+        extra=True,
+    )
+    graded_penalty: bool = setting(
+        False, "Multiply the penalty by the distance from the limits", phase="reinforcement", extra=True
+    )
+    draws: int = setting(
+        1,
+        "Sampled picks of each video; with several, each one's baseline is the others' mean reward",
+        phase="reinforcement",
+        extra=True,
+        least=1,
+        most=1000,
+    )
+    even_picks: bool = setting(
+        False, "Also report evenly spaced picks as a baseline", phase=SEARCH, extra=True
+    )
     adaptation_epochs: int = setting(
         2, "Epochs of the adaptation phase, which trains picker and captioner", phase="adaptation", least=1
     )
@@ -208,12 +245,15 @@ class PickNetSpec(StartSettings, Spec, FrameSettings):
         ]
 
     def variants(self) -> dict[str, str]:
-        return {"all-frames": "supervision", "random": "adaptation", "k-means": "adaptation"}
+        baselines = ["random", *["even"] * self.even_picks, "k-means"]
+        return {"all-frames": "supervision"} | dict.fromkeys(baselines, "adaptation")
 
     def remarks(self) -> dict[str, str]:
         remarks = super().remarks() | no_effect("attention_width", "it has no attention")
         if self.max_picks > self.frames:
             remarks["max_picks"] = f"is capped by frames={self.frames}"
+        if self.accumulate:
+            remarks |= no_effect("calibrate", "accumulate takes its place")
         if not self.diversity_reward:
             remarks |= no_effect("diversity", "diversity_reward is 0")
         return remarks
@@ -262,3 +302,14 @@ class HardAttentionSpec(ShowAttendTellSpec):
     reinforce: float = setting(0.1, "Weight of the REINFORCE term (lambda_r)")
     entropy: float = setting(0.002, "Weight of the attention's entropy (lambda_e)")
     sample_share: float = setting(0.5, "Fraction of batches in which a location is sampled", most=1)
+    inference: str = setting(
+        "expected",
+        "The context in use: expected, or the arg-max or a sampled location",
+        phase=SEARCH,
+        extra=True,
+        choices=("expected", "arg-max", "sampled"),
+    )
+
+    def phases(self) -> list[Phase]:
+        # Training is validated on the expected context, so that one network serves every kind of inference.
+        return [replace(own, variant="expected") if own.kind == "fit" else own for own in super().phases()]

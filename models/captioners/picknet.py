@@ -13,13 +13,14 @@ from torch.nn import functional
 
 from models.captioners.batch import Dims, Features, State, Videos, WordBatch, take
 from models.captioners.cells import GruCell
-from models.captioners.frame_choice import k_means_picks, random_picks, random_subsets
+from models.captioners.frame_choice import BASELINES, random_subsets
 from models.captioners.layers import FeatureInput, start_at_zipf, word_embedding
 from models.captioners.paper_specs import PickNetSpec
 from models.captioners.search import greedy_search
 from models.captioners.word_level import WordCaptioner, word_loss
 
 CALIBRATION_RATE = 0.1
+FIRST_SUM = 0.5  # of P(pick), so that the number of picks is their expected number, rounded
 
 
 class Picker(nn.Module):
@@ -27,22 +28,39 @@ class Picker(nn.Module):
 
     threshold: Tensor  # the log-odds above which a frame is picked when nothing is sampled; 0 in the paper
 
-    def __init__(self, pixels: int, width: int) -> None:
+    def __init__(self, spec: PickNetSpec, pixels: int) -> None:
         super().__init__()
-        self.policy = nn.Sequential(nn.Linear(pixels, width), nn.ReLU(), nn.Linear(width, 2))
+        self.accumulates = spec.accumulate
+        hidden, output = nn.Linear(pixels, spec.picker_width), nn.Linear(spec.picker_width, 2)
+        self.policy = nn.Sequential(hidden, nn.ReLU(), output)
         self.register_buffer("threshold", torch.tensor(0.0))
+        if spec.picker_prior:
+            # At even odds nearly every draw is over the limit, and the penalty teaches it to shun changes.
+            share = ((spec.min_picks + spec.max_picks) / 2 - 1) / max(1, spec.frames - 1)
+            output.bias.data = torch.tensor([0.5, share]).clamp(0.01, 0.9).logit()
 
     def log_odds(self, difference: Tensor) -> Tensor:
         return self.policy(difference).float().diff().squeeze(1)
+
+    def decide(self, difference: Tensor, total: Tensor | float) -> tuple[Tensor, Tensor]:
+        """Whether to pick when nothing is sampled, and the running sum of P(pick) less the picks."""
+        log_odds = self.log_odds(difference)
+        total = log_odds.sigmoid() + total
+        wanted = total >= 1 if self.accumulates else log_odds > self.threshold
+        return wanted, total - wanted.float()
 
     @torch.no_grad()
     def forward(self, glances: Features, sample: bool = False) -> Tensor:
         """The picks, (video, frame). The first frame is always one."""
         grey = glances.values.to(self.threshold.dtype)
         picks, last = torch.ones_like(glances.mask), grey[:, 0]
+        total: Tensor | float = FIRST_SUM
         for t in range(1, grey.shape[1]):
-            log_odds = self.log_odds(grey[:, t] - last)
-            wanted = torch.rand_like(log_odds) < log_odds.sigmoid() if sample else log_odds > self.threshold
+            if sample:
+                chance = self.log_odds(grey[:, t] - last).sigmoid()
+                wanted = torch.rand_like(chance) < chance
+            else:
+                wanted, total = self.decide(grey[:, t] - last, total)
             picks[:, t] = wanted & glances.mask[:, t]
             last = torch.where(picks[:, t, None], grey[:, t], last)
         return picks
@@ -89,14 +107,14 @@ class PickNet(WordCaptioner):
         self.output = nn.Linear(spec.width, dims.words)
         if spec.zipf_start:
             start_at_zipf(self.output)
-        self.picker = Picker(dims.features["glances"], spec.picker_width)
+        self.picker = Picker(spec, dims.features["glances"])
 
     def pick(self, videos: Videos) -> Tensor:
         frames = videos.inputs["2d"]
         if self.variant == "all-frames":
             return frames.mask
         picks = self.picker(videos.inputs["glances"]) & frames.mask
-        baseline = {"random": random_picks, "k-means": k_means_picks}.get(self.variant)
+        baseline = BASELINES.get(self.variant)
         return baseline(frames, picks.sum(1)) if baseline else picks
 
     def samples_needed(self, name: str, pixels: Mapping[str, Features]) -> Tensor | None:
@@ -127,9 +145,11 @@ class PickNet(WordCaptioner):
     ) -> Iterator[tuple[float, Videos]]:
         """Stream: yield the video so far at each pick. A frame is its time and a getter of its inputs."""
         last, memory, total, count = None, None, torch.zeros(()), 0
+        chances: Tensor | float = FIRST_SUM
         for time, features_of in frames:
             glance = features_of("glances")  # (1, pixels)
-            if last is None or self.picker.log_odds(glance - last) > self.picker.threshold:
+            wanted, chances = (True, chances) if last is None else self.picker.decide(glance - last, chances)
+            if wanted:
                 last, features = glance, features_of("2d")[None]
                 state, memory = self.encoder(self.embed_frames(features), memory)
                 no_category = self.decoder.input_size - self.spec.width - self.spec.embedding
@@ -166,18 +186,25 @@ class PickNet(WordCaptioner):
                 sentences = greedy_search(self, self.encode_picks(batch.videos, picks), spec.max_words)
             reward += spec.language_reward * batch.reward(torch.arange(len(picks)), sentences)
         counts, least = picks.sum(1), mask.sum(1).clamp_max(spec.min_picks)
-        return torch.where((least <= counts) & (counts <= most), reward, -spec.penalty)
+        outside = torch.maximum(least - counts, counts - most)
+        return torch.where(outside <= 0, reward, -spec.penalty * (outside if spec.graded_penalty else 1))
 
     def reinforce(self, batch: WordBatch, most: int) -> tuple[Tensor, Tensor]:
-        """L_R with the greedy picks' reward as its baseline (Eq. 13), and the picks that were sampled."""
+        """L_R, and picks that were sampled. The baseline is the greedy picks' (Eq. 13), or other draws'."""
         glances, real = batch.videos.inputs["glances"], batch.videos.inputs["2d"].mask
-        sampled, greedy = self.picker(glances, sample=True) & real, self.picker(glances) & real
-        advantage = self.reward(batch, sampled, most) - self.reward(batch, greedy, most)
+        draws = [self.picker(glances, sample=True) & real for _ in range(self.spec.draws)]
+        rewards = torch.stack([self.reward(batch, picks, most) for picks in draws])  # (draw, video)
+        greedy = self.picker(glances) & real
+        if len(draws) > 1:
+            baseline = (rewards.sum(0) - rewards) / (len(draws) - 1)
+        else:
+            baseline = self.reward(batch, greedy, most)
         if self.spec.calibrate and self.picker.training:
             # A policy that picks each frame one time in five earns its reward, yet by the likelier action
             # it would pick none. So the threshold follows the sampled picks' number.
-            self.picker.threshold += CALIBRATION_RATE * (greedy.sum() / sampled.sum()).log()
-        return -(advantage * self.picker.log_prob(glances, sampled)).mean(), sampled
+            self.picker.threshold += CALIBRATION_RATE * (greedy.sum() / draws[0].sum()).log()
+        log_pi = torch.stack([self.picker.log_prob(glances, picks) for picks in draws])
+        return -((rewards - baseline) * log_pi).mean(), draws[0]
 
     def loss(self, batch: WordBatch) -> Tensor:
         """Stage 1, supervision: all frames, and more and more of the decoder's own words."""

@@ -54,16 +54,18 @@ class Scene(nn.Module):
         self.roles = nn.ModuleDict({role: RegionProjection(spec, feature_width) for role in roles})
         self.empty = nn.Parameter(torch.rand(2 * spec.embedding))
 
-    def forward(self, regions: Tensor, boxes: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        """The scene (video, region + 1, 2 * embedding) and its mask."""
+    def forward(self, regions: Tensor, boxes: Tensor, mask: Tensor) -> State:
+        """The scene (video, region + 1, 2 * embedding), its mask, and what each row is a mixture of."""
         scene = self.roles["value"](regions, boxes)
+        mixing = torch.eye(mask.shape[1] + 1, dtype=scene.dtype, device=mask.device).repeat(len(mask), 1, 1)
         if "query" in self.roles:
             queries, keys = self.roles["query"](regions, boxes), self.roles["key"](regions, boxes)
             # With no object at all, the padding attends to itself, and nothing reads the result.
             visible = mask | ~mask.any(1, keepdim=True)
-            scene = masked_softmax(queries @ keys.mT / keys.shape[-1] ** 0.5, visible[:, None]) @ scene
+            attention = masked_softmax(queries @ keys.mT / keys.shape[-1] ** 0.5, visible[:, None])
+            scene, mixing[:, :-1, :-1] = attention @ scene, attention.detach()
         scene = torch.cat([scene, self.empty.expand(len(scene), 1, -1)], 1)
-        return scene, functional.pad(mask, (0, 1), value=True)
+        return {"scene": scene, "scene_mask": functional.pad(mask, (0, 1), value=True), "mixing": mixing}
 
 
 class Saat(WordCaptioner):
@@ -106,9 +108,7 @@ class Saat(WordCaptioner):
                 masked_mean(values.to(scene_state["category"].dtype), mask)[:, None]
             )[:, 0]
         regions, mask, boxes = videos.inputs["regions"]
-        scene_state["scene"], scene_state["scene_mask"] = self.scene(
-            self.inputs["regions"](regions), boxes, mask
-        )
+        scene_state |= self.scene(self.inputs["regions"](regions), boxes, mask)
         scene_state["summary"] = torch.cat(
             [layer(scene_state[name]) for name, layer in self.summary.items()], 1
         )
@@ -140,7 +140,11 @@ class Saat(WordCaptioner):
             torch.cat([self.verb_motion(scene_state[self.motion]), self.verb_subject(subject)], 1)
         )
         fill_slot(read_scene(torch.cat([self.object_look(scene_state["2d"]), self.object_verb(verb)], 1)))
-        named = {"triple": torch.stack(words, 1), "region_attention": torch.stack(attended, 1)}
+        # A row of the scene may hold mostly other regions than its own, so the weights are traced back.
+        named = {
+            "triple": torch.stack(words, 1),
+            "region_attention": torch.stack(attended, 1) @ scene_state["mixing"],
+        }
         return torch.stack(log_probs, 1), {"summary": scene_state["summary"], "verb": verb, **named}
 
     def encode(self, videos: Videos) -> State:

@@ -62,13 +62,14 @@ class ShowAttendTell(WordCaptioner):
         hidden, cell = encoded["initial"].chunk(2, 1)
         return {"hidden": hidden, "cell": cell}
 
-    def attend(self, encoded: State, scores: Tensor) -> tuple[Tensor, State]:
+    def attend(self, encoded: State, state: State, scores: Tensor) -> tuple[Tensor, State]:
         """The context before the gate, and what to keep of how it was chosen."""
         alpha = scores.softmax(-1)
         return weighted_sum(alpha, encoded["cells"]), {"attention": alpha}
 
     def advance(self, encoded: State, state: State, word: Tensor) -> State:
-        context, attended = self.attend(encoded, self.attention.scores(encoded["keys"], state["hidden"]))
+        scores = self.attention.scores(encoded["keys"], state["hidden"])
+        context, attended = self.attend(encoded, state, scores)
         if self.gate:
             attended["gate"] = self.gate(state["hidden"]).sigmoid()  # beta[t]
             context = attended["gate"] * context  # z[t]
@@ -97,26 +98,44 @@ class SoftAttention(ShowAttendTell):
 
 
 class HardAttention(ShowAttendTell):
-    """Samples one cell in training. At inference it takes the expected context, as the authors' code does."""
+    """Samples one cell in training. In use it takes the expected context or, if so set, one cell."""
 
     spec: HardAttentionSpec
     baseline: Tensor  # b, the moving mean of the reward
+    uniforms: Tensor  # for sampled inference: one a word, so that an image always gets the same caption
 
     def __init__(self, spec: HardAttentionSpec, dims: Dims) -> None:
         super().__init__(spec, dims)
         self.register_buffer("baseline", torch.tensor(0.0))
+        generator = torch.Generator().manual_seed(spec.seed)
+        self.register_buffer(
+            "uniforms", torch.rand(spec.max_words + 2, generator=generator), persistent=False
+        )
         self.is_sampling = False
+
+    def start(self, encoded: State) -> State:
+        state = super().start(encoded)
+        return state | {"position": torch.zeros_like(state["hidden"][:, :1], dtype=torch.long)}
 
     def draw(self, alpha: Tensor) -> Tensor:
         return torch.multinomial(alpha, 1)
 
-    def attend(self, encoded: State, scores: Tensor) -> tuple[Tensor, State]:
-        if not self.is_sampling:
-            return super().attend(encoded, scores)
-        log_alpha = scores.log_softmax(-1)
-        location = self.draw(log_alpha.detach().exp())  # s[t]: (caption, 1)
-        context = encoded["cells"].take_along_dim(location[..., None], 1)[:, 0]
-        return context, {"attention": log_alpha.exp(), "log_prob": log_alpha.gather(1, location)[:, 0]}
+    def attend(self, encoded: State, state: State, scores: Tensor) -> tuple[Tensor, State]:
+        inference, log_alpha = self.variant or self.spec.inference, scores.log_softmax(-1)
+        kept = {"position": state["position"] + 1}
+        if self.is_sampling:
+            location = self.draw(log_alpha.detach().exp())  # s[t]: (caption, 1)
+            kept |= {"attention": log_alpha.exp(), "log_prob": log_alpha.gather(1, location)[:, 0]}
+        elif inference == "expected":
+            context, attended = super().attend(encoded, state, scores)
+            return context, kept | attended
+        else:
+            location = log_alpha.argmax(1, keepdim=True)
+            if inference == "sampled":
+                uniform = self.uniforms[state["position"] % len(self.uniforms)]
+                location = (log_alpha.exp().cumsum(1)[:, :-1] < uniform).sum(1, keepdim=True)
+            kept["attention"] = torch.zeros_like(log_alpha).scatter(1, location, 1)
+        return encoded["cells"].take_along_dim(location[..., None], 1)[:, 0], kept
 
     def loss(self, batch: WordBatch) -> Tensor:
         """-R - lambda_r (R - b) log p(s) - lambda_e H, where R is the caption's log-likelihood."""

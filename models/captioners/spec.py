@@ -90,6 +90,7 @@ class Phase:
     every_caption: bool = True  # an epoch has every caption once, or else every video once
     keep_best: bool = True  # by validation CIDEr, or else the last epoch
     options: tuple[float, ...] = ()
+    criterion: str = ""  # the objective whose validation loss chooses among them; CIDEr if it is empty
     warmup: float = 0.0  # the share of the steps over which the rate rises. It then falls linearly to 0
 
 

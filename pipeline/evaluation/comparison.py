@@ -13,14 +13,13 @@ from pipeline.evaluation.results import (
     MAIN_COLUMNS,
     OPTIONAL_FIELDS,
     VALIDATION,
-    mean_cell,
     validation_rank,
 )
 from pipeline.evaluation.saved_runs import SavedRun, how_to_finish
-from pipeline.evaluation.score_table import TEST_COLUMNS, ScoreRow, ScoreTable, difference_cells, mean_row
+from pipeline.evaluation.score_table import ScoreRow, ScoreTable, mean_row, text_grid
 from pipeline.evaluation.tables import format_table
 from pipeline.runtime.errors import PipelineError
-from pipeline.scoring.significance import compare_pairs, paired_intervals
+from pipeline.scoring.significance import compare_with_intervals
 from pipeline.scoring.statistics import Statistics, pooled
 from pipeline.settings.resolve import PATH_SECTIONS
 from pipeline.settings.values import format_value
@@ -143,18 +142,7 @@ class Comparison:
         pairs = [
             (label, own.label) for label, own in self.baselines.items() if {label, own.label} <= sets.keys()
         ]
-        bounds = {pair: paired_intervals(*(sets[label] for label in pair)) for pair in pairs}
-        tests: dict[str, dict[str, dict[str, Any]]] = defaultdict(dict)
-        for metric, by_pair in compare_pairs(sets, pairs).items():
-            for pair, test in by_pair.items():
-                tests[pair[0]][metric] = {
-                    "difference": test.value,
-                    "interval": bounds[pair].get(metric),
-                    "p": test.p,
-                    "significant": test.significant,
-                    "items": test.items,
-                }
-        return tests
+        return compare_with_intervals(sets, pairs)
 
     @property
     def groups(self) -> Groups:
@@ -188,12 +176,13 @@ class Comparison:
     def table(self) -> ScoreTable:
         is_one_captioner = len({entry.captioner for entry in self.entries if entry.runs}) == 1
         names = {entry.label: entry.run if is_one_captioner else entry.label for entry in self.entries}
-        rows = []
-        for entry in self.entries:
-            if test := self.tests[entry.label].get("CIDEr"):
-                test = {**test, "baseline": names[self.baselines[entry.label].label]}
-                del test["items"]
-            rows.append(replace(entry.row, name=names[entry.label], test=test))
+        against = {label: names[own.label] for label, own in self.baselines.items()}
+        rows = (
+            replace(entry.row, name=names[entry.label]).tested(
+                self.tests[entry.label], against.get(entry.label, "")
+            )
+            for entry in self.entries
+        )
         return ScoreTable(tuple(rows), MAIN_COLUMNS, tuple(self.notes()))
 
     def rows(self, tests_key: str) -> list[dict[str, Any]]:
@@ -214,16 +203,8 @@ class Comparison:
 
     def as_text(self) -> str:
         table, settings, groups = self.table(), self.settings, list(self.groups)
-        rows = [["run", "captioner", *table.columns, *TEST_COLUMNS * table.has_tests]]
-        for entry, row in zip(self.entries, table.rows, strict=True):
-            scores = [
-                mean_cell(row.values[c], row.deviations.get(c)) if c in row.values else ""
-                for c in table.columns
-            ]
-            rows.append(
-                [entry.run, entry.captioner or "(file)", *scores, *difference_cells(row) * table.has_tests]
-            )
-        parts = [format_table(rows, text_columns=2), table.legend.replace(". ", ".\n")]
+        labels = [[entry.run, entry.captioner or "(file)"] for entry in self.entries]
+        parts = [text_grid(table, [["run", "captioner"], *labels]), table.legend.replace(". ", ".\n")]
         if settings:
             cells = [
                 [key, *(format_value(own.get(label, "")) or "-" for label in groups)]

@@ -21,16 +21,18 @@ from pipeline.evaluation.results import (
     VALIDATION,
     cautions_for,
     columns_in,
+    mean_cell,
     ordered_rows,
     score_cell,
     validation_rank,
 )
+from pipeline.evaluation.tables import format_table
 from pipeline.scoring.significance import Interval, format_p, intervals
 from pipeline.scoring.statistics import Statistics, pooled, read_statistics
 from pipeline.storage.files import read_json, write_text
 from pipeline.storage.spreadsheets import as_text
 
-UNRANKED = ("picks", DISTINCT)  # columns in which higher is not better
+UNRANKED = ("picks", "within limits", "unevenness", DISTINCT)  # columns in which higher is not better
 TEST_COLUMNS = ("difference", "p")
 LATEX_ESCAPES = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 LATEX_ESCAPES |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
@@ -43,13 +45,20 @@ class ScoreRow:
     values: Mapping[str, Any]  # as in results.json
     intervals: Mapping[str, Interval]
     deviations: Mapping[str, float] = field(default_factory=dict)  # over its runs, if it is a mean
-    test: Mapping[str, Any] | None = None  # in CIDEr against a baseline: see `Comparison.tests`
+    test: Mapping[str, Any] | None = None  # in CIDEr against a baseline: see `compare_with_intervals`
+
+    def tested(self, by_metric: Mapping[str, Mapping[str, Any]], baseline: str) -> "ScoreRow":
+        test = {key: value for key, value in by_metric.get("CIDEr", {}).items() if key != "items"}
+        return replace(self, test=test | {"baseline": baseline} if test else None)
 
 
-def mean_row(name: str, kind: str, rows: Sequence[Mapping[str, Any]]) -> ScoreRow:
+def mean_row(
+    name: str, kind: str, rows: Sequence[Mapping[str, Any]], more_columns: Sequence[str] = ()
+) -> ScoreRow:
     """Average the rows of runs that differ only in their seed or fold. A caution of any of them holds."""
     values = {key: value for row in rows for key, value in row.items() if value} | {"runs": len(rows)}
-    scores = {c: [row[c] for row in rows] for c in (VALIDATION, *COLUMNS) if all(c in row for row in rows)}
+    columns = (VALIDATION, *COLUMNS, *more_columns)
+    scores = {c: [row[c] for row in rows] for c in columns if all(c in row for row in rows)}
     deviations = {column: stdev(own) for column, own in scores.items() if len(own) > 1}
     return ScoreRow(
         name, kind, {**rows[0], **values, **{c: mean(own) for c, own in scores.items()}}, {}, deviations
@@ -142,6 +151,22 @@ def difference_cells(row: ScoreRow) -> list[str]:
         return ["", ""]
     interval = " [{:+.1f}, {:+.1f}]".format(*test["interval"]) if test["interval"] else ""
     return [f"{test['difference']:+.1f}{interval}", format_p(test["p"]) + "*" * test["significant"]]
+
+
+def text_grid(table: ScoreTable, labels: Sequence[Sequence[str]]) -> str:
+    """Format the table for a terminal. `labels` has the first cells of the header and of each row."""
+    lines = [[*labels[0], *table.columns, *TEST_COLUMNS * table.has_tests]]
+    for own, row in zip(labels[1:], table.rows, strict=True):
+        scores = [
+            mean_cell(row.values[c], row.deviations.get(c)) if c in row.values else "" for c in table.columns
+        ]
+        lines.append([*own, *scores, *difference_cells(row) * table.has_tests])
+    return format_table(lines, text_columns=len(labels[0]))
+
+
+def to_text(table: ScoreTable) -> str:
+    grid = text_grid(table, [[""], *([row.name] for row in table.rows)])
+    return "\n".join([grid, "", table.legend.replace(". ", ".\n"), *table.cautions])
 
 
 def to_csv(table: ScoreTable) -> str:

@@ -13,7 +13,7 @@ from pipeline.storage.spreadsheets import from_text, tsv_table
 LEFT_OUT_FILE = "left-out.tsv"
 ABSENT = "the media file is absent"
 SHOWN = 5
-ADVICE = "A file is tried again when it changes, or with --retry-failed."
+ADVICE = "A file is tried again when it changes, or if you add --retry-failed to this command."
 
 log = logging.getLogger("reelcap")
 

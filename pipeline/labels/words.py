@@ -79,6 +79,11 @@ def is_english(words: Sequence[Word]) -> bool:
     )
 
 
+def is_content_word(text: str) -> bool:
+    """Returns whether it is a noun, verb, adjective or number, and so can say something about a picture."""
+    return text not in BE and look_up(text).tagged("NN", "VB", "JJ", "CD")
+
+
 def word_at(words: Sequence[Word], position: int) -> Word:
     return words[position] if 0 <= position < len(words) else Word("", ".")
 

@@ -10,6 +10,7 @@ from pipeline.trained.metadata import HISTORY_FILE
 
 WIDTH, HEIGHT = 200, 72  # size of the plot area
 MAX_POINTS = 200
+TUNED_BY = {"options": "validation CIDEr", "log_likelihoods": "validation log-likelihood"}
 
 
 @dataclass(frozen=True)
@@ -75,8 +76,8 @@ def training_curves(phases: Mapping[str, StageOutput]) -> list[PhaseCurves]:
                 if epochs[0][key] is not None
             ]
             charts.append(PhaseCurves(name, phase.record.summary, curves))
-        elif "options" in details:
-            tried = {float(option): score for option, score in details["options"].items()}
-            curve = draw_curve("validation CIDEr", name, tried, details["chosen"])
+        for key in TUNED_BY.keys() & details.keys():
+            tried = {float(option): score for option, score in details[key].items()}
+            curve = draw_curve(TUNED_BY[key], name, tried, details["chosen"])
             charts.append(PhaseCurves(name, phase.record.summary, [curve]))
     return charts

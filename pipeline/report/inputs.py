@@ -24,7 +24,8 @@ class TrainedCaptioner:
 
     card: ModelCard
     phases: Mapping[str, StageOutput]  # by name, in the order that they ran
-    stores: Sequence[StageOutput]
+    stores: Sequence[StageOutput]  # in the order of its inputs
+    predictions: Path | None = None
 
 
 @dataclass(frozen=True)

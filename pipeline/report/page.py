@@ -22,6 +22,7 @@ from pipeline.evaluation.results import (
 )
 from pipeline.evaluation.score_table import TABLE_FILES, ScoreTable, build_table, write_table
 from pipeline.report import curves, provenance
+from pipeline.report.analysis import analyse
 from pipeline.report.diversity import measure_diversity
 from pipeline.report.examples import choose_examples
 from pipeline.report.inputs import ReportInputs
@@ -70,6 +71,10 @@ def write_report(inputs: ReportInputs, folder: Path) -> Outcome:
         warnings=[*cautions_with_steps(table), *collapsed, *bad_results(results), *score_warnings(table)],
         tests={metric: tests[metric] for metric in TESTED_METRICS if metric in tests},
         diversity=diversity,
+        **analyse(
+            inputs,
+            {row.name: per_item["captions"][row.name] for row in table.of_kind("captioner", "variant")},
+        ),
         **_overview(inputs, table),
         **_examples(inputs, table, per_item),
         **_provenance(inputs),

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -112,6 +113,24 @@ def compare_pairs(sets: Mapping[str, Statistics], pairs: Sequence[Pair]) -> dict
         for pair, p in zip(tests, holm([test.p for test in tests.values()]), strict=True):
             tests[pair] = replace(tests[pair], p=p)
     return dict(found)
+
+
+def compare_with_intervals(
+    sets: Mapping[str, Statistics], pairs: Sequence[Pair]
+) -> dict[str, dict[str, Any]]:
+    """Returns, as JSON, the difference in each metric of each pair's first from its second."""
+    bounds = {pair: paired_intervals(*(sets[label] for label in pair)) for pair in pairs}
+    tests: dict[str, dict[str, Any]] = defaultdict(dict)
+    for metric, by_pair in compare_pairs(sets, pairs).items():
+        for pair, test in by_pair.items():
+            tests[pair[0]][metric] = {
+                "difference": test.value,
+                "interval": bounds[pair].get(metric),
+                "p": test.p,
+                "significant": test.significant,
+                "items": test.items,
+            }
+    return tests
 
 
 def format_p(p: float) -> str:

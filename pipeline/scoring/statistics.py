@@ -60,7 +60,7 @@ def _ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
 
 
 def _mean(totals: np.ndarray) -> np.ndarray:
-    return totals[..., 0] / totals[..., 1]
+    return _ratio(totals[..., 0], totals[..., 1])
 
 
 def _bleu(totals: np.ndarray, order: int) -> np.ndarray:

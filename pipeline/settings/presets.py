@@ -41,7 +41,19 @@ class DataKind:
         return not self.has_own_splits and self.held_out < FEW_ITEMS
 
 
+def for_each(captioners: str, **values: object) -> Preset:
+    return {f"{name}.{key}": value for name in captioners.split() for key, value in values.items()}
+
+
+# The departures from the papers without which their ideas do not work. docs/captioners.md has the reasons.
+FIXES: Preset = {
+    **for_each("picknet", accumulate=True, picker_prior=True, graded_penalty=True, draws=4, even_picks=True),
+    **for_each("marn", mix_by="likelihood", memory_epochs=6),
+    **for_each("sat-hard", reinforce=6.4, entropy=0.128),
+}
+
 DEMO: Preset = {
+    **FIXES,
     "backbone": "resnet18",
     "frames": 4,
     "frame_size": 96,
@@ -75,11 +87,8 @@ DEMO: Preset = {
 }
 
 
-def for_each(captioners: str, **values: object) -> Preset:
-    return {f"{name}.{key}": value for name in captioners.split() for key, value in values.items()}
-
-
 CPU: Preset = {
+    **FIXES,
     "clip_size": 112,
     "consensus": True,
     **for_each("cam-rnn marn picknet", normalise=True, zipf_start=True, averaging=1, dropout=0.3, epochs=4),
@@ -97,6 +106,7 @@ CPU: Preset = {
 }
 
 GPU: Preset = {
+    **FIXES,
     "precision": "float16",
     "cache_gb": 16,
     "slurm.gpus": 1,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 import torch
@@ -91,7 +92,8 @@ class Datastore:
             "captions": torch.tensor(np.frombuffer(text.encode(), np.uint8)),
         }
         moments = {f"moments/{name}": own for name, own in self.moments.items()}
-        notes = {"share": self.neighbour_weight} | ({"sentences": True} if self.whole_sentences else {})
+        notes: dict[str, Any] = {"share": self.neighbour_weight}
+        notes |= {"sentences": True} if self.whole_sentences else {}
         write_bytes(folder / DATASTORE_FILE, serialise(tensors | moments, **notes))
 
 

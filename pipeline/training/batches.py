@@ -57,10 +57,10 @@ class CaptionDataset:
         lengths = (len(self.tokens[video][caption]) for video, captions in indices for caption in captions)
         return sum(min(length, self.spec.max_words) + 1 for length in lengths)
 
-    def whole_videos(self, size: int) -> Iterator[Batch]:
+    def whole_videos(self, size: int) -> Iterator[BatchIndices]:
         """Batches in which each video has all its captions."""
         for videos in self.split.in_order(size):
-            yield self.batch([(video, np.arange(len(self.tokens[video]))) for video in videos])
+            yield [(video, np.arange(len(self.tokens[video]))) for video in videos]
 
     def batch(self, indices: BatchIndices, progress: float = 0.0) -> Batch:
         videos = np.array([video for video, _ in indices])

@@ -96,7 +96,9 @@ def build_memory(run: PhaseRun) -> Outcome:
     """Fill the network's word memory, and write a copy of it as a Zarr store for people to read."""
     network: Any = run.network.eval()
     AdaptiveBatch(run.spec.batch_size, "videos for the memory").run(
-        lambda size: network.build_memory(map(network.tokenise, run.dataset.whole_videos(size)))
+        lambda size: network.build_memory(
+            network.tokenise(run.dataset.batch(own)) for own in run.dataset.whole_videos(size)
+        )
     )
     remove_folder(run.folder / MEMORY_STORE)
     words = run.metadata.words
@@ -111,15 +113,20 @@ def build_memory(run: PhaseRun) -> Outcome:
 
 
 def tune(run: PhaseRun) -> Outcome:
-    """Set a buffer of the network to the option with the best validation score."""
-    name, scores = run.phase.objective, {}
+    """Set a buffer of the network to the option that does best on the validation split."""
+    name, criterion, scores = run.phase.objective, run.phase.criterion, {}
     for option in run.phase.options:
         run.network.get_buffer(name).fill_(option)
-        scores[option] = run.validation(run.network)
+        scores[option] = (
+            -run.validation.loss(run.network, criterion) if criterion else run.validation(run.network)
+        )
     best = max(scores, key=lambda option: scores[option])
     run.network.get_buffer(name).fill_(best)
-    details = {"chosen": best, "val_cider": scores[best], "options": {str(k): v for k, v in scores.items()}}
-    return Outcome(f"{name} = {best:g}, validation CIDEr {scores[best]:.1f}", details)
+    cider = run.validation(run.network) if criterion else scores[best]
+    tried = {"log_likelihoods" if criterion else "options": {str(k): v for k, v in scores.items()}}
+    return Outcome(
+        f"{name} = {best:g}, validation CIDEr {cider:.1f}", {"chosen": best, "val_cider": cider, **tried}
+    )
 
 
 def validate(run: PhaseRun) -> Outcome:

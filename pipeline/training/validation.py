@@ -1,4 +1,8 @@
-"""The validation score: CIDEr-D of greedy captions, computed without Java."""
+"""The validation score, which is CIDEr-D of greedy captions with no Java, and the validation loss."""
+
+from statistics import fmean
+
+import torch
 
 from data.tokens import tokenize
 from models.captioners.interface import Captioner
@@ -6,6 +10,7 @@ from pipeline.features.splits import BLOCK, Split
 from pipeline.runtime.devices import AdaptiveBatch
 from pipeline.scoring.cider import CiderD
 from pipeline.trained.generation import caption_split
+from pipeline.training.batches import CaptionDataset
 
 
 class Validation:
@@ -17,3 +22,15 @@ class Validation:
     def __call__(self, network: Captioner) -> float:
         captions = [tokenize(own.text) for own in caption_split(network, self.split, self.batch, greedy=True)]
         return 100 * float(self.cider.score(range(len(captions)), captions).mean())
+
+    @torch.no_grad()
+    def loss(self, network: Captioner, objective: str) -> float:
+        """The mean over the references' words."""
+        dataset = CaptionDataset(self.split, network.spec)
+
+        def mean_loss(size: int) -> float:
+            batches = list(dataset.whole_videos(size))
+            losses = [network.eval()(dataset.batch(own), objective).item() for own in batches]
+            return fmean(losses, list(map(dataset.count_words, batches)))
+
+        return self.batch.run(mean_loss)

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from pipeline.evaluation.comparison import compare_runs, read_runs
+from pipeline.evaluation.comparison import Comparison
 from pipeline.evaluation.results import REPORT_FILES
+from pipeline.evaluation.saved_runs import group_runs, read_runs
 from tasks import Report, RunAll
 from tests.pipeline.report.pages import in_browser, part, read_page, text_of
 
@@ -40,7 +41,9 @@ def test_a_run_publishes_its_report_and_tables(tiny_run):
     for name, scores in (results["captioners"] | results["baselines"]).items():
         assert float(rows[name]["CIDEr"]) == pytest.approx(scores["CIDEr"], abs=1e-3)
         assert float(rows[name]["CIDEr low"]) <= float(rows[name]["CIDEr"]) <= float(rows[name]["CIDEr high"])
-    ranking = compare_runs(read_runs(tiny_run.work, [run.name]))["ranking"]
+    ranking = Comparison.of(group_runs(read_runs(tiny_run.work, [run.name])), tiny_run.work).as_json()[
+        "ranking"
+    ]
     assert [entry["captioner"] for entry in ranking] == [
         name for name in rows if name in results["captioners"]
     ]
@@ -74,6 +77,27 @@ def test_the_page_is_whole_in_a_browser_with_no_other_file(tiny_run, tmp_path):
     assert min(seen["pictures"]) > 0 and max(seen["curves"]) > 0
     assert (seen["fetched"], seen["overflow"]) == (0, 0)
     assert "timm/resnet18" in seen["text"]
+
+
+@pytest.mark.parametrize("width", [1280, 390])
+def test_the_first_screen_has_the_table_the_warnings_and_a_caption(tiny_run, tmp_path, width):
+    seen = in_browser(tiny_run.work / "report.html", tmp_path, width)
+    warnings, table, caption, *_ = seen["answer"]
+    assert max(warnings, table, caption) <= 800 and seen["overflow"] == 0
+
+
+def test_the_papers_analyses(tiny_run):
+    def rows(name):
+        table = part(read_page(tiny_run.work), name).find("tbody")
+        return {text_of(row[0]): [text_of(cell) for cell in row[1:]] for row in table}
+
+    gated = {name for name, cells in rows("word-kinds").items() if any(cells[2:])}
+    assert gated == {"cam-rnn", "sat-soft", "sat-hard"}
+    assert {"marn", "marn/base"} <= rows("recall").keys()
+    picks = [
+        len(own["picks"]) for own in json.loads((tiny_run.work / "picknet.predictions.json").read_text())
+    ]
+    assert rows("picks")["picknet"][0] == rows("picks")["picknet/even"][0] == f"{sum(picks) / len(picks):.1f}"
 
 
 def test_images_with_random_weights_one_captioner_and_one_test_item(tmp_path):

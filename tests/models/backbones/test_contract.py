@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from models.backbones import sizes
 from models.backbones.network import load_backbone
 from models.backbones.registry import BACKBONES
 from models.backbones.weights import fetch_backbone
@@ -63,6 +64,8 @@ def test_contract(name, folder, tiny_vlm, capfd):
 
     assert tuple(together) == spec.layers
     assert name in WIDTHS[together[spec.layers[0]].shape[-1]]
+    if not spec.has_language:  # whose checkpoint is a generated one
+        assert sizes.layer_width(name, spec.layers[0]) == together[spec.layers[0]].shape[-1]
     for layer, values in together.items():
         assert values.ndim == AXES.get(layer, 2) and len(values) == 2
         assert values.dtype == halved[layer].dtype == torch.float32

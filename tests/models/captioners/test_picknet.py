@@ -61,6 +61,40 @@ def test_reward_and_its_limits():
     )
 
 
+def test_a_graded_penalty_grows_with_the_distance_from_the_limits():
+    network = network_of("picknet", min_picks=3, penalty=2.0, graded_penalty=True)
+    picks = torch.arange(9) < torch.tensor([[1], [2], [5], [9]])
+    assert network.reward(batch_of(videos_for(network, (9,) * 4)), picks, most=4).tolist() == [
+        -4,
+        -2,
+        -2,
+        -10,
+    ]
+
+
+def test_with_the_prior_accumulated_picks_start_in_the_middle_of_the_limits():
+    network = network_of("picknet", picker_prior=True, accumulate=True)
+    network.picker.policy[2].weight.data.zero_()
+    picks = network.pick(videos_for(network, (30,)))
+    assert picks[0].nonzero().flatten().tolist() == [0, 4, 11, 19, 26]  # 1/2 + 4t/29 passes 1, 2, 3 and 4
+
+
+def test_the_other_draws_as_a_baseline_leave_the_gradient_unbiased(monkeypatch):
+    network = network_of("picknet", min_picks=2, calibrate=False, draws=2)
+    batch, picker = batch_of(videos_for(network, (3,)), [[4, 5]]), network.picker
+    every = [torch.tensor([[True, *actions]]) for actions in product([False, True], repeat=2)]
+    chances = [probability_of(network, batch.videos.inputs["glances"].values[0], own[0]) for own in every]
+    exact = -sum(p * network.reward(batch, own, 3)[0] for p, own in zip(chances, every, strict=True))
+    estimated = 0
+    for (p, first), (q, second) in product(zip(chances, every, strict=True), repeat=2):
+        drawn = [first, second, first]
+        monkeypatch.setattr(picker, "forward", lambda _, sample=False, drawn=drawn: drawn.pop(0))
+        estimated += (p * q).detach() * network.reinforce(batch, 3)[0]
+    gradients = [torch.autograd.grad(loss, list(picker.parameters())) for loss in (estimated, exact)]
+    assert gradients[1][0].any()
+    torch.testing.assert_close(*gradients)
+
+
 def test_the_expected_reinforce_gradient_is_the_gradient_of_the_expected_reward(monkeypatch):
     network = network_of("picknet", min_picks=2, calibrate=False)
     batch, picker = batch_of(videos_for(network, (5,)), [[4, 5]]), network.picker
@@ -93,7 +127,7 @@ def test_calibration_makes_greedy_picks_as_many_as_drawn_ones():
     assert network.pick(batch.videos).sum().item() == pytest.approx(sum(drawn) / 60, rel=0.3)
 
 
-@pytest.mark.parametrize("variant", ["random", "k-means"])
+@pytest.mark.parametrize("variant", ["random", "even", "k-means"])
 def test_baselines_pick_as_many_real_frames_as_the_picker(variant):
     network = network_of("picknet", seed=2)
     videos = videos_for(network, (9, 7, 9, 2))
@@ -122,8 +156,9 @@ def test_scheduled_sampling_feeds_back_the_networks_own_words():
     )
 
 
-def test_streaming_ends_where_the_whole_video_does_and_asks_only_for_picked_frames():
-    network = network_of("picknet", seed=2, category=True)
+@pytest.mark.parametrize("accumulate", [False, True])
+def test_streaming_ends_where_the_whole_video_does_and_asks_only_for_picked_frames(accumulate):
+    network = network_of("picknet", seed=2, category=True, accumulate=accumulate)
     videos = videos_for(network, (9,))
     videos, asked = replace(videos, category=videos.category * 0), []
 

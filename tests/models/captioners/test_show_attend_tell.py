@@ -1,5 +1,6 @@
 from itertools import product
 
+import pytest
 import torch
 
 from models.captioners.batch import END, START
@@ -58,4 +59,18 @@ def test_the_expected_reinforce_gradient_is_the_gradient_of_the_expected_likelih
         torch.testing.assert_close(network.baseline, 0.9 * -1.7 + 0.1 * likelihoods.mean())
     torch.testing.assert_close(
         torch.autograd.grad(estimated, parameters), torch.autograd.grad(exact, parameters)
+    )
+
+
+@pytest.mark.parametrize("inference", ["arg-max", "sampled"])
+def test_hard_inference_reads_one_cell_with_its_probability(inference):
+    network = network_of("sat-hard", inference=inference)
+    network.uniforms = (torch.arange(1000) + 0.5) / 1000
+    cells = torch.randn(1, 4, 10).double().expand(1000, -1, -1)
+    alpha = torch.tensor([0.1, 0.5, 0.15, 0.25]).double()
+    state = {"position": torch.arange(1000)[:, None]}
+    context, kept = network.attend({"cells": cells}, state, alpha.log().expand(1000, -1))
+    torch.testing.assert_close(context, kept["attention"] @ cells[0])
+    assert kept["attention"].mean(0).tolist() == pytest.approx(
+        alpha.tolist() if inference == "sampled" else [0, 1, 0, 0]
     )

@@ -3,10 +3,11 @@ import math
 import numpy as np
 import pytest
 
-from pipeline.scoring.significance import compare_pairs, holm, intervals, paired_test
+from pipeline.scoring.significance import compare_pairs, holm, intervals, paired_intervals, paired_test
 from pipeline.scoring.statistics import (
     Statistics,
     mean_counts,
+    pooled,
     read_statistics,
     write_statistics,
 )
@@ -22,6 +23,20 @@ def test_the_interval_of_a_proportion_is_the_textbook_one():
     assert intervals(of_scores([1] * 300 + [0] * 700))["CIDEr"] == pytest.approx(
         (30 - error, 30 + error), abs=0.25
     )
+
+
+def test_a_paired_interval_is_that_of_the_items_differences():
+    difficulty = np.random.default_rng(0).random(1000)
+    first, second = of_scores(difficulty + ([1] * 300 + [0] * 700)), of_scores(difficulty)
+    error = 100 * 1.96 * math.sqrt(0.3 * 0.7 / 1000)
+    assert paired_intervals(first, second)["CIDEr"] == pytest.approx((30 - error, 30 + error), abs=0.25)
+    assert paired_intervals(first, of_scores(difficulty, first_key=999)) == {}
+
+
+def test_pooling_averages_seeds_and_joins_folds():
+    together = pooled([of_scores([1, 0]), of_scores([0, 0]), of_scores([0.25], first_key=2)])
+    assert together.keys == ("0", "1", "2")
+    assert together.counts["CIDEr"].tolist() == [[0.5, 1], [0, 1], [0.25, 1]]
 
 
 def test_equal_scores_have_an_interval_of_no_width_and_one_item_has_none():

@@ -36,6 +36,13 @@ def test_it_stops_early_and_keeps_the_best_epoch(split_with, tmp_path):
     assert not torch.equal(weight, seen[3])
 
 
+def test_progress_names_the_epoch(split_with, tmp_path, monkeypatch):
+    shown = []
+    monkeypatch.setattr("tqdm.tqdm.set_description_str", lambda _, text, **options: shown.append(text))
+    train(split_with(), tmp_path, [1, 2], replace(SPEC, epochs=2))
+    assert shown == ["test, epoch 1 of 2", "test, epoch 2 of 2"]
+
+
 @pytest.mark.parametrize(("optimiser", "ending"), [("adamw", b""), ("rmsprop", b""), ("adamw", b"\1" * 9)])
 def test_a_cut_or_changed_checkpoint_costs_one_epoch_and_no_more(split_with, tmp_path, optimiser, ending):
     spec = replace(SPEC, optimiser=optimiser)

@@ -1,0 +1,89 @@
+"""The report's analyses of words, gates and picks, for whichever captioners have them."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from data.corpus import Corpus
+from pipeline.evaluation.analyses import (
+    BANDS,
+    WordAnalysis,
+    mean_by_kind,
+    read_picks,
+    unevenness,
+    within_limits,
+)
+from pipeline.labels.words import is_english, read_words
+from pipeline.report.inputs import ReportInputs, TrainedCaptioner
+
+TRACED_ITEMS = 200
+
+
+@dataclass(frozen=True)
+class PickSummary:
+    mean: float
+    within_limits: float
+    unevenness: float
+    counts: list[int]  # the number of videos with 1 pick, with 2, and so on
+    positions: list[int]  # the number of videos in which each frame was picked
+
+
+def summarise_picks(name: str, model: TrainedCaptioner) -> dict[str, PickSummary]:
+    summaries, spec = {}, model.card.spec
+    for variant in ("", *spec.variants()):
+        if picks := read_picks(model.predictions, variant) if model.predictions else ():
+            counts, positions = Counter(map(len, picks)), Counter(frame for own in picks for frame in own)
+            frames = range(max(max(positions) + 1, *(stream.count for stream in spec.inputs().values())))
+            summaries[f"{name}/{variant}".rstrip("/")] = PickSummary(
+                fmean(map(len, picks)),
+                within_limits(picks, spec),
+                unevenness(picks),
+                [counts[frame + 1] for frame in frames],
+                [positions[frame] for frame in frames],
+            )
+    return summaries
+
+
+def mean_gates(model: TrainedCaptioner, corpus: Corpus, captions: Mapping[str, str]) -> dict[bool, float]:
+    """The gate's mean on visual words and on the rest, as it writes its own captions. Most have no gate."""
+    import torch
+
+    from models.captioners.interface import Captioner, captioner_class
+    from pipeline.features.splits import Split
+    from pipeline.trained.networks import load_network
+
+    card = model.card
+    if not model.predictions or captioner_class(card.spec).trace is Captioner.trace:
+        return {}
+    network, metadata = load_network(card.spec, card.folder, card.pretrained)
+    stores = {name: store.folder for name, store in zip(card.spec.inputs(), model.stores, strict=True)}
+    items = tuple(item for item in corpus.split("test") if item.id in captions)[:TRACED_ITEMS]
+    split = Split(replace(corpus, items=items), "test", stores, metadata.categories, torch.device("cpu"))
+    values: list[tuple[str, float]] = []
+    for row, item in enumerate(split.items):
+        with torch.no_grad():
+            trace = network.trace(split.videos(np.array([row])), captions[item.id])
+        gates = [own for name, own in trace.steps.items() if name.endswith("gate")] if trace else []
+        if not (trace and gates):
+            break
+        values += zip(trace.words, torch.stack(gates).mean(0).flatten().tolist(), strict=True)
+    return mean_by_kind(values)
+
+
+def analyse(inputs: ReportInputs, captions: Mapping[str, Mapping[str, str]]) -> dict[str, Any]:
+    """`captions` has those of each captioner and variant, by item id."""
+    corpus, models, words = inputs.corpus, inputs.models, WordAnalysis(inputs.corpus)
+    references = [item.captions[0] for item in corpus.split("test") if item.captions][:TRACED_ITEMS]
+    has_kinds = fmean(is_english(read_words(own)) for own in references) > 0.5
+    recall = {name: words.recall(own).sum(0) for name, own in captions.items()} if words.bands else {}
+    return {
+        "bands": list(BANDS),
+        "recall": {name: [hits / n if n else None for hits, n in own] for name, own in recall.items()},
+        "errors": {name: words.errors(captions[name]) for name in models if has_kinds},
+        "gates": {name: mean_gates(own, corpus, captions[name]) for name, own in models.items() if has_kinds},
+        "picks": {key: own for name in models for key, own in summarise_picks(name, models[name]).items()},
+    }
