@@ -29,6 +29,7 @@ CORRECTED = {
     "Train marn-mix": "marn.mix_by changed from cider to likelihood",
     "Train picknet-reinforcement": "picknet.accumulate changed from false to true",
     "Train picknet-adaptation": "follows Train picknet-reinforcement",
+    "Train sat-soft-cross-entropy": "sat-soft.averaging changed from 0",
     "Train sat-hard-cross-entropy": "sat-hard.reinforce changed from 0.1 to",
 }
 
@@ -84,6 +85,8 @@ def without_fixes(flags):
     *rest, typed = flags
     names = {key: key.partition(".")[::2] for key in FIXES if f"{key.partition('.')[2]}=" not in typed}
     old = {key: getattr(CAPTIONERS[captioner], name) for key, (captioner, name) in names.items()}
+    if "cpu" in flags:  # in which soft attention now has hard attention's recipe
+        old |= {"sat-soft.consensus": False, "sat-soft.averaging": 0, "sat-soft.label_smoothing": 0}
     return [*rest, ",".join([typed, *(f"{key}={value}" for key, value in old.items())])]
 
 
