@@ -87,7 +87,8 @@ class ReadCorpus(ReadsUserFiles):
             return []
         if not self.compared.get(folder):
             self.compared[folder] = corpus_changes(read_catalogue(folder, Path()), self.planned)
-        return self.compared[folder] or super().changes(folder, earlier)
+        shown = [own for own in self.compared[folder] if self.reads_captions or not own.endswith("split")]
+        return shown or super().changes(folder, earlier)
 
     def of_these_annotations(self) -> list[Record]:
         return [

@@ -13,7 +13,7 @@ from models.errors import LUIGI
 EXAMPLES = {
     "Ablate": "--dataset clips --paper marn --folds 3",
     "CaptionFiles": "--dataset clips --model my-model",
-    "ExtractFeatures": "--dataset clips --backbone resnet50",
+    "ExtractFeatures": "--dataset clips --backbone c3d",
     "FetchWeights": "--backbone resnet50",
     "RunAll": "--dataset clips --limit 20",
 }

@@ -28,9 +28,7 @@ def run(folder: Path, seed: int, is_control: bool) -> dict[str, float]:
 
     experiment, found = Experiment(folder, seed, drawn(example, (2000, 30, 200))), {}
     for form in ("none-rnn", "frame-rnn", "visual-rnn", "cam-rnn"):
-        network = experiment.train(
-            "cam-rnn", form=form, motion_backbone="none", normalise=True, halve_every=0
-        )
+        network = experiment.train("cam-rnn", form=form, motion_backbone="none", halve_every=0)
         found[f"right, {form}"] = experiment.right(network)
 
     gates: dict[bool, list[float]] = {True: [], False: []}

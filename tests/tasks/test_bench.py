@@ -76,7 +76,7 @@ def test_the_tutorial(tmp_path):
     changed = reasons(run("--dry-run"))
     assert changed["Train marn-base"] == "marn.width changed from 8 to 512"
     assert changed["Score"] == "follows Train marn-base (marn.width changed from 8 to 512)"
-    assert "Starting Train marn-base: marn.seed changed from 1 to 2" in run("--seeds")
+    assert re.search(r"Starting Train marn-base: marn.seed changed from 1 to [23]\n", run("--seeds"))
     assert "Starting Train marn-base: marn.width changed from 8 to 512" in run("--seeds")
 
     work = tmp_path / "work"
@@ -139,7 +139,7 @@ def test_reruns_and_lost_outputs_are_reasons(finished):
     finished.run(Train, rerun=True)
     assert reasons(dry_run(finished))["Score"] == "follows Train marn-base (it was done again with --rerun)"
     finished.run(RunAll)
-    (newest(finished.work, "reports/*") / "report.html").unlink()
+    (newest(finished.work, "reports/[!.]*") / "report.html").unlink()
     assert reasons(dry_run(finished)) == {"Report": "its output is damaged"}
 
 

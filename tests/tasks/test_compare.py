@@ -65,8 +65,8 @@ def test_only_settings_that_differ_are_shown_and_a_shared_one_once(compare):
 
 def test_the_table(compare):
     lines = [" ".join(line.split()) for line in compare().splitlines()]
-    assert lines[0] == "run captioner validation CIDEr BLEU-4 ROUGE-L CIDEr vs first p"
-    assert lines[2] == "narrow marn 30.0 100.0 100.0 1000.0 +1000.0 < 0.01*"
+    assert lines[0] == "run captioner validation CIDEr BLEU-4 ROUGE-L CIDEr difference p"
+    assert lines[2] == "narrow marn 30.0 100.0 100.0 1000.0 +1000.0 [+1000.0, +1000.0] < 0.01*"
     assert {"setting wide narrow", "marn.top_k 5 3", "weights.mine a.pt -"} <= set(lines)
 
 

@@ -107,7 +107,8 @@ def test_images_with_random_weights_one_captioner_and_one_test_item(tmp_path):
     page = read_page(tmp_path / "work")
     assert "One test item is scored" in text_of(part(page, "warnings"))
     assert len(part(page, "examples").findall(".//img")) == 2  # the image, and what the model made of it
-    for name in ("report.html", "results.md", "results.tex"):
+    assert "sat-soft, nearest neighbour: resnet18 had RANDOM weights" in text_of(part(page, "warnings"))
+    for name in ("results.md", "results.tex"):
         text = (tmp_path / "work" / name).read_text(encoding="utf-8")
         assert "sat-soft: resnet18 had RANDOM weights" in text
         assert "nearest neighbour: resnet18 had RANDOM weights" in text
