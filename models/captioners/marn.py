@@ -4,7 +4,7 @@ An attention decoder writes from the current video. A second decoder scores each
 of all the training videos that it was said of, and the two distributions are mixed.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -24,42 +24,44 @@ from models.captioners.paper_specs import MarnSpec
 from models.captioners.word_level import WordCaptioner, word_loss
 
 CHUNK = {"cpu": 2**19, "other": 2**26}  # elements of the memory decoder's tanh that exist at one time
+MAX_EXPONENT = 87  # whose exponential, and its inverse, float32 still holds
 
 
 class PairScores(torch.autograd.Function):
     """q[n,i] = v . tanh(steps[n] + words[i]), a few rows at a time.
 
     The whole tanh is steps x vocabulary x width: 29 GB at the paper's sizes. It is never kept, and the
-    backward pass works it out again.
+    backward pass works it out again. It is taken as tanh(a + b) = 1 - 2 s, with s = 1 / (1 + e^2a e^2b),
+    so that each pair costs a product and a division, and no tanh.
     """
 
     @staticmethod
-    def rows(words: Tensor) -> int:
-        return max(1, CHUNK.get(words.device.type, CHUNK["other"]) // words.numel())
+    def chunks(steps: Tensor, words: Tensor) -> Iterator[tuple[slice, Tensor]]:
+        """Some rows, and their s: (row, word, width)."""
+        of_steps, of_words = ((2 * own).clamp(-MAX_EXPONENT, MAX_EXPONENT).exp() for own in (steps, words))
+        size = max(1, CHUNK.get(words.device.type, CHUNK["other"]) // words.numel())
+        for rows in (slice(start, start + size) for start in range(0, len(steps), size)):
+            yield rows, (of_steps[rows, None] * of_words).add_(1).reciprocal_()
 
     @staticmethod
     def forward(ctx: Any, steps: Tensor, words: Tensor, v: Tensor) -> Tensor:
         ctx.save_for_backward(steps, words, v)
-        scores, rows = steps.new_empty(len(steps), len(words)), PairScores.rows(words)
-        for part, out in zip(steps.split(rows), scores.split(rows), strict=True):
-            out.copy_((part[:, None] + words).tanh_() @ v)
-        return scores
+        scores = steps.new_empty(len(steps), len(words))
+        for rows, s in PairScores.chunks(steps, words):
+            scores[rows] = s @ v
+        return v.sum() - 2 * scores
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         steps, words, v = ctx.saved_tensors
         of_steps, of_words, of_v = torch.empty_like(steps), torch.zeros_like(words), torch.zeros_like(v)
-        rows = PairScores.rows(words)
-        for part, of_scores, out in zip(
-            steps.split(rows), grad.split(rows), of_steps.split(rows), strict=True
-        ):
-            tanh = (part[:, None] + words).tanh_()  # (row, word, width)
-            of_v += of_scores.flatten() @ tanh.flatten(0, 1)
-            # The slope of tanh is 1 - tanh ** 2. Here is the second term; the first needs no loop.
-            squares = tanh.square_().mul_(of_scores[..., None])
-            out.copy_(squares.sum(1))
-            of_words += squares.sum(0)
-        return v * (grad.sum(1)[:, None] - of_steps), v * (grad.sum(0)[:, None] - of_words), of_v
+        for rows, s in PairScores.chunks(steps, words):
+            weighted = s * grad[rows, :, None]
+            of_v += weighted.sum(1).sum(0)
+            slopes = weighted.addcmul_(weighted, s, value=-1)  # the slope of tanh is 4 s (1 - s)
+            of_steps[rows] = slopes.sum(1)
+            of_words += slopes.sum(0)
+        return 4 * v * of_steps, 4 * v * of_words, grad.sum() - 2 * of_v
 
 
 class WordMemory(nn.Module):

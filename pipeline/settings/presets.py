@@ -12,7 +12,8 @@ Preset = dict[str, object]
 
 FINETUNE = "finetune"
 FEW_ITEMS = 30  # scores on fewer are mostly noise, and bootstrap intervals are too narrow
-MBR_CAPTIONS = 5  # captions a clip, from which on `finetune` decodes by MBR
+MBR_WORDS = 30  # in the mean caption, up to which `finetune` decodes by MBR. Longer samples seldom agree
+MANY_CAPTIONS = 5  # a clip, from which on it takes more samples
 TRIAL: Preset = {"min_steps": 10}  # under --limit, or a few items would be repeated for as long as many take
 
 
@@ -26,6 +27,7 @@ class DataKind:
     captions: int = 0  # theirs
     held_out: int = 0  # captioned items in the other splits
     has_own_splits: bool = True
+    words: int = 0  # in the training captions
 
     @classmethod
     def of(cls, corpus: Corpus) -> "DataKind":
@@ -33,7 +35,8 @@ class DataKind:
         counts = [len(item.captions) for item in captioned if item.split == "train"]
         is_images = all(is_image(Path(item.media)) for item in corpus.items)
         sizes = (len(counts), sum(counts), len(captioned) - len(counts))
-        return cls(corpus.format, is_images, *sizes, corpus.has_own_splits)
+        words = sum(own.count(" ") + 1 for item in corpus.split("train") for own in item.captions)
+        return cls(corpus.format, is_images, *sizes, corpus.has_own_splits, words)
 
     @property
     def is_tiny(self) -> bool:
@@ -150,18 +153,21 @@ def best(data: DataKind) -> Preset:
 
 def finetune(data: DataKind) -> Preset:
     preset: Preset = {"vlm.frames": 1} if data.is_images else {}
-    if data.clips and data.captions >= MBR_CAPTIONS * data.clips:
-        preset |= for_each("vlm", samples=48, neighbours=64)
+    if data.clips and data.words <= MBR_WORDS * data.captions:
+        samples = 48 if data.captions >= MANY_CAPTIONS * data.clips else 24
+        preset |= for_each("vlm", samples=samples, neighbours=64, whole_sentences=True)
     return preset
 
 
 def finetune_rule(data: DataKind) -> str:
     """Say what `finetune` chooses for this data set, and why."""
     chosen = ", ".join(f"{key}={value}".lower() for key, value in finetune(data).items())
+    choice = f"sets {chosen}" if chosen else "keeps the defaults"
     return (
-        f"The preset finetune decodes by MBR from {MBR_CAPTIONS} captions an item on, and otherwise by beam "
-        f"search. These {'images' if data.is_images else 'clips'} have {data.captions / data.clips:.1f} "
-        f"each, so it {f'sets {chosen}' if chosen else 'keeps the defaults'}."
+        f"The preset finetune decodes captions of up to {MBR_WORDS} words by MBR, with more samples from "
+        f"{MANY_CAPTIONS} captions an item on, and longer ones by beam search. These "
+        f"{'images' if data.is_images else 'clips'} have {data.captions / data.clips:.1f} each, of "
+        f"{data.words / data.captions:.0f} words, so it {choice}."
     )
 
 
