@@ -9,11 +9,14 @@ from functools import cached_property
 from pathlib import Path
 
 from data.errors import DataError
+from data.splits import split_in_name
 
-IMAGE_SUFFIXES = frozenset({".avif", ".bmp", ".jfif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
+IMAGE_SUFFIXES = frozenset(
+    {".avif", ".bmp", ".heic", ".heif", ".jfif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
+)
 VIDEO_SUFFIXES = frozenset(
     {".3g2", ".3gp", ".asf", ".avi", ".dv", ".f4v", ".flv", ".gif", ".h264", ".hevc", ".m2ts", ".m2v"}
-    | {".m4v", ".mjpeg", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".rm"}
+    | {".m4v", ".mjpeg", ".mjpg", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".rm"}
     | {".rmvb", ".ts", ".vob", ".webm", ".wmv", ".y4m"}
 )
 MEDIA_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES
@@ -84,10 +87,11 @@ class MediaFolder:
             index[_folded(media_stem(path))].append(path)
         return dict(index)
 
-    def by_name(self, name: str) -> str:
+    def by_name(self, name: str, split: str | None = None, folder: str = "") -> str:
         """Locates a file of a published data set, which may have been unpacked anywhere and transcoded.
 
-        It has this name's stem and kind (video or image). If there is none, the name is returned.
+        It has this name's stem and kind (video or image). If there is none, the name is returned. Of several,
+        it is the one in the given folder or the name's own, or else in one that is named after the split.
         """
         stem, wants_image = media_stem(name), is_image(name)
         matches = [
@@ -95,6 +99,10 @@ class MediaFolder:
             for path in self._by_stem.get(_folded(stem), ())
             if media_stem(path) == stem and is_image(path) == wants_image
         ]
+        if len(matches) > 1:
+            typed = posixpath.join(folder, without_media_suffix(name))
+            fitting = [path for path in matches if _fits(typed, path)] or matches
+            matches = [path for path in fitting if split and split_of_folders(path) == split] or fitting
         if len(matches) > 1:
             matches.sort(key=lambda path: (_suffix(path) != _suffix(name), path.count("/")))
             if not self._has_warned:
@@ -120,6 +128,11 @@ class MediaFolder:
         if len(matches) > 1:
             raise DataError(f"{typed!r} may be {matches[0]} or {matches[1]}. Write the whole path.")
         return matches[0] if matches else typed
+
+
+def split_of_folders(path: str) -> str | None:
+    """Returns the split in the name of a file's nearest folder that has one, such as `val2017`."""
+    return next(filter(None, map(split_in_name, reversed(path.split("/")[:-1]))), None)
 
 
 def _fits(typed: str, found: str) -> bool:

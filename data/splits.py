@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 from data.errors import DataError
 
@@ -12,13 +12,14 @@ SPLIT_SYNONYMS = {
     **dict.fromkeys(("val", "valid", "validate", "validation", "dev", "development"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+EVAL_NAMES = ("eval", "evaluation")  # val beside other splits. Alone, or in a longer name, it may be anything
 HELD_OUT_FRACTION = 0.1  # of the groups, for val and again for test
 
 logger = logging.getLogger(__name__)  # for all that is said of splits, which some commands do not show
 
 
 def parse_split(name: str) -> str:
-    split = SPLIT_SYNONYMS.get(name.strip().lower())
+    split = "val" if name.strip().lower() in EVAL_NAMES else SPLIT_SYNONYMS.get(name.strip().lower())
     if split is None:
         raise DataError(f"{name!r} is not the name of a split. Write train, val or test.")
     return split
@@ -29,6 +30,20 @@ def split_in_name(name: str) -> str | None:
     words = (word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name))
     splits = {SPLIT_SYNONYMS[word] for word in words if word in SPLIT_SYNONYMS}
     return splits.pop() if len(splits) == 1 else None
+
+
+def splits_of_folders(paths: Sequence[Sequence[str]]) -> list[str | None]:
+    """Returns the split that each path's nearest folder is named after, if any. A path is its folders."""
+
+    def named(names: Mapping[str, str]) -> list[str | None]:
+        return [
+            next(filter(None, (names.get(own.lower()) for own in reversed(path))), None) for path in paths
+        ]
+
+    plain = named(SPLIT_SYNONYMS)
+    if not any(plain):
+        return plain
+    return [own or other for own, other in zip(plain, named(dict.fromkeys(EVAL_NAMES, "val")), strict=True)]
 
 
 def position(group: str) -> float:

@@ -14,6 +14,8 @@ _UNSPACED = (
 _LETTERS = rf"[^ '.\-{_UNSPACED}]+"
 # The scorer's tokeniser keeps "t-shirt" and "3.5" whole, so a captioner has to be able to write them.
 _TOKEN = re.compile(rf"[{_UNSPACED}]|{_LETTERS}(?:(?:['-]|(?<=\d)\.(?=\d)){_LETTERS})*")
+# Zero-width joiners and non-joiners are part of a word's spelling in Persian and in Indic scripts.
+_STRAY_JOINER = re.compile(rf"(?<![^ '.\-{_UNSPACED}])[\u200c\u200d]+|\u200c+(?![^ '.\-])")
 _DETACHED_CLITIC = re.compile(r"(?<=\w) (?=(?:'s|'re|'ll|'ve|n't)(?: |\.|$))")
 _SPACE_IN_UNSPACED = re.compile(rf"(?<=[{_UNSPACED}]) (?=[{_UNSPACED}])")
 
@@ -23,7 +25,7 @@ class _PunctuationToSpace(dict[int, str]):
 
     def __missing__(self, code: int) -> str:
         character = chr(code)
-        is_kept = unicodedata.category(character)[0] in "LMN" or character in "'.-"
+        is_kept = unicodedata.category(character)[0] in "LMN" or character in "'.-\u200c\u200d"
         self[code] = character if is_kept else " "
         return self[code]
 
@@ -34,9 +36,18 @@ _PUNCTUATION_TO_SPACE = _PunctuationToSpace({ord("\u2019"): "'", ord("\u00ad"): 
 def tokenize(caption: str) -> list[str]:
     """Returns lower-case words without surrounding punctuation; single characters in unspaced scripts."""
     text = unicodedata.normalize("NFC", caption.lower()).translate(_PUNCTUATION_TO_SPACE)
+    if not text.isascii():
+        text = _STRAY_JOINER.sub(" ", text.replace("i\u0307", "i"))  # lower() gives a dotted I a second dot
     if "'" in text:
         text = _DETACHED_CLITIC.sub("", text)  # Flickr8k writes "a man 's hat"
     return _TOKEN.findall(text)
+
+
+def was_mistokenised(caption: str) -> bool:
+    """Whether reelcap 0.2 gave other tokens, so that its vocabulary of this caption is stale."""
+    return not caption.isascii() and bool(
+        "i\u0307" in caption.lower() or re.search("[\u200c\u200d]", "".join(tokenize(caption)))
+    )
 
 
 def detokenize(tokens: Iterable[str]) -> str:

@@ -3,6 +3,11 @@
 `luigi --module tasks RunAll` runs everything. The names below are the stages that can be run alone.
 """
 
+from pipeline.settings.config_file import read_as_saved
+
+read_as_saved()  # before Luigi is imported
+
+# ruff: noqa: E402
 from tasks import journal  # noqa: F401  (it listens to Luigi's events)
 from tasks.ablation import Ablate
 from tasks.captions import CaptionFiles

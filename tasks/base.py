@@ -141,7 +141,8 @@ class Task(luigi.Task):
         start = self.init_from
         if start and self.is_command:
             start = str(lasting_start(Path(start), Path(self.work_dir), self.start_command))
-        self.plan = _shared_plan(*flags, start, self.invocation, Subset(self.limit, self.folds, self.fold))
+        subset = Subset(self.limit, self.folds, self.fold)
+        self.plan = _shared_plan(*flags, start, self.invocation, subset, self.reads_captions)
         if self.is_command:
             self.take_terminal()
         self.settings = self.plan.settings
@@ -178,7 +179,7 @@ class Task(luigi.Task):
     @property
     def reads_captions(self) -> bool:
         """Whether the typed command does."""
-        return self.command_kind.partition("-")[0] not in WITHOUT_CAPTIONS
+        return (self.typed_kind.partition("-")[0] or self.task_family) not in WITHOUT_CAPTIONS
 
     def flags(self, **replaced: object) -> list[str]:
         """The flags that make another command be about the same run."""

@@ -7,7 +7,9 @@ from typing import Any
 
 from data.corpus import Corpus, Item
 from data.readers import read_corpus
+from data.tokens import was_mistokenised
 from pipeline.corpus.catalogue import Catalogue, as_row, keys_of, media_hash, read_catalogue, write_catalogue
+from pipeline.corpus.corrections import with_corrections
 from pipeline.corpus.text import write_corpus_triples, write_vocabulary
 from pipeline.corpus.user_files import UserFiles, media_of
 from pipeline.storage.files import digest
@@ -54,6 +56,11 @@ class ReadCorpus(ReadsUserFiles):
         return [media_of(self.corpus, self.plan.work_dir) if self.plan.is_demo else self.plan.media]
 
     @cached_property
+    def digests(self) -> list[dict[str, str]]:
+        [files] = self.files
+        return [with_corrections(files.digests(self.executor_config), files.root, self.plan.work_dir)]
+
+    @cached_property
     def annotations(self) -> str:
         return digest(self.corpus.format, list(map(as_row, self.corpus.items)))
 
@@ -75,7 +82,9 @@ class ReadCorpus(ReadsUserFiles):
         """The catalogue as far as it is known with no hashing."""
         if self.complete():
             return self.catalogue
-        return Catalogue(self.corpus, keys_of(self.corpus, self.files[0].known_digests()))
+        [files] = self.files
+        known = with_corrections(files.known_digests(), files.root, self.plan.work_dir, examine=False)
+        return Catalogue(self.corpus, keys_of(self.corpus, known))
 
     @cached_property
     def compared(self) -> dict[Path, list[str]]:
@@ -154,7 +163,13 @@ class BuildVocabulary(CorpusStage):
     priority = 10  # so that a min_count that leaves no words stops the run before extraction
 
     def made_from(self) -> dict[str, Any]:
-        return {**self.partial_hashes("train"), **self.known_part()}
+        items = [] if self.plan.is_demo else self.plan.corpus.split("train")
+        is_corrected = any(was_mistokenised(caption) for item in items for caption in item.captions)
+        return {
+            **self.partial_hashes("train"),
+            **self.known_part(),
+            **({"version": 2} if is_corrected else {}),
+        }
 
     def known_part(self) -> dict[str, Any]:
         return {"min_count": self.settings.general.min_count}

@@ -18,6 +18,7 @@ from models.captioners.spec import Stream
 from pipeline.corpus.catalogue import Catalogue
 from pipeline.corpus.user_files import UserFiles, files_at
 from pipeline.executors.gpus import usable_gpus
+from pipeline.features.array_files import files_by_name, is_channel_first, root_of
 from pipeline.features.array_names import contested_names, possible_names
 from pipeline.features.cache import CacheIndex
 from pipeline.features.fingerprints import fingerprint_fields
@@ -136,13 +137,18 @@ class ImportedFeatures(ConvertsUserFiles, FeatureStore):
             if key not in self.settings.features:
                 raise PipelineError(f"The regions '{name}' need their boxes. Set features.{key}=PATH.")
             paths.append(Path(self.settings.features[key]).expanduser())
-            if not paths[-1].exists():
+            if not root_of(paths[-1]).exists():
                 raise PipelineError(f"{paths[-1]} does not exist. Check the setting features.{key}.")
         return tuple(paths)
 
     @cached_property
     def files(self) -> list[UserFiles]:
-        return [files_at(path.absolute(), self.plan.work_dir, "*.npy") for path in self.paths()]
+        found = []
+        for path in map(Path.absolute, self.paths()):
+            root = root_of(path) if root_of(path).is_dir() else path.parent
+            files = files_by_name(path).values() if root_of(path).is_dir() else [path]
+            found.append(UserFiles(root, (str(file.relative_to(root)) for file in files), self.plan.work_dir))
+        return found
 
     @cached_property
     def aliases(self) -> dict[str, str]:
@@ -157,8 +163,9 @@ class ImportedFeatures(ConvertsUserFiles, FeatureStore):
     def made_from(self) -> dict[str, Any]:
         # The names of a folder's files say whose features they are. That of an HDF5 file does not count.
         found = zip(self.paths(), self.digests, strict=True)
-        content = [own if path.is_dir() else [*own.values()] for path, own in found]
-        return {**self.read_as(), "names": digest(self.names), "content": digest(content)}
+        content = [own if root_of(path).is_dir() else [*own.values()] for path, own in found]
+        patterns = [str(path.relative_to(root_of(path))) for path in self.paths() if root_of(path) != path]
+        return {**self.read_as(), "names": digest(self.names, *patterns), "content": digest(content)}
 
     @cached_property
     def identity(self) -> str:
@@ -169,13 +176,14 @@ class ImportedFeatures(ConvertsUserFiles, FeatureStore):
 
     def read_as(self) -> dict[str, Any]:
         stream = {name: getattr(self.stream, name) for name in ("backbone", "layer", "count", "parts")}
-        return {**self.partial_hashes("ids"), "stream": stream}
+        is_corrected = self.stream.layer != "regions" and is_channel_first(self.paths()[0])
+        return {**self.partial_hashes("ids"), "stream": stream, **({"version": 2} if is_corrected else {})}
 
     def made_from_as_released(self) -> dict[str, Any] | None:
         is_contested = self.names[1]  # then a release may have given one array to two videos
-        return (
-            None if is_contested else {**self.read_as(), "files": list(map(size_and_time_hash, self.paths()))}
-        )
+        if is_contested or not all(path.exists() for path in self.paths()):
+            return None
+        return {**self.read_as(), "files": list(map(size_and_time_hash, self.paths()))}
 
     def changed_ns(self) -> int:
         with_aliases = annotation_files(Path(self.dataset), self.plan.data_format[0]) if self.aliases else []

@@ -1,6 +1,7 @@
 """What one command means: its data set, its settings and the captioners that it is about."""
 
 import logging
+from configparser import InterpolationError, InterpolationSyntaxError
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +11,7 @@ import luigi
 from data.corpus import SPLITS, Corpus
 from data.readers import read_corpus
 from data.readers.entries import Format
+from data.readers.registry import BESIDE_MEDIA
 from models.backbones.registry import RANDOM_WEIGHTS, find_backbone
 from models.captioners.registry import CAPTIONERS, spec_class
 from models.captioners.spec import SOUNDS, Spec, Stream, listed
@@ -50,13 +52,18 @@ def config_sections() -> dict[str, dict[str, str]]:
     config = luigi.configuration.get_config()
     if hasattr(config, "data"):  # Luigi's reader of TOML
         return config.data
-    inherited = config.defaults()
+
+    def value(section: str, name: str) -> str:
+        try:
+            return config.get(section, name, raw=section == "slurm")  # there % is Slurm's and $ the shell's
+        except InterpolationSyntaxError:  # a % that refers to no other setting
+            return config.get(section, name, raw=True)
+        except InterpolationError as error:
+            raise PipelineError(f"{CONFIG}: {error.message}. Define it, or write the value out.") from error
+
+    # Not `items`, which adds those of [DEFAULT] to every section.
     return {
-        # In a job's settings, % is Slurm's to expand and $ the shell's.
-        section: {
-            name: value for name, value in config.items(section, section == "slurm") if name not in inherited
-        }
-        for section in config.sections()
+        section: {name: value(section, name) for name in own} for section, own in config._sections.items()
     }
 
 
@@ -74,6 +81,7 @@ class Plan:
     init_from: str
     invocation: str
     subset: Subset
+    reads_captions: bool = True
 
     @property
     def is_demo(self) -> bool:
@@ -91,7 +99,10 @@ class Plan:
     def given_corpus(self) -> Corpus:
         """The user's data set. The demo's is made by a stage."""
         media_dir = Path(self.media_dir) if self.media_dir else None
-        return read_corpus(Path(self.dataset), media_dir, self.data_format[0])
+        corpus = read_corpus(Path(self.dataset), media_dir, self.data_format[0], sidecars=self.reads_captions)
+        if corpus.format in (own.name for own in BESIDE_MEDIA):  # the rest may be hours of footage
+            return replace(corpus, items=tuple(item for item in corpus.items if item.captions))
+        return corpus
 
     @cached_property
     def corpus(self) -> Corpus:

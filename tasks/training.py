@@ -14,7 +14,7 @@ from models.captioners.registry import CAPTIONERS
 from models.captioners.spec import Phase, Spec
 from models.errors import LUIGI
 from pipeline.corpus.catalogue import check_splits
-from pipeline.corpus.text import TRIPLES_FILE, VOCABULARY_FILE
+from pipeline.corpus.text import TRIPLES_FILE, VOCABULARY_FILE, warn_of_long_captions
 from pipeline.runtime.errors import PipelineError
 from pipeline.storage.outputs import Outcome, Record
 from pipeline.trained.folder import ModelCard, check_model, weights_digest, write_model
@@ -179,6 +179,8 @@ class TrainPhase(CaptionerStage):
     def make(self, folder: Path) -> Outcome:
         from pipeline.training.phases import run_phase
 
+        if self.vocabulary and not self.before():
+            warn_of_long_captions(self.reading.catalogue.corpus, self.spec.max_words)
         work = partial(run_phase, self.train_inputs(), folder)
         return self.execute("train", work, saved=lambda: checkpoints_in(folder))
 

@@ -16,6 +16,7 @@ from models.captioners.registry import CAPTIONERS
 from pipeline.settings.presets import FIXES
 from tasks import RunAll
 from tests.conftest import PAPERS, TINY, TinyRun
+from tests.pipeline.decoding.clips import numbered, write_video
 from tests.tasks.folders import newest, read, stages_in, to_do
 from tests.tasks.pictures import Pictures, write_features, write_pictures, write_weights
 from tests.tasks.test_best import assert_captions_as_predicted, best
@@ -199,3 +200,19 @@ def test_its_published_files_are_replaced_and_its_outputs_cleaned(released):
     run.clean()
     assert not old.exists()
     assert run.run(RunAll, f"{settings()},width=4").stages == []
+
+
+@pytest.mark.parametrize("release", ["bc5c87d"], indirect=True)
+def test_only_the_files_that_it_misread_are_extracted_again(release, tmp_path, luigi):
+    (clips := tmp_path / "clips").mkdir()
+    part = write_video(clips / "plain.ts", numbered(20)).read_bytes()
+    write_video(clips / "plain.mp4", numbered(20))
+    command = ["ExtractFeatures", "--dataset", clips, "--backbone", "grey", "--work-dir", tmp_path / "work"]
+    luigi(*command, env=release)
+    assert_found_done(luigi, command)
+
+    (clips / "joined.ts").write_bytes(part * 2)
+    luigi(*command, env=release)
+    log = luigi(*command).stderr
+    assert "1 file that this release decodes differently" in log and "3 items; decoded 1 " in log
+    assert_found_done(luigi, command)

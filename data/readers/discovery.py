@@ -3,24 +3,27 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from data.errors import DataError
 from data.media import has_media_suffix, is_hidden, relative_media
+from data.readers import keyed
 from data.readers.entries import Format, Sources
-from data.readers.files import check_size, take_sample
-from data.readers.registry import FORMATS, OWN_TABLE
+from data.readers.files import check_is_real, check_size, take_sample
+from data.readers.registry import BESIDE_MEDIA, FORMATS, LAST_RESORTS, OWN_TABLE
+from data.readers.sheets import is_parquet
+from data.readers.sidecars import SIDECARS, has_sidecars
 
 ANNOTATION_SUFFIXES = frozenset(
-    {".csv", ".json", ".jsonl", ".ndjson", ".tab", ".token", ".tsv", ".txt", ".xlsx"}
+    {".csv", ".json", ".jsonl", ".ndjson", ".parquet", ".tab", ".token", ".tsv", ".txt", ".xlsx"}
 )
 _LEVELS_SEARCHED = 3  # deep enough for data/train/metadata.csv
 _MAX_FILES_OF_A_KIND = 200  # more in one folder are notes on single videos, not a data set's annotations
 _ANNOTATION_FOLDER = re.compile(r"annotations?|captions?|labels|metadata|flickr_?8k_text", re.IGNORECASE)
 
 
-def recognise(path: Path, only: Format | None = None) -> tuple[Format, Sources] | None:
+def recognise(path: Path, only: Format | None = None, sidecars: bool = True) -> tuple[Format, Sources] | None:
     """The annotations at a path, or None for a folder without any. Those nearest the top win."""
     if not path.exists():
         raise DataError(f"{path} does not exist. Give a data set's folder or its annotation file.")
@@ -31,16 +34,33 @@ def recognise(path: Path, only: Format | None = None) -> tuple[Format, Sources] 
             raise DataError(f"{path} is one video or image. Give its folder, or a table of captions.")
         if path.stat().st_size == 0:
             raise DataError(f"{path} is empty. Save or download it again.")
-        check_size(path, path.stat().st_size)
+        check_is_real(path)
+        check_size(path, 0 if is_parquet(path) else path.stat().st_size)  # Parquet is measured as it is read
         if only:
             return only, only.gather([path])
         # The table's reader can best say what an unknown file lacks.
-        return _recognise_among([path], FORMATS) or (OWN_TABLE, Sources([path]))
-    formats = {only.name: only} if only else FORMATS
-    found = next(filter(None, (_recognise_among(own, formats) for own in candidates_by_level(path))), None)
-    if only and not found:
+        is_keyed = path.suffix.lower() == ".json" and re.match(
+            r'\s*\{\s*"[^"]+"\s*:\s*[\[{]', take_sample(path).head
+        )
+        return _recognise_among([path], FORMATS) or (keyed.FORMAT if is_keyed else OWN_TABLE, Sources([path]))
+    if only in BESIDE_MEDIA:
+        return only, Sources([path])
+    if only:
+        if found := _search(candidates_by_level(path), {only.name: only}):
+            return found
         raise DataError(f"No file in {path} is recognised as {only.name}. Name the annotation file itself.")
-    return found
+    usual = {name: own for name, own in FORMATS.items() if own not in LAST_RESORTS}
+    if found := _search(
+        ([own for own in level if not is_parquet(own)] for level in candidates_by_level(path)), usual
+    ):
+        return found
+    if has_sidecars(path):  # before Parquet, in which downloaders list the URLs of those files
+        return (SIDECARS, Sources([path])) if sidecars else None
+    return _search(candidates_by_level(path), FORMATS)
+
+
+def _search(levels: Iterable[list[Path]], formats: Mapping[str, Format]) -> tuple[Format, Sources] | None:
+    return next(filter(None, (_recognise_among(paths, formats) for paths in levels)), None)
 
 
 def default_media_root(path: Path) -> Path:

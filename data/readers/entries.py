@@ -1,5 +1,6 @@
 """The entries that every reader yields, and their assembly into a corpus's items."""
 
+import logging
 import re
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -16,6 +17,11 @@ from data.splits import logger as splits_log
 from data.splits import make_splits
 
 _NOT_TEXT = re.compile("[\x00\ud800-\udfff]")
+# What a training script put around each caption.
+_START_MARKER = re.compile(r"\A(<(start|sos|bos|s)>|startseq )", re.IGNORECASE)
+_END_MARKER = re.compile(r"(<(end|eos|/s)>| endseq)\Z", re.IGNORECASE)
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +54,8 @@ class Format:
     read: Callable[[Sources, MediaFolder], Iterable[Entry]]
     gather: Callable[[list[Path]], Sources] = Sources  # selects the files to read, and their companions
     aliases: Callable[[Sources], dict[str, str]] = lambda sources: {}
+    # For each table that it reads, the role of each column; "" for one that is not read.
+    columns: Callable[[Sources], dict[str, dict[str, str]]] = lambda sources: {}
 
 
 @contextmanager
@@ -69,7 +77,10 @@ def assemble(entries: Iterable[Entry], path: Path) -> tuple[Item, ...]:
     for entry in entries:
         rows_by_id.setdefault(entry.id, []).append(entry)
     has_splits = any(row.split for rows in rows_by_id.values() for row in rows)
-    made = {} if has_splits else make_splits(map(_split_key, rows_by_id.values()))
+    # Items with one file have one key, so that the file is not both trained and tested on.
+    keys = {rows[0].media: _group(rows) or rows[0].id for rows in reversed(rows_by_id.values())}
+    groups = {name: _group(rows) or keys[rows[0].media] for name, rows in rows_by_id.items()}
+    made = {} if has_splits else make_splits(groups.values())
     if made and any(row.captions for rows in rows_by_id.values() for row in rows):
         splits_log.info("No splits are given, so they are made: about 80% train, 10% val and 10% test")
 
@@ -77,7 +88,7 @@ def assemble(entries: Iterable[Entry], path: Path) -> tuple[Item, ...]:
     repeated = []
     for item_id, rows in rows_by_id.items():
         _check_rows(rows)
-        splits = _given_splits(rows) if has_splits else [made[_split_key(rows)]]
+        splits = _given_splits(rows) if has_splits else [made[groups[item_id]]]
         if len(splits) == 1:
             items.append(_join(item_id, splits[0], rows))
             continue
@@ -94,11 +105,25 @@ def assemble(entries: Iterable[Entry], path: Path) -> tuple[Item, ...]:
             "Items in two splits, which flatters the scores: %d, such as %s. %s lists them.",
             *(len(repeated), repeated[0], inspect_command(path)),
         )
+    _warn_of_shared_media([rows[0] for rows in rows_by_id.values()])
     return tuple(items)
 
 
-def _split_key(rows: list[Entry]) -> str:
-    return next((row.group for row in rows if row.group), rows[0].id)
+def _warn_of_shared_media(entries: Sequence[Entry]) -> None:
+    firsts = {(own.media, own.start, own.end): own for own in reversed(entries)}
+    if copies := [
+        (first, own) for own in entries if (first := firsts[own.media, own.start, own.end]) is not own
+    ]:
+        first, copy = copies[0]
+        logger.warning(
+            "Items that have the same file as another: %d, such as %r and %r in %s. Each is scored against "
+            "its own captions alone. If the ids number captions and not clips, rename or remove them.",
+            *(len(copies), first.id, copy.id, copy.where),
+        )
+
+
+def _group(rows: list[Entry]) -> str | None:
+    return next((row.group for row in rows if row.group), None)
 
 
 def _given_splits(rows: list[Entry]) -> list[str]:
@@ -137,10 +162,14 @@ def _check_rows(rows: list[Entry]) -> None:
 
 def _join(item_id: str, split: str, rows: list[Entry]) -> Item:
     first = rows[0]
-    captions = tuple(text for row in rows for caption in row.captions if (text := caption.strip()))
+    captions = tuple(text for row in rows for caption in row.captions if (text := _unmarked(caption)))
     category = _common_value("category", [(row, row.category) for row in rows if row.category])
     group = _common_value("group", [(row, row.group) for row in rows if row.group])
     return Item(item_id, first.media, split, captions, category, first.start, first.end, group)
+
+
+def _unmarked(caption: str) -> str:
+    return _END_MARKER.sub("", _START_MARKER.sub("", caption.strip())).strip()
 
 
 def _common_value(what: str, stated: list[tuple[Entry, str]]) -> str | None:

@@ -1,6 +1,7 @@
-"""Reads annotation files as text, in whatever encoding they were saved."""
+"""Reads annotation files as text and as JSON."""
 
 import json
+import logging
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,11 +10,11 @@ from typing import Any
 
 from data.errors import DataError
 from data.limits import MAX_ANNOTATION_BYTES
+from data.stand_ins import stand_in
 
 _SAMPLE_BYTES = 2**16
-# Western text has accents one or two at a time. Longer runs are another script's code page, and a
-# UTF-8 sequence means a damaged UTF-8 file; either would silently be read as nonsense.
-_NOT_WINDOWS_1252 = re.compile(rb"[\x80-\xff]{5}|[\xc2\xc3][\x80-\xbf]|\xe2\x80|[\x81\x8d\x8f\x90\x9d]")
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -55,24 +56,36 @@ def check_size(path: Path, size: int) -> None:
         )
 
 
+def check_is_real(path: Path) -> None:
+    if what := stand_in(path):
+        raise DataError(f"{path} is {what}.")
+
+
 def read_text(path: Path) -> str:
     """Returns the text of a UTF-8, UTF-16 or Windows-1252 file, with line feeds as line endings."""
+    from bs4.dammit import UnicodeDammit  # slow to import
+
     check_size(path, path.stat().st_size)
+    check_is_real(path)
     content = path.read_bytes()
-    encoding = json.detect_encoding(content)
-    try:
-        return _with_line_feeds(content.decode(encoding))
-    except UnicodeDecodeError as error:
-        if encoding == "utf-8" and b"\0" in content:
-            raise DataError(
-                f"{path} is not a text file. Unpack it if it is an archive, or save it as CSV or .xlsx."
-            ) from error
-        if encoding == "utf-8" and not _NOT_WINDOWS_1252.search(content):
-            return _with_line_feeds(content.decode("cp1252"))
-        line = content.count(b"\n", 0, error.start) + 1
-        raise DataError(
-            f"{path}, line {line}: the text is not UTF-8, UTF-16 or Windows-1252. Save the file as UTF-8."
-        ) from error
+    # They are tried in order. A detector that weighs them takes some short UTF-8 tables for Windows-1252.
+    encodings = [json.detect_encoding(content), "cp1252"]
+    decoded = UnicodeDammit(content, user_encodings=encodings)
+    text, encoding = decoded.unicode_markup or "", decoded.original_encoding or "utf"
+    if decoded.contains_replacement_characters or not encoding.startswith(("utf", "cp1252")):
+        raise DataError(f"{path}: the text is not UTF-8, UTF-16 or Windows-1252. Save the file as UTF-8.")
+    if encoding == "cp1252":
+        if "\0" in text:
+            raise DataError(f"{path} is not a text file. Save it as CSV or .xlsx.")
+        logger.warning(
+            "%s is not Unicode, so it is read as Windows-1252, in which it has %r. If that is wrong, save "
+            "the file as UTF-8.",
+            *(
+                path,
+                next(word for word in re.split("[\\s,;]", text, flags=re.ASCII) if not word.isascii())[:40],
+            ),
+        )
+    return _with_line_feeds(text)
 
 
 def read_lines(path: Path) -> Iterator[tuple[str, str]]:

@@ -40,17 +40,22 @@ def read(sources: Sources, media: MediaFolder) -> Iterator[Entry]:
         elif not _RESULTS_HEADER.fullmatch(line):
             raise unexpected_line(where, line, "an image's name, # and a number, then a caption")
 
-    splits: dict[str, list[str | None]] = {}
-    for path in sources.companions:
-        split = split_in_name(path.stem)
-        for _, name in read_lines(path):
-            splits.setdefault(media_stem(name), []).append(split)
-
+    splits = read_split_lists(sources.companions)
     for name, (where, captions) in images.items():
         stem = media_stem(name)
         # An image in none of the lists is outside the standard splits.
-        for split in dict.fromkeys(splits.get(stem, [])) if splits else [None]:
+        for split in splits.get(stem, ()) if splits else [None]:
             yield Entry(where, stem, media.by_name(name), split, captions)
+
+
+def read_split_lists(paths: list[Path]) -> dict[str, list[str | None]]:
+    """Returns the splits that list each image, by its file's stem."""
+    splits: dict[str, list[str | None]] = {}
+    for path in paths:
+        split = split_in_name(path.stem)
+        for stem in dict.fromkeys(media_stem(name) for _, name in read_lines(path)):
+            splits.setdefault(stem, []).append(split)
+    return splits
 
 
 FLICKR_8K = Format("flickr8k", recognises_8k, read, gather)

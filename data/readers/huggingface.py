@@ -1,4 +1,4 @@
-"""Hugging Face's media folders: a `metadata.csv` or `metadata.jsonl` at the top or in each split."""
+"""Hugging Face's media folders: a `metadata.csv`, `.jsonl` or `.parquet` at the top or in each split."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,12 +9,12 @@ from data.media import MediaFolder
 from data.readers import table
 from data.readers.entries import Entry, Format, Sources
 from data.readers.files import FileSample
-from data.splits import SPLIT_SYNONYMS
+from data.splits import splits_of_folders
 
 
 def recognises(sample: FileSample) -> bool:
-    is_metadata = sample.path.name.lower() in ("metadata.csv", "metadata.jsonl")
-    return is_metadata and "file_name" in sample.head and table.recognises(sample)
+    is_metadata = sample.path.name.lower() in ("metadata.csv", "metadata.jsonl", "metadata.parquet")
+    return is_metadata and "file_name" in sample.head + sample.tail and table.recognises(sample)
 
 
 def gather(files: list[Path]) -> Sources:
@@ -26,17 +26,14 @@ def gather(files: list[Path]) -> Sources:
 
 def read(sources: Sources, media: MediaFolder) -> Iterator[Entry]:
     rows = [
-        replace(row, split=row.split or _folder_split(path, row.typed_path))
+        (path, row)
         for path in sources.captions
-        for row in table.read_rows(path, media)
+        for row in table.read_rows(table.read_table(path), path, media)
     ]
-    return table.assign_ids(rows)
+    splits = splits_of_folders([[path.parent.name, *row.typed_path.split("/")[:-1]] for path, row in rows])
+    return table.assign_ids(
+        [replace(row, split=row.split or own) for (_, row), own in zip(rows, splits, strict=True)]
+    )
 
 
-def _folder_split(metadata: Path, file_name: str) -> str | None:
-    """Returns the split that the nearest enclosing folder is named after, if any."""
-    folders = [metadata.parent.name, *file_name.split("/")[:-1]]
-    return next(filter(None, (SPLIT_SYNONYMS.get(name.lower()) for name in reversed(folders))), None)
-
-
-FORMAT = Format("huggingface", recognises, read, gather)
+FORMAT = Format("huggingface", recognises, read, gather, columns=table.column_roles)

@@ -33,7 +33,8 @@ def read(sources: Sources, media: MediaFolder) -> Iterator[Entry]:
             for sentence_where, sentence in json_objects(image.get("sentences"), where, "sentence")
         ]
         image_id = json_text(image, "cocoid", where, required=False) or media_stem(name)
-        yield Entry(where, image_id, media.by_name(name), split, captions)
+        folder = json_text(image, "filepath", where, required=False)
+        yield Entry(where, image_id, media.by_name(name, folder=folder), split, captions)
 
 
 FORMAT = Format("karpathy", recognises, read, gather)

@@ -1,8 +1,25 @@
 """The registry of annotation formats. A file belongs to the first one that recognises it."""
 
-from data.readers import charades, coco, flickr, huggingface, karpathy, movies, msrvtt, msvd, table, vatex
+from data.readers import (
+    charades,
+    chat,
+    coco,
+    flickr,
+    huggingface,
+    karpathy,
+    keyed,
+    movies,
+    msrvtt,
+    msvd,
+    sidecars,
+    table,
+    vatex,
+)
 
 OWN_TABLE = table.FORMAT
+BESIDE_MEDIA = (sidecars.SIDECARS, sidecars.SUBTITLES)  # their source is the folder itself
+# Predictions and other programs' files have these forms too, so a folder is searched for them last.
+LAST_RESORTS = (chat.FORMAT, keyed.FORMAT)
 
 FORMATS = {
     known.name: known
@@ -18,6 +35,9 @@ FORMATS = {
         karpathy.FORMAT,
         coco.FORMAT,
         huggingface.FORMAT,
+        chat.FORMAT,
+        keyed.FORMAT,
         OWN_TABLE,
+        *BESIDE_MEDIA,
     )
 }

@@ -1,13 +1,14 @@
-"""Reads rows of text cells from delimited text, JSON Lines and workbooks, whatever the columns mean."""
+"""Reads rows of text cells from delimited text, JSON, Parquet and workbooks, whatever the columns mean."""
 
 import csv
 import datetime
 import io
 import json
+import math
 import re
 import warnings
 import zipfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
@@ -15,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from data.errors import DataError
-from data.readers.files import FileSample, check_size, json_objects, parse_json, read_text
+from data.readers.files import FileSample, check_is_real, check_size, json_objects, parse_json, read_text
 
 DELIMITERS = ",\t;|"
 ROWS_ABOVE_HEADER = 50  # how far down a header is looked for
@@ -29,6 +30,7 @@ class Sheet:
     header: SheetRow  # its cells as column_key gives them
     rows: list[SheetRow]  # none blank, and each as wide as the header
     delimiter: str = ""
+    names: Sequence[str] = ()  # the header as it was typed
 
 
 def column_key(name: str) -> str:
@@ -44,16 +46,23 @@ def is_workbook(path: Path) -> bool:
     return path.suffix.lower() in (".xlsx", ".xlsm")
 
 
+def is_parquet(path: Path) -> bool:
+    return path.suffix.lower() == ".parquet"
+
+
 def is_json(path: Path) -> bool:
     return path.suffix.lower() in (".json", ".jsonl", ".ndjson")
 
 
 def read_sheet(path: Path, is_header: IsHeader) -> Sheet | None:
     """Returns the rows under the first row that `is_header` accepts, or None if there is no such row."""
+    check_is_real(path)
     if is_workbook(path):
         return read_workbook(path, is_header)
+    if is_parquet(path):
+        return read_parquet(path, is_header)
     if is_json(path):
-        return _read_json_rows(path, is_header)
+        return sheet_of_records(json_records(path), path, is_header)
     return parse_delimited(read_text(path), path, is_header)
 
 
@@ -136,35 +145,74 @@ def under_header(rows: list[SheetRow], delimiter: str = "") -> Sheet:
         cells = cells[:width] + [""] * (width - len(cells))
         if any(cells) and cells != names:  # files joined end to end repeat their header
             kept.append((where, cells))
-    return Sheet((header_where, [column_key(name) for name in names]), kept, delimiter)
+    return Sheet((header_where, [column_key(name) for name in names]), kept, delimiter, names)
 
 
-def _read_json_rows(path: Path, is_header: IsHeader) -> Sheet | None:
+def json_records(path: Path) -> list[tuple[str, Any]]:
+    """Returns the rows of a JSON list or of JSON Lines, each with its location. One large object has none."""
     text = read_text(path)
     if text.lstrip().startswith("["):
-        records = list(json_objects(parse_json(text, path), path, "row"))
-    elif path.suffix.lower() == ".json" and not re.match(r"\s*\{.*\}[ \t]*(\n|\Z)", text):
+        return list(json_objects(parse_json(text, path), path, "row"))
+    if path.suffix.lower() == ".json" and not re.match(r"\s*\{.*\}[ \t]*(\n|\Z)", text):
         parse_json(text, path)  # says where it is broken, if it is
-        return None
-    else:
-        lines = enumerate(text.split("\n"), start=1)
-        records = [(f"{path}, row {n}", parse_json(line, path, n)) for n, line in lines if line.strip()]
+        return []
+    lines = enumerate(text.split("\n"), start=1)
+    return [(f"{path}, row {n}", parse_json(line, path, n)) for n, line in lines if line.strip()]
+
+
+def sheet_of_records(records: Iterable[tuple[str, Any]], path: Path, is_header: IsHeader) -> Sheet | None:
+    """Returns JSON objects, each with its location, as rows under their keys."""
     rows = []
+    names: dict[str, None] = {}
     for where, record in records:
         if not isinstance(record, dict):
             raise DataError(f"{where} is not a JSON object. Write one object a line.")
         rows.append((where, {column_key(key): _json_cell(value) for key, value in record.items()}))
-    keys = list(dict.fromkeys(key for _, record in rows for key in record))
-    if not is_header(keys):
+        names |= dict.fromkeys(record)
+    keys = {column_key(name): name for name in names}
+    if not is_header(list(keys)):
         return None
     cells = [(where, [record.get(key, "") for key in keys]) for where, record in rows]
-    return under_header([(str(path), keys), *cells])
+    return under_header([(str(path), list(keys.values())), *cells])
+
+
+def read_parquet(path: Path, is_header: IsHeader, has_rows: bool = True) -> Sheet | None:
+    import pyarrow as pa  # slow to import
+    import pyarrow.parquet as pq
+
+    try:
+        with pq.ParquetFile(path) as file:
+            fields = list(file.schema_arrow)
+            if not is_header([column_key(field.name) for field in fields]):
+                return None
+            # Files and embeddings are large, and no captions.
+            large = r"binary|list<\w+: (half)?(float|double)"
+            wanted = [
+                own.name
+                for own in fields
+                if re.search("time|segment|start|end", own.name, re.I) or not re.search(large, str(own.type))
+            ]
+            table = file.read(wanted) if has_rows else file.schema_arrow.empty_table()
+    except (pa.ArrowException, OSError) as error:
+        raise DataError(f"{path} cannot be read as Parquet ({error}). Download or save it again.") from error
+    check_size(path, table.nbytes)
+    if has_rows and not is_header([column_key(name) for name in wanted]):
+        raise DataError(f"{path} holds the media themselves. Write them out as files, and list their paths.")
+    rows = (
+        (f"{path}, row {number}", [_json_cell(record.get(field.name)) for field in fields])
+        for number, record in enumerate(table.to_pylist(), start=1)
+    )
+    return under_header([(str(path), [field.name for field in fields]), *rows])
 
 
 def _json_cell(value: Any) -> str:
     if value is None:
         return ""
-    return value.strip() if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    if isinstance(value, list | dict | bool):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    if isinstance(value, float):  # pandas writes the id 12 as 12.0, and nothing as NaN
+        return "" if math.isnan(value) else str(value).removesuffix(".0")
+    return str(value).strip()
 
 
 def read_workbook(path: Path, is_header: IsHeader, max_rows: int | None = None) -> Sheet | None:

@@ -1,12 +1,9 @@
-"""The user's own table: a media path and a caption per row, as CSV, TSV, JSON Lines or a workbook."""
+"""The user's own table: a media path and a caption per row, as CSV, TSV, JSON, Parquet or a workbook."""
 
-import ast
-import json
 import logging
 import posixpath
 import re
-import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
@@ -14,15 +11,24 @@ from pathlib import Path
 from data.errors import DataError
 from data.media import MediaFolder, has_media_suffix, is_file, media_stem, without_media_suffix
 from data.readers import sheets
-from data.readers.columns import find_columns, is_header
+from data.readers.clips import is_cut_already, read_clips
+from data.readers.columns import TIME_ROLES, find_columns, is_header
 from data.readers.entries import Entry, Format, Sources, located_at
-from data.readers.files import FileSample, read_text
+from data.readers.files import FileSample, files_beside, read_text
+from data.readers.flickr import read_split_lists
 from data.readers.media_only import shortest_distinct
-from data.readers.times import format_time, parse_time, shows_decimal_commas
-from data.splits import SPLIT_SYNONYMS, parse_split, split_in_name
+from data.readers.times import format_time, shows_decimal_commas
+from data.splits import EVAL_NAMES, SPLIT_SYNONYMS, parse_split, split_in_name
+from data.stand_ins import stand_in
 
 _URL = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
-_TIME_ROLES = ("start", "end", "duration")
+_PART = re.compile(r"-\d+-of-\d+.*|(?<=val)_[12]$")  # of a table that is published in several files
+_TEST_NAME = re.compile(
+    r"[\W_]test([\W_]?\d+k?)?$|^test[\W_]?(\d+k?|set|split|data|captions|refs|references|annotations|\d+-of-.*)$",
+    re.I,
+)
+
+ReadSheet = Callable[[Path], sheets.Sheet]
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +53,15 @@ class TableRow:
 
 def recognises(sample: FileSample) -> bool:
     if sheets.is_workbook(sample.path):
-        return sheets.read_workbook(sample.path, is_header, sheets.ROWS_ABOVE_HEADER) is not None
+        return (
+            not stand_in(sample.path)
+            and sheets.read_workbook(sample.path, is_header, sheets.ROWS_ABOVE_HEADER) is not None
+        )
+    if sheets.is_parquet(sample.path):
+        return (
+            sample.head.startswith("PAR1")
+            and sheets.read_parquet(sample.path, is_header, has_rows=False) is not None
+        )
     if sheets.is_json(sample.path):
         keys = re.findall(r'"([^"\n]*)"\s*:', sample.head)
         # A .json file that is one object is some program's record, whatever keys lie deep inside it.
@@ -58,33 +72,53 @@ def recognises(sample: FileSample) -> bool:
 
 def gather(files: list[Path]) -> Sources:
     splits = {_file_split(path) for path in files}
-    if len(files) > 1 and (None in splits or len(splits) < len(files)):
+    wholes = {(path.parent, _PART.sub("", path.stem)) for path in files}
+    if len(wholes) > 1 and (None in splits or len(splits) < len(wholes)):
         raise DataError(
             f"There are several tables of captions: {', '.join(map(str, files[:5]))}. "
             "Name the file that you mean, or call them train, val and test."
         )
-    return Sources(files)
+    return Sources(files, files_beside(files[0], r"flickr_?8k\.(train|dev|test)images\.txt"))
 
 
-def read(sources: Sources, media: MediaFolder) -> Iterator[Entry]:
+def read_table(path: Path) -> sheets.Sheet:
+    return sheets.read_sheet(path, is_header) or _read_headerless(path)
+
+
+def read(sources: Sources, media: MediaFolder, read_sheet: ReadSheet = read_table) -> Iterator[Entry]:
     rows = []
     for path in sources.captions:
-        # A lone my_test_clips.csv is a whole data set, but a lone test.csv is a split.
-        is_a_split = len(sources.captions) > 1 or path.stem.lower() in SPLIT_SYNONYMS
+        # A lone my_test_clips.csv is a whole data set, but a lone test.csv or msrvtt_test.csv is a split.
+        is_a_split = (
+            len(sources.captions) > 1 or path.stem.lower() in SPLIT_SYNONYMS or _TEST_NAME.search(path.stem)
+        )
         file_split = _file_split(path) if is_a_split else None
         rows += [
             replace(row, split=file_split) if file_split and not row.split else row
-            for row in read_rows(path, media)
+            for row in read_rows(read_sheet(path), path, media)
         ]
+    if sources.companions and not any(row.split for row in rows):
+        listed = read_split_lists(sources.companions)
+        rows = [replace(row, split=split) for row in rows for split in listed.get(media_stem(row.media), ())]
     return assign_ids(rows)
 
 
-def read_rows(path: Path, media: MediaFolder) -> Iterator[TableRow]:
-    sheet = sheets.read_sheet(path, is_header) or _read_headerless(path)
+def column_roles(sources: Sources, read_sheet: ReadSheet = read_table) -> dict[str, dict[str, str]]:
+    by_path = {str(path): read_sheet(path) for path in sources.captions}
+    return {path: find_columns(sheet).roles(sheet.names) for path, sheet in by_path.items()}
+
+
+def read_rows(sheet: sheets.Sheet, path: Path, media: MediaFolder) -> Iterator[TableRow]:
     with located_at(sheet.header[0]):
-        columns = find_columns(sheet.header[1])
+        columns = find_columns(sheet)
+    for index in columns.unread_times:
+        logger.warning(
+            "%s: the column %r looks like a time, and is not read. To cut clips, call their columns `start` "
+            "and `end`.",
+            *(path, sheet.names[index]),
+        )
     decimal_commas = sheet.delimiter == ";" or shows_decimal_commas(
-        columns.cell(cells, role) for _, cells in sheet.rows for role in _TIME_ROLES
+        columns.cell(cells, role) for _, cells in sheet.rows for role in TIME_ROLES
     )
     below = path.parent.relative_to(media.root).as_posix() if path.parent.is_relative_to(media.root) else "."
     locate = cache(partial(_locate, folder=path.parent, below=below, media=media))
@@ -97,25 +131,24 @@ def read_rows(path: Path, media: MediaFolder) -> Iterator[TableRow]:
                     "Format the column as text and type it again."
                 )
             typed_path, source, file = locate(cell("media"))
-            start, end = _clip_times(*(parse_time(cell(role), decimal_commas) for role in _TIME_ROLES))
+            clips = read_clips(where, cells, columns, sheet.delimiter, decimal_commas)
             split = parse_split(cell("split")) if cell("split") else None
-            captions = [
-                text for index in columns.captions for text in _captions(cells[index], sheet.delimiter)
-            ]
-        yield TableRow(
-            where,
-            typed_path,
-            source,
-            file,
-            captions,
-            id=cell("id"),
-            name=cell("name"),
-            split=split,
-            category=cell("category"),
-            group=cell("group"),
-            start=start,
-            end=end,
-        )
+        for clip in clips:
+            is_whole = clip.end is not None and is_cut_already(media_stem(file), clip)
+            yield TableRow(
+                where,
+                typed_path,
+                source,
+                file,
+                clip.captions,
+                id=cell("id") if len(clips) == 1 else "",  # or else it is the video's
+                name=cell("name"),
+                split=split,
+                category=cell("category"),
+                group=cell("group"),
+                start=None if is_whole else clip.start,
+                end=None if is_whole else clip.end,
+            )
 
 
 def assign_ids(rows: list[TableRow]) -> Iterator[Entry]:
@@ -160,45 +193,17 @@ def _locate(typed: str, folder: Path, below: str, media: MediaFolder) -> tuple[s
     plain = posixpath.normpath(typed.replace("\\", "/"))
     plain = plain.removeprefix(f"{folder.as_posix()}/").removeprefix(f"{media.root.as_posix()}/")
     # train/metadata.csv means the files in train, never those of the same name in test.
-    is_in_split_folder = folder != media.root and folder.name.lower() in SPLIT_SYNONYMS
+    is_in_split_folder = folder != media.root and folder.name.lower() in (*SPLIT_SYNONYMS, *EVAL_NAMES)
     meant = posixpath.normpath(posixpath.join(folder.name, plain)) if is_in_split_folder else plain
     beside_table = posixpath.normpath(posixpath.join(below, plain))
     file = next((path for path in (beside_table, plain) if is_file(posixpath.join(media.root, path))), None)
     return plain, without_media_suffix(meant), file or media.by_path(meant)
 
 
-def _clip_times(
-    start: float | None, end: float | None, duration: float | None
-) -> tuple[float | None, float | None]:
-    if end is None and start is not None and duration is not None:
-        end = round(start + duration, 6)
-    if end is not None and end <= (start or 0):
-        raise DataError(f"the clip ends at {end:g} s, which is not after its start. Correct the times.")
-    return start, end
-
-
-def _captions(cell: str, delimiter: str) -> list[str]:
-    """Returns a cell's one caption, or the captions of a list as JSON or pandas writes it."""
-    if delimiter and "\n" in cell:
-        for line in cell.split("\n")[1:]:
-            if delimiter in line and any(has_media_suffix(part.strip()) for part in line.split(delimiter)):
-                raise DataError("a quote that is not closed takes in the rows below. Close or remove it.")
-    if not delimiter and cell.startswith(('{"', '[{"', "[[")):
-        raise DataError("the caption is a nested JSON value. Write a sentence, or a list of sentences.")
-    if re.fullmatch(r"""\[\s*(["'].*["']\s*)?\]""", cell, re.DOTALL):
-        for parse in (json.loads, ast.literal_eval):
-            try:
-                with warnings.catch_warnings(action="ignore"):
-                    listed = parse(cell)
-            except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                continue
-            if all(isinstance(caption, str) for caption in listed):
-                return list(listed)
-    return [cell]
-
-
 def _file_split(path: Path) -> str | None:
-    return split_in_name(path.stem) or SPLIT_SYNONYMS.get(path.parent.name.lower())
+    names = (_PART.sub("", path.stem).lower(), path.parent.name.lower())
+    named = split_in_name(path.stem) or SPLIT_SYNONYMS.get(names[1])
+    return named or ("val" if set(names) & set(EVAL_NAMES) else None)
 
 
 def _headerless_delimiter(line: str) -> str | None:
@@ -217,7 +222,7 @@ def _headerless_delimiter(line: str) -> str | None:
 
 
 def _read_headerless(path: Path) -> sheets.Sheet:
-    if not sheets.is_workbook(path) and not sheets.is_json(path):
+    if not (sheets.is_workbook(path) or sheets.is_json(path) or sheets.is_parquet(path)):
         text = read_text(path)
         if delimiter := _headerless_delimiter(text.lstrip().partition("\n")[0]):
             return sheets.under_header(
@@ -229,4 +234,4 @@ def _read_headerless(path: Path) -> sheets.Sheet:
     )
 
 
-FORMAT = Format("table", recognises, read, gather)
+FORMAT = Format("table", recognises, read, gather, columns=column_roles)

@@ -6,10 +6,16 @@ import unicodedata
 from collections.abc import Iterable
 
 from data.errors import DataError
+from data.readers.cells import parse_list
 
 _NO_TIME = {"", "-", "n/a", "#n/a", "na", "nan", "none", "null"}
 _SECONDS = re.compile(r"((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)\s*(?:s|secs?|seconds?)?")
 _CLOCK = re.compile(r"(?:(\d+):(?=[0-5]?\d:))?(\d+):([0-5]\d(?:\.\d+)?)")
+_UNITS = re.compile(
+    r"(?:pt)?(?=\d)(?:(\d+)h)? ?(?:(\d+)m(?:in)?)? ?(?:(\d+(?:\.\d+)?)s)?"
+)  # 1m5s, or ISO's PT1M5S
+_TIMECODE = re.compile(r"(\d+):([0-5]\d):([0-5]\d)([:;])(\d{2,3})")  # SMPTE's; a semicolon marks drop-frame
+_RANGE = re.compile(r"(\d[\d:.,]*s?) *(?:-+>?|[\u2013\u2014]|to) *(\d[\d:.,]*s?)")
 _MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
 _GROUPED = re.compile(r"([1-9]\d{0,2})(?: (?=\d{3}(?:[.,]\d+)?$)|,(?=\d{3}\.\d+$)|\.(?=\d{3},\d+$))")
 
@@ -19,8 +25,8 @@ def shows_decimal_commas(times: Iterable[str]) -> bool:
     return any(re.fullmatch(r"\d+,\d+", time) and not _MAYBE_THOUSANDS.fullmatch(time) for time in times)
 
 
-def parse_time(typed: str, decimal_commas: bool) -> float | None:
-    """Parses `65.5`, `65,5`, `1:05.5` or `00:01:05.5` into seconds. An empty cell gives None."""
+def parse_time(typed: str, decimal_commas: bool, rate: float | None = None) -> float | None:
+    """Parses `65.5`, `65,5`, `00:01:05.5`, `1m5.5s` or a timecode into seconds. An empty cell gives None."""
     text = unicodedata.normalize("NFKC", typed).lower()
     if text in _NO_TIME:
         return None
@@ -35,11 +41,52 @@ def parse_time(typed: str, decimal_commas: bool) -> float | None:
     seconds = math.inf
     if match := _SECONDS.fullmatch(text):
         seconds = float(match[1])
-    elif match := _CLOCK.fullmatch(text):
-        seconds = float(match[1] or 0) * 3600 + float(match[2]) * 60 + float(match[3])
+    elif match := _CLOCK.fullmatch(text) or _UNITS.fullmatch(text):
+        seconds = float(match[1] or 0) * 3600 + float(match[2] or 0) * 60 + float(match[3] or 0)
+    elif match := _TIMECODE.fullmatch(text):
+        seconds = _timecode_seconds(match, rate)
     if not math.isfinite(seconds):
         raise DataError(f"{typed!r} is not a time. Write seconds from 0 up (65.5), or 00:01:05.5.")
     return round(seconds, 6)  # so that each way to write a time gives the same clip
+
+
+def _timecode_seconds(timecode: re.Match[str], rate: float | None) -> float:
+    minutes, frames = 60 * float(timecode[1]) + int(timecode[2]), int(timecode[5])
+    seconds = 60 * minutes + int(timecode[3])
+    if not rate:
+        if frames:
+            raise DataError(f"the timecode {timecode[0]!r} counts frames. Give their rate in a column `fps`.")
+        return seconds
+    # At 29.97 frames a second a timecode counts 30. Drop-frame leaves two numbers out in nine minutes of ten.
+    dropped = round(rate / 15) * (minutes - minutes // 10) if timecode[4] == ";" else 0
+    return (seconds * round(rate) + frames - dropped) / rate
+
+
+def is_time(typed: str) -> bool:
+    """Returns whether it may be a time in a video, as against a date or a word."""
+    try:
+        return (parse_time(typed, decimal_commas=True, rate=25) or 0) < 1e8  # more are seconds since 1970
+    except DataError:
+        return False
+
+
+def parse_spans(cell: str) -> list[tuple[str, str]] | None:
+    """Returns the start and end of `[1, 2]` or `0:01-0:02`, or those of a list of them. Otherwise None."""
+    listed = parse_list(cell)
+    values = [cell] * bool(cell) if listed is None else listed
+    if len(values) == 2 and not any(
+        isinstance(own, list | tuple) or _RANGE.fullmatch(str(own)) for own in values
+    ):
+        values = [values]
+    spans = []
+    for own in values:
+        pair = found.groups() if isinstance(own, str) and (found := _RANGE.fullmatch(own)) else own
+        if not (
+            isinstance(pair, list | tuple) and len(pair) == 2 and all(is_time(str(time)) for time in pair)
+        ):
+            return None
+        spans.append((str(pair[0]), str(pair[1])))
+    return spans
 
 
 def format_time(seconds: float) -> str:

@@ -2,10 +2,12 @@
 
 import re
 import warnings
+from collections import Counter, OrderedDict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from zipfile import is_zipfile
 
 import torch
 from safetensors.torch import load_file
@@ -18,6 +20,23 @@ from models.tensors import Tensors
 
 # Where training scripts put the weights, beside the epoch and the optimiser's state.
 NESTING_KEYS = ("state_dict", "model_state", "model_state_dict", "model")
+# What DataParallel and torch.compile put into names, and what a Lightning module calls its network.
+WRAPPERS = re.compile(r"^(module\.|_orig_mod\.)+|(?<=\.)_orig_mod\.")
+LIGHTNING_NAMES = ("model", "net", "network", "backbone")
+# The modules whose objects training scripts save their settings and scores as.
+SETTINGS_MODULES = (
+    "argparse",
+    "types",
+    "numpy",
+    "pathlib",
+    "omegaconf",
+    "typing",
+    "collections",
+    "builtins",
+    "lightning",
+    "lightning_fabric",
+    "pytorch_lightning",
+)
 KEYS_SHOWN = 5
 
 
@@ -30,18 +49,51 @@ class Checkpoint:
     folder: Path | None = None  # where a whole repository, or a fetched backbone, lies
 
 
+class Unread:
+    """Takes the place of a saved setting, so that its own class is never called."""
+
+    def __init__(self, *arguments: object) -> None: ...
+
+    def __setstate__(self, state: object) -> None: ...
+
+
+class UnreadMapping:
+    """Likewise for a kind of dictionary, whose items PyTorch sets only on a plain one."""
+
+    def __new__(cls, *arguments: object) -> Any:
+        return OrderedDict()
+
+
 def read_tensors(file: Path) -> Tensors:
     """Returns the named tensors of a safetensors or PyTorch file of any suffix. No code in it is run."""
     saved = _load(file)
+    is_lightning = isinstance(saved, Mapping) and "pytorch-lightning_version" in saved
     for key in NESTING_KEYS:
         if isinstance(saved, Mapping) and isinstance(saved.get(key), Mapping):
             saved = saved[key]
     entries = saved.items() if isinstance(saved, Mapping) else ()
-    # DataParallel puts "module." before every name.
-    tensors = {str(key).removeprefix("module."): value for key, value in entries if isinstance(value, Tensor)}
+    tensors = {WRAPPERS.sub("", str(key)): value for key, value in entries if isinstance(value, Tensor)}
     if not tensors:
         raise ModelError(f"{file.name} holds no named tensors.")
-    return tensors
+    return _network_of_module(tensors) if is_lightning else tensors
+
+
+def _network_of_module(tensors: Tensors) -> Tensors:
+    """Takes the network out of a Lightning module, which may hold a loss or a head beside it."""
+    parts = Counter(key.partition(".")[0] for key in tensors)
+    [(name, _)] = parts.most_common(1)
+    if len(parts) > 1 and name not in LIGHTNING_NAMES:  # the module is the network
+        return tensors
+    return {key.removeprefix(f"{name}."): own for key, own in tensors.items() if key.startswith(f"{name}.")}
+
+
+def _placeholders(file: Path) -> list[Any]:
+    names = torch.serialization.get_unsafe_globals_in_checkpoint(file) if is_zipfile(file) else []
+    return [
+        (UnreadMapping if name.endswith(("dict", "Dict")) else Unread, name)
+        for name in names
+        if name.partition(".")[0] in SETTINGS_MODULES
+    ]
 
 
 def _load(file: Path) -> object:
@@ -59,7 +111,8 @@ def _load(file: Path) -> object:
         with warnings.catch_warnings(action="ignore"), file.open("rb") as stream:
             if start.startswith(MAGIC):
                 return load_legacy(stream)
-            return torch.load(stream, map_location="cpu", weights_only=True)
+            with torch.serialization.safe_globals(_placeholders(file)):
+                return torch.load(stream, map_location="cpu", weights_only=True)
     except Exception as error:  # a damaged pickle can raise nearly anything
         if refused := re.search(r"GLOBAL (\S+)", str(error)):
             raise ModelError(

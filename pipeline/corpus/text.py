@@ -1,8 +1,10 @@
 """The stages that read captions alone: the vocabulary, and subject-verb-object triples."""
 
+import logging
 from pathlib import Path
 
 from data.corpus import Corpus
+from data.tokens import tokenize
 from data.vocabulary import build_vocabulary
 from pipeline.corpus.catalogue import check_splits
 from pipeline.labels.triples import coverage, extract_triples, write_triples
@@ -11,6 +13,8 @@ from pipeline.storage.outputs import Outcome
 
 VOCABULARY_FILE = "vocabulary.json"
 TRIPLES_FILE = "triples.tsv"
+
+log = logging.getLogger("reelcap")
 
 
 def write_vocabulary(corpus: Corpus, min_count: int, folder: Path) -> Outcome:
@@ -35,3 +39,12 @@ def write_corpus_triples(corpus: Corpus, extractor: str, folder: Path) -> Outcom
     summary = f"{len(rows):,} captions; " + ", ".join(f"{name} {rate:.0%}" for name, rate in rates.items())
     training = digest([(item.id, triple) for item, _, triple in rows if item.split == "train"])
     return Outcome(summary, {"coverage": rates}, {"train": training})
+
+
+def warn_of_long_captions(corpus: Corpus, max_words: int) -> None:
+    lengths = [len(tokenize(caption)) for item in corpus.split("train") for caption in item.captions]
+    if cut := sum(length > max_words for length in lengths):
+        log.warning(
+            "%d of the %d training captions are cut at max_words=%d. To keep them whole, set max_words=%d.",
+            *(cut, len(lengths), max_words, max(lengths)),
+        )

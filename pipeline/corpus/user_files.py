@@ -117,8 +117,8 @@ def media_of(corpus: Corpus, work_dir: Path) -> UserFiles:
     return UserFiles(corpus.media_root, (item.media for item in corpus.items), work_dir)
 
 
-def files_at(path: Path, work_dir: Path, pattern: str = "*") -> UserFiles:
-    """Returns the file at `path` or, for a folder, its files that match the pattern."""
+def files_at(path: Path, work_dir: Path) -> UserFiles:
+    """Returns the file at `path` or, for a folder, its files."""
     if path.is_dir():
-        return UserFiles(path, sorted(file.name for file in path.glob(pattern)), work_dir)
+        return UserFiles(path, sorted(file.name for file in path.glob("*")), work_dir)
     return UserFiles(path.parent, [path.name], work_dir)

@@ -1,5 +1,6 @@
 """Opens a video with FFmpeg's demuxers, and reads the properties of its main stream."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ import av
 import numpy as np
 from av.container import InputContainer
 from av.stream import Disposition
+from av.video.codeccontext import VideoCodecContext
 from av.video.stream import VideoStream
 
 from pipeline.decoding.errors import Cause, DecodeError
@@ -17,8 +19,12 @@ from pipeline.decoding.pictures import MAX_FRAME_PIXELS, check_size
 
 # Only formats that hold their own media: playlists, concat scripts and image patterns open other files.
 VIDEO_FORMATS = "mov,matroska,avi,flv,asf,mpeg,mpegts,ogg,gif,mxf,rm,dv,nut,ivf,wtv,yuv4mpegpipe"
-BARE_STREAMS = "h264,hevc,mpegvideo,m4v,obu"
+BARE_STREAMS = "h264,hevc,mpegvideo,m4v,obu,mjpeg,mpjpeg,jpeg_pipe"
+STILL_CODECS = ("mjpeg", "png", "bmp")
+# These leave the pixels' aspect to the codec, which may change it at any key frame.
+ASPECT_IN_STREAM = ("mpegts", "mpeg", "h264", "hevc", "mpegvideo", "m4v")
 AUDIO_FORMATS = "mp3,wav,flac,aac,ac3,aiff,amr,caf"  # opened only to be reported as audio
+MIN_LEAD = 0.25  # seconds; a shorter one is only the delay of an encoder
 # av 18 refuses a file whose tags are not UTF-8 unless told otherwise. av 19 reads it, and has no such option.
 LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 
@@ -45,12 +51,13 @@ def open_container(path: Path) -> InputContainer:
 
 
 def main_stream(container: InputContainer) -> VideoStream:
-    """Returns FFmpeg's best video stream, ignoring cover art."""
+    """Returns FFmpeg's best video stream, ignoring cover art and still pictures."""
     moving = [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
     if not moving and container.streams.audio:
         raise DecodeError(Cause.AUDIO_ONLY, "it has sound but no video stream")
     if not moving:
         raise DecodeError(Cause.DAMAGED, "it has no video stream")
+    moving = [s for s in moving if not _is_still(s)] or moving
     best = container.streams.best("video")
     stream = next((s for s in moving if s is best), moving[0])
     if stream.codec_context is None:
@@ -59,7 +66,37 @@ def main_stream(container: InputContainer) -> VideoStream:
     return stream
 
 
-def pixel_aspect(stream: VideoStream) -> float:
+def _is_still(stream: VideoStream) -> bool:
+    codec = stream.codec_context and stream.codec_context.name
+    return stream.frames == 1 or (not stream.frames and codec in STILL_CODECS)  # Matroska counts no frames
+
+
+def lead(container: InputContainer, stream: VideoStream) -> float:
+    """Returns the seconds for which a player plays the file before its video starts."""
+    if stream.start_time is None or container.start_time is None or not stream.time_base:
+        return 0.0
+    seconds = float(stream.start_time * stream.time_base) - container.start_time / av.time_base
+    return seconds if seconds > MIN_LEAD else 0.0
+
+
+def margins(container: InputContainer, stream: VideoStream) -> tuple[int, ...]:
+    """Returns what lies outside the clean aperture, if anything: left, right, top and bottom, in pixels."""
+    if container.format.name.partition(",")[0] not in ("mov", "matroska"):
+        return ()
+    level = av.logging.get_level()
+    av.logging.set_level(av.logging.INFO)  # PyAV gives a stream's side data only in this description
+    try:
+        description = container.dumps_format()  # type: ignore[attr-defined]
+    finally:
+        av.logging.set_level(level)
+    own = description.partition(f"\n  Stream #0:{stream.index}")[2].partition("\n  Stream #")[0]
+    found = re.search(r"^ +Frame Cropping: (\d+)/(\d+)/(\d+)/(\d+)", own, re.MULTILINE | re.IGNORECASE)
+    sides = tuple(map(int, found.groups())) if found else ()
+    fits = sum(sides[:2]) < stream.codec_context.width and sum(sides[2:]) < stream.codec_context.height
+    return sides if any(sides) and fits else ()
+
+
+def pixel_aspect(stream: VideoStream | VideoCodecContext) -> float:
     """Returns a stored pixel's width over its height. Unset and absurd values count as square."""
     aspect = float(stream.sample_aspect_ratio or 1)
     return aspect if 1 / 4 <= aspect <= 4 else 1.0

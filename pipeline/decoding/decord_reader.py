@@ -12,7 +12,8 @@ import av
 import decord
 from PIL import Image
 
-from pipeline.decoding.containers import Orientation, main_stream, open_container, pixel_aspect
+from pipeline.decoding.colour import has_unusual_colours
+from pipeline.decoding.containers import Orientation, main_stream, margins, open_container, pixel_aspect
 from pipeline.decoding.errors import Cause, DecodeError
 from pipeline.decoding.frame_index import frame_index
 from pipeline.decoding.pictures import DecodedPicture, PillowPicture
@@ -31,9 +32,12 @@ class DecordReader:
             codec, video_streams = stream.codec_context.name, len(container.streams.video)
             self._stored_size = stream.codec_context.height, stream.codec_context.width
             self._stored_aspect = pixel_aspect(stream)
-            mirrored = False
+            is_cropped, turn = bool(margins(container, stream)), Orientation()
+            has_odd_colours = has_unusual_colours(
+                stream.codec_context.colorspace, stream.codec_context.color_trc
+            )
             with suppress(av.FFmpegError, StopIteration):  # PyAV's failure may be why decord is used
-                mirrored = Orientation.of(next(container.decode(stream))).mirrored
+                turn = Orientation.of(next(container.decode(stream)))
         index = frame_index(path)
         self.timeline = index.timeline
         frames = len(index.labels)
@@ -42,7 +46,11 @@ class DecordReader:
 
         _refuse_if(file_format not in FORMATS, f"the {file_format} format")
         _refuse_if(video_streams > 1, "a file with several video streams")
-        _refuse_if(mirrored, "a mirrored video")
+        _refuse_if(turn.mirrored, "a mirrored video")
+        _refuse_if(turn != Orientation() and file_format != "mov", f"a rotated video in {file_format}")
+        _refuse_if(is_cropped, "a video with a clean aperture")
+        _refuse_if(has_odd_colours, "HDR, or this colour matrix,")
+        _refuse_if(index.is_mended or index.is_gradual, "repeated timestamps or intra refresh")
         _refuse_if(index.hidden > 0, "a file with frames that are not to be shown")
         _refuse_if(frames > MAX_FRAMES_WITHOUT_SEEKING and not self._can_seek, "a long file of this kind")
         try:

@@ -6,13 +6,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
 
+from data.stand_ins import stand_in
 from pipeline.decoding.errors import Cause, DecodeError
 
-# The first match names the kind. Extensions are never consulted: downloads often have the wrong one.
+# The first match names the kind. Extensions count for little, since downloads often have the wrong one.
 SIGNATURES = {
     "image": rb"\xff\xd8\xff|\x89PNG|BM....\0\0\0\0|II[*+]\0|MM\0[*+]|P[1-6]\s|....ftypavif",
     "webp": rb"RIFF....WEBP",
-    "heic": rb"....ftyp(heic|heix|mif1)",
+    "heic": rb"....ftyp(heic|heix|heim|heis|hevc|msf1|mif1)",
     "text": rb"(\xef\xbb\xbf)?\s*(#EXTM3U|ffconcat|\[playlist\]|v=0|<)",
     "mp4": rb"....(ftyp|moov|mdat|free|wide|skip)",
     "avi": rb"RIFF....AVI ",
@@ -22,7 +23,11 @@ SIGNATURES = {
     "gif": rb"GIF8",
     "mpeg": rb"\0\0\x01\xba",
 }
-IMAGE_KINDS = ("image", "webp")
+IMAGE_KINDS = ("image", "webp", "heic")
+MJPEG_SUFFIXES = (
+    ".mjpeg",
+    ".mjpg",
+)  # by its bytes, a stream of JPEGs is like a photo that holds its previews
 
 
 def identify(path: Path) -> str:
@@ -40,11 +45,11 @@ def identify(path: Path) -> str:
         declared = DECLARED_SIZES[kind](file, size) if kind in DECLARED_SIZES else size
     if kind == "text":
         raise DecodeError(Cause.NOT_MEDIA, "it is a playlist or a web page, and its links are not followed")
-    if kind == "heic":
-        raise DecodeError(Cause.UNSUPPORTED, "it is a HEIC image")
+    if kind == "other" and (what := stand_in(path)):
+        raise DecodeError(Cause.NOT_MEDIA, f"it is {what}")
     if declared > size:
         raise DecodeError(Cause.TRUNCATED, f"it has {size:,} bytes of at least {declared:,}")
-    return kind
+    return "mjpeg" if kind == "image" and path.suffix.lower() in MJPEG_SUFFIXES else kind
 
 
 def _mp4_size(file: BinaryIO, size: int) -> int:

@@ -1,5 +1,6 @@
 """An index of a video's frames, built from its packets without decoding them."""
 
+import re
 from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,9 +10,10 @@ from pathlib import Path
 import av
 import numpy as np
 
-from pipeline.decoding.containers import main_stream, open_container, video_packets
+from pipeline.decoding.containers import lead, main_stream, open_container, video_packets
 from pipeline.decoding.errors import Cause, DecodeError
 from pipeline.decoding.sampling import Timeline
+from pipeline.decoding.timestamps import SUBTICKS, joins, mended
 
 DEFAULT_FRAME_RATE = 25
 MAX_FRAMES_FROM_START = 600
@@ -21,16 +23,19 @@ MAX_FRAMES_FROM_START = 600
 class FrameIndex:
     """A stream's frames according to its packets. The header's frame count and duration are ignored.
 
-    A label identifies a packet and its frame: the timestamp, or the position in the file where
-    timestamps are missing or repeat.
+    A label identifies a packet and its frame: the timestamp, a mended one where they repeat or start
+    anew, or the position in the file where they are missing.
     """
 
     timeline: Timeline
     labels: np.ndarray  # ascending, one for each frame that is shown
     key_labels: np.ndarray  # ascending, the key frames, from which decoding can start
-    has_timestamps: bool  # whether labels are timestamps
+    packet_labels: np.ndarray | None  # in the file's order; None if they are the packets' own timestamps
     in_display_order: bool  # frames come out of the decoder in the order of their labels
     hidden: int  # packets that are never shown: cut by an edit list, or ahead of the first key frame
+    is_mended: bool = False
+    is_joined: bool = False
+    is_gradual: bool = False  # a key frame only starts a refresh, which takes until about the next one
 
     def number(self, label: int) -> int:
         """Returns the number of the frame with this label, or -1 for a hidden one before the first."""
@@ -39,6 +44,11 @@ class FrameIndex:
     def key_before(self, number: int) -> int:
         """Returns the label of the key frame from which a frame is decoded."""
         return int(self.key_labels[max(self.key_labels.searchsorted(self.labels[number], "right") - 1, 0)])
+
+    def start_for(self, number: int) -> int:
+        """Returns the label at which decoding has to start for that frame to be whole."""
+        place = int(self.key_labels.searchsorted(self.key_before(number)))
+        return int(self.key_labels[max(place - 2 * self.is_gradual, 0)])
 
     def numbered(self, frames: Iterator[av.VideoFrame]) -> Iterator[tuple[int, av.VideoFrame]]:
         """Yields each frame with its number. The frames must start at a key frame."""
@@ -66,37 +76,72 @@ def _scan(path: Path, version: tuple[int, ...]) -> FrameIndex:
     rows = array("q")
     with open_container(path) as container:
         stream = main_stream(container)
+        is_gradual, file_format = False, container.format.name.partition(",")[0]
+        is_h264, has_palette = stream.codec_context.name == "h264", stream.codec_context.pix_fmt == "pal8"
         for packet in video_packets(container, stream):
+            is_gradual = is_gradual or (is_h264 and packet.is_keyframe and _is_predicted(bytes(packet)))
             rows.extend((packet.pts or 0, packet.pts is not None, packet.duration or 0))
             rows.extend((packet.is_keyframe, packet.is_discard))
         tick = float(stream.time_base or 0)
         period = 1 / float(stream.guessed_rate or stream.average_rate or DEFAULT_FRAME_RATE)
         reorders = bool(stream.codec_context.has_b_frames)
-        stores_display_times = container.format.name not in ("avi", "asf")
+        stores_display_times = file_format not in ("avi", "asf")
+        start = lead(container, stream)
     if not rows:
         raise DecodeError(Cause.DAMAGED, "its video stream has no frames")
     pts, has_pts, lengths, is_key, discarded = np.frombuffer(rows, np.int64).reshape(-1, 5).T
 
-    has_timestamps = bool(tick and has_pts.all() and np.diff(np.sort(pts)).all())
+    has_timestamps, is_mended = bool(tick and has_pts.all()), False
+    starts = joins(pts, is_key, tick, file_format) if has_timestamps else np.zeros(0, int)
+    if has_timestamps and (len(starts) or not np.diff(np.sort(pts)).all()):
+        # In MP4 it is an edit list that repeats timestamps, and in a program stream FFmpeg's guesses.
+        may_mend = len(starts) or (file_format != "mpeg" and not discarded.any())
+        new = mended(pts, starts) if may_mend else None
+        has_timestamps = new is not None
+        if new is not None:
+            pts, lengths, tick, is_mended = new, lengths * SUBTICKS, tick / SUBTICKS, True
     labels = pts if has_timestamps else np.arange(len(pts))
     key_labels = np.sort(labels[is_key == 1]) if is_key.any() else labels[:1].copy()
     shown = np.sort(labels[(discarded == 0) & (labels >= key_labels[0])])
     if not len(shown):
         raise DecodeError(Cause.DAMAGED, "its edit list hides every frame")
     in_display_order = not reorders or (has_timestamps and stores_display_times)
-    if not in_display_order and len(shown) <= MAX_FRAMES_FROM_START:
+    if has_palette or (not in_display_order and len(shown) <= MAX_FRAMES_FROM_START):
         # Counting from a later key frame is a few frames out if some that follow it are shown before it.
+        # A palette comes only with the packets that change it.
         key_labels = key_labels[:1]
 
-    times = (shown - shown[0]) * (tick if has_timestamps else period)
+    times = start + (shown - shown[0]) * (tick if has_timestamps else period)
     last_length = int(lengths[labels == shown[-1]][0]) * tick if has_timestamps else 0
-    if last_length <= tick and len(times) > 1:  # unset, or a single tick that says nothing of the rate
+    if (
+        last_length <= tick * (SUBTICKS if is_mended else 1) and len(times) > 1
+    ):  # unset, or a single tick that says nothing of the rate
         last_length = times[-1] - times[-2]
     return FrameIndex(
         Timeline(times, float(times[-1] + (last_length or period))),
         labels=shown,
         key_labels=key_labels,
-        has_timestamps=has_timestamps,
+        packet_labels=labels if is_mended or not has_timestamps else None,
         in_display_order=in_display_order,
         hidden=len(labels) - len(shown),
+        is_mended=is_mended,
+        is_joined=bool(len(starts)),
+        is_gradual=is_gradual,
     )
+
+
+def _is_predicted(packet: bytes) -> bool:
+    """Returns whether the first slice of an H.264 packet refers to other frames, as in intra refresh."""
+    after_codes = (found.end() for found in re.finditer(b"\0\0\x01", packet))
+    starts = after_codes if packet.startswith(b"\0\0\0\x01") else _after_lengths(packet)
+    units = (packet[start : start + 2].ljust(2) for start in starts)
+    header, first = next((unit for unit in units if unit[0] & 31 in (1, 5)), b"\x05\0")
+    # The slice starts at macroblock 0, then has its type in Exp-Golomb code: P is 0 or 5.
+    return header & 31 == 1 and (first >> 6 == 0b11 or first >> 2 == 0b100110)
+
+
+def _after_lengths(packet: bytes) -> Iterator[int]:
+    place = 0
+    while place + 4 < len(packet):
+        yield place + 4
+        place += 4 + int.from_bytes(packet[place : place + 4])

@@ -73,6 +73,12 @@ class DecoderProcess:
         """Returns the seconds between the source's start and end; 0 for an image. Raises DecodeError."""
         return self._with_retries(source, None, lambda child, response: response["duration"])
 
+    def was_misread(self, path: Path, by_decord: bool, with_sound: bool) -> bool:
+        """Returns whether reelcap 0.2 gave other samples of the file. Raises DecodeError."""
+        source, how = Source(str(path.absolute())), {"by_decord": by_decord, "with_sound": with_sound}
+        request = {"source": asdict(source), "decoder": "pyav", "misread": how}
+        return self._attempt(request, self._deadline(source, ()), lambda child, response: response["misread"])
+
     def _with_retries(
         self, source: Source, views: Sequence[View] | None, receive: Callable[[Child, dict[str, Any]], T]
     ) -> T:

@@ -1,16 +1,29 @@
 """A video reader that uses PyAV, and decodes only what the wanted frames depend on."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
 import av
+import av.filter
 import numpy as np
 from av.video.reformatter import Interpolation, VideoReformatter
 
-from pipeline.decoding.containers import Orientation, main_stream, open_container, pixel_aspect, video_packets
+from pipeline.decoding.colour import HLG, PQ, STAND_IN_MATRICES, YCGCO, from_ycgco, tone_mapped
+from pipeline.decoding.containers import (
+    ASPECT_IN_STREAM,
+    Orientation,
+    main_stream,
+    margins,
+    open_container,
+    pixel_aspect,
+    video_packets,
+)
 from pipeline.decoding.errors import Cause, DecodeError
 from pipeline.decoding.frame_index import frame_index
 from pipeline.decoding.pictures import DecodedPicture, check_size
@@ -28,6 +41,7 @@ class PyAVPicture:
     frame: av.VideoFrame
     orientation: Orientation
     stored_aspect: float
+    matrix: int | None  # the file's own, if the frame has another in its place
     scalers: Scalers  # shared by a file's frames: slow to set up
 
     @property
@@ -43,12 +57,21 @@ class PyAVPicture:
         turn = self.orientation
         if turn.transposed:
             height, width = width, height
-        scaler, packer = self.scalers[height, width, interpolation]
-        flags = Interpolation[interpolation.upper()] | SCALER_FLAGS
-        # Scaling into planes and then packing them gives the same pixels as one step, in less time.
-        planes = scaler.reformat(self.frame, width, height, "gbrp", interpolation=flags, threads=1)
-        pixels = packer.reformat(planes, format="rgb24", threads=1).to_ndarray()
+        pixels = self._rgb(height, width, interpolation)
         return (pixels.swapaxes(0, 1) if turn.transposed else pixels)[:: turn.row_step, :: turn.column_step]
+
+    def _rgb(self, height: int, width: int, interpolation: str) -> np.ndarray:
+        frame, (scaler, packer) = self.frame, self.scalers[height, width, interpolation]
+        flags = Interpolation[interpolation.upper()] | SCALER_FLAGS
+        scaled = partial(scaler.reformat, frame, width, height, interpolation=flags, threads=1)
+        if self.matrix == YCGCO:
+            values = from_ycgco(scaled("yuv444p").to_ndarray(), frame.color_range)
+        elif frame.color_trc in (PQ, HLG):  # after scaling, when there are far fewer pixels
+            signal = scaled("gbrp16le").to_ndarray().astype(np.float32) / 65535
+            values = tone_mapped(signal, frame.color_trc, frame.color_primaries)
+        else:  # Scaling into planes and then packing them gives the same pixels as one step, in less time.
+            return packer.reformat(scaled("gbrp"), format="rgb24", threads=1).to_ndarray()
+        return (255 * values).round().clip(0, 255).astype(np.uint8)
 
 
 class PyAVReader:
@@ -58,14 +81,20 @@ class PyAVReader:
         self._index = frame_index(path)
         self.timeline = self._index.timeline
         self._open()
+        self._aspects = [(-math.inf, pixel_aspect(self._stream))]  # each with the label from which it holds
 
     def pictures(self, numbers: Sequence[int]) -> Iterator[tuple[int, DecodedPicture]]:
         scalers: Scalers = defaultdict(lambda: (VideoReformatter(), VideoReformatter()))
-        orientation = None
+        orientation, matrix, sides = None, None, margins(self._container, self._stream)
         for number, frame in self._frames(numbers):
             check_size(frame.height, frame.width)  # the size can change in mid-stream
             orientation = orientation or Orientation.of(frame)
-            yield number, PyAVPicture(frame, orientation, self._aspect, scalers)
+            aspect = next(
+                own for label, own in reversed(self._aspects) if label <= self._index.labels[number]
+            )
+            if frame.colorspace in STAND_IN_MATRICES:
+                matrix, frame.colorspace = frame.colorspace, STAND_IN_MATRICES[frame.colorspace]
+            yield number, PyAVPicture(_cropped(frame, sides), orientation, aspect, matrix, scalers)
 
     def close(self) -> None:
         self._container.close()
@@ -73,16 +102,18 @@ class PyAVReader:
     def _open(self) -> None:
         self._container = open_container(self._path)
         self._stream = main_stream(self._container)
-        self._aspect = pixel_aspect(self._stream)
+        self._aspect_may_change = self._container.format.name in ASPECT_IN_STREAM
         self._stream.codec_context.thread_count = self._threads
-        self._stream.codec_context.thread_type = "AUTO"
+        # With a thread for each frame, the codec would report a new aspect some packets late.
+        self._stream.codec_context.thread_type = "SLICE" if self._aspect_may_change else "AUTO"
         self._packets = self._labelled_packets()
         self._furthest: int | None = None  # the highest label given to the decoder
 
     def _labelled_packets(self) -> Iterator[av.Packet]:
+        labels = self._index.packet_labels
         for place, packet in enumerate(video_packets(self._container, self._stream)):
-            if not self._index.has_timestamps:
-                packet.pts = place
+            if labels is not None:
+                packet.pts = int(labels[min(place, len(labels) - 1)])
             yield packet
 
     def _frames(self, numbers: Sequence[int]) -> Iterator[tuple[int, av.VideoFrame]]:
@@ -90,7 +121,7 @@ class PyAVReader:
         decoded: Iterator[tuple[int, av.VideoFrame]] = iter(())
         reached, frame = -1, None
         for number in numbers:
-            key = self._index.key_before(number)
+            key = self._index.start_for(number)
             if self._furthest is None or key > self._furthest:
                 decoded = self._index.numbered(self._decode(self._packets_from(key, reached), wanted))
             while reached < number and (following := next(decoded, None)):
@@ -103,7 +134,7 @@ class PyAVReader:
     def _packets_from(self, key: int, reached: int) -> Iterator[av.Packet]:
         """Returns the packets from a key frame on, and resets the decoder."""
         # An MPEG program stream lacks some timestamps, and FFmpeg's guesses at them change with a seek.
-        can_seek = self._index.has_timestamps and self._container.format.name != "mpeg"
+        can_seek = self._index.packet_labels is None and self._container.format.name != "mpeg"
         if can_seek and self._index.number(key) - reached > SEEK_DISTANCE and (packet := self._seek(key)):
             return chain([packet], self._packets)
         if self._stream.codec_context.is_open:
@@ -145,4 +176,24 @@ class PyAVReader:
                     raise
                 can_skip = False  # the substitute for a lost frame must not depend on what is wanted
             else:
+                if self._aspect_may_change and packet and packet.is_keyframe and packet.pts is not None:
+                    self._note_aspect(packet.pts, pixel_aspect(codec))
                 yield from frames
+
+    def _note_aspect(self, label: int, aspect: float) -> None:
+        if aspect != self._aspects[-1][1]:
+            self._aspects.append((label, aspect))
+
+
+def _cropped(frame: av.VideoFrame, sides: Sequence[int]) -> av.VideoFrame:
+    if not sides:
+        return frame
+    left, right, top, bottom = sides
+    graph = av.filter.Graph()
+    source = graph.add_buffer(
+        width=frame.width, height=frame.height, format=frame.format, time_base=Fraction(1)
+    )
+    crop = graph.add("crop", f"iw-{left + right}:ih-{top + bottom}:{left}:{top}:exact=1")
+    graph.link_nodes(source, crop, graph.add("buffersink")).configure()
+    graph.vpush(frame)
+    return graph.vpull()

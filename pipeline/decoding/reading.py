@@ -19,8 +19,8 @@ from pipeline.decoding.views import Samples, SoundView, Source, View
 
 
 def open_reader(path: Path, decoder: str, threads: int = 1) -> MediaReader:
-    if identify(path) in IMAGE_KINDS:
-        return ImageReader(path)
+    if (kind := identify(path)) in IMAGE_KINDS:
+        return ImageReader(path, is_heic=kind == "heic")
     try:
         reader_class = resolve_name(READERS[decoder])
     except (ImportError, OSError) as error:

@@ -38,6 +38,8 @@ class Timeline:
         first, stop = np.searchsorted(self.times, [start - CLOCK_TICK / 2, end - CLOCK_TICK / 2]).tolist()
         if first > 0 and (first == stop or self.times[first] - start > MIN_OVERLAP):
             first -= 1
+        if stop == 0 and self.times[0] >= end:  # it ends before a video that starts late
+            return 0, Timeline(np.array([start]), end)
         return first, Timeline(np.maximum(self.times[first : max(stop, first + 1)], start), end)
 
     @property

@@ -1,8 +1,8 @@
 """Reads a video's sound as uint8 log-mel spectrograms, which are sent and batched like frames."""
 
 import math
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Generator, Iterator
+from contextlib import closing, suppress
 from functools import cache
 from pathlib import Path
 
@@ -10,12 +10,16 @@ import av
 import numpy as np
 from av.container import InputContainer
 
-from pipeline.decoding.containers import main_stream, open_container
+from pipeline.decoding.containers import lead, main_stream, open_container
+from pipeline.decoding.frame_index import frame_index
+from pipeline.decoding.timestamps import MAX_JUMP
 from pipeline.decoding.views import Samples, SoundView
 
 SAMPLE_RATE, WINDOW, HOP = 16_000, 400, 160  # a column is 25 ms of sound, and there is one every 10 ms
 FLOOR, LEVELS = -10, 20  # a byte is LEVELS * (log10(power) - FLOOR): steps of half a decibel
 SILENCE = 1e-3  # of full scale. A segment that never gets louder is left out
+CANCELLED = 0.01  # of a channel's energy; one live channel of eight leaves more in the mean
+MAX_DRIFT = 0.1  # seconds by which a timestamp may run ahead of the sound before it
 PRE_ROLL = 0.5  # seconds; a decoder's first frames after a seek are inaccurate
 
 
@@ -55,24 +59,43 @@ def _frames(container: InputContainer, since: float) -> Iterator[av.AudioFrame]:
                 raise
 
 
-def read_wave(path: Path, start: float, seconds: float) -> np.ndarray:
-    """Returns the mono waveform from `start` seconds after the first frame; zero where there is no sound."""
-    wave = np.zeros(round(seconds * SAMPLE_RATE), np.float32)
+def placed_sound(path: Path, start: float) -> Generator[tuple[int, np.ndarray], None, None]:
+    """Yields pieces of sound, (channel, sample), each with its place in samples from `start` seconds."""
+    is_joined = frame_index(path).is_joined  # then a timestamp may mean several times, and no seek is sure
     with open_container(path) as container:
         video = main_stream(container)
-        origin = float((video.start_time or 0) * (video.time_base or 0)) + start
-        form, place = None, -round(start * SAMPLE_RATE)
-        for frame in _frames(container, origin - PRE_ROLL if start > PRE_ROLL else 0):
+        origin = float((video.start_time or 0) * (video.time_base or 0)) - lead(container, video) + start
+        form, place, shift = None, -round(start * SAMPLE_RATE), 0
+        for frame in _frames(container, origin - PRE_ROLL if start > PRE_ROLL and not is_joined else 0):
+            stated = place if frame.time is None else round((frame.time - origin) * SAMPLE_RATE) + shift
+            if is_joined and form and not -MAX_DRIFT <= (stated - place) / SAMPLE_RATE <= MAX_JUMP:
+                shift, stated = shift + place - stated, place
             if form != (form := (frame.format.name, frame.layout.name, frame.rate)):  # it may change
-                resampler = av.AudioResampler("fltp", rate=SAMPLE_RATE)
-                place = place if frame.time is None else round((frame.time - origin) * SAMPLE_RATE)
+                resampler, place = av.AudioResampler("fltp", rate=SAMPLE_RATE), stated
+            elif stated - place > MAX_DRIFT * SAMPLE_RATE:  # the recording dropped out
+                place = stated
             for piece in resampler.resample(frame):
-                mono = piece.to_ndarray().mean(0)[max(-place, 0) : max(len(wave) - place, 0)]
-                wave[max(place, 0) :][: len(mono)] = mono
+                yield place, piece.to_ndarray()
                 place += piece.samples
-            if place >= len(wave):
+
+
+def cancels(mean_energy: float, first_energy: float) -> bool:
+    """Whether the channels' mean has all but lost the sound, as it has if one of two is inverted."""
+    return mean_energy < CANCELLED * first_energy
+
+
+def read_wave(path: Path, start: float, seconds: float) -> np.ndarray:
+    """Returns the mono waveform from `start` seconds into the file; zero where there is no sound."""
+    waves = np.zeros((2, round(seconds * SAMPLE_RATE)), np.float32)  # the channels' mean, and the first
+    length = waves.shape[1]
+    with closing(placed_sound(path, start)) as pieces:
+        for place, piece in pieces:
+            if place >= length:
                 break
-    return np.nan_to_num(wave)
+            part = piece[:, max(-place, 0) : length - place]
+            waves[:, max(place, 0) :][:, : part.shape[1]] = part.mean(0), part[0]
+    waves = np.nan_to_num(waves)
+    return waves[1] if cancels(*np.square(waves).sum(1)) else waves[0]
 
 
 def read_sound(path: Path, start: float, end: float, view: SoundView) -> Samples:

@@ -8,9 +8,11 @@ import math
 import os
 import signal
 import sys
+from pathlib import Path
 from typing import Any, BinaryIO
 
 from pipeline.decoding.errors import Cause, DecodeError
+from pipeline.decoding.misread import was_misread
 from pipeline.decoding.reading import read_duration, read_samples
 from pipeline.decoding.views import Samples, Source, view_from
 from pipeline.runtime.processes import end_with
@@ -37,6 +39,8 @@ def main(parent: int) -> None:
 def _respond(request: dict[str, Any]) -> tuple[dict[str, Any], list[Samples]]:
     source = Source(**request["source"])
     try:
+        if "misread" in request:
+            return {"misread": bool(was_misread(Path(source.path), **request["misread"]))}, []
         if request["views"] is None:
             return {"duration": read_duration(source, request["decoder"])}, []
         views = [view_from(fields) for fields in request["views"]]

@@ -4,6 +4,7 @@ from collections.abc import Container, Mapping
 from pathlib import PurePosixPath
 
 from data.corpus import Corpus, Item
+from data.media import without_media_suffix
 from data.names import safe_file_name
 from pipeline.runtime.errors import PipelineError
 
@@ -35,6 +36,11 @@ def contested_names(corpus: Corpus, names: Mapping[str, list[str]]) -> list[str]
 def match_names(corpus: Corpus, arrays: Container[str], aliases: Mapping[str, str]) -> dict[str, str]:
     """The name of each item's array, if it has one. One array never serves two videos."""
     names, matched = possible_names(corpus, aliases), {}
+    for item in corpus.items:  # the arrays may lie in the folders that the media do, or in one for each split
+        names[item.id] += [
+            f"{item.split}/{item.id}",
+            *[without_media_suffix(item.media)] * (_video(item)[1:] == (None, None)),
+        ]
     first: dict[str, Item] = {}
     for item in corpus.items:
         if (name := next((name for name in names[item.id] if name in arrays), None)) is None:

@@ -1,8 +1,9 @@
-"""Features that a user already has, as a folder of .npy files or an HDF5 file keyed by id."""
+"""Features that a user already has, as a store like an extracted one."""
 
+import logging
 import math
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from data.corpus import Corpus
 from models.captioners.spec import GRID_LAYERS, Stream
+from pipeline.features.array_files import NOT_NUMBERS, Readers, channel_axis, open_arrays
 from pipeline.features.array_names import match_names
 from pipeline.features.failures import write_left_out
 from pipeline.features.store import STORE, Row, write_store
@@ -17,30 +19,15 @@ from pipeline.runtime.errors import PipelineError
 from pipeline.runtime.progress import progress
 from pipeline.storage.outputs import Outcome
 
-Readers = dict[str, Callable[[], np.ndarray]]  # by the name that the user's files give the item
+USUAL_WIDTHS = (384, 512, 768, 1024, 1536, 2048, 4096)
 
-
-@contextmanager
-def open_arrays(path: Path) -> Iterator[Readers]:
-    import h5py
-
-    if path.is_dir():
-        yield {file.stem: (lambda file=file: np.load(file)) for file in path.glob("*.npy")}  # type: ignore[misc]
-    elif h5py.is_hdf5(path):
-        try:
-            file = h5py.File(path, "r")
-        except OSError as error:
-            raise PipelineError(f"{path} is a damaged HDF5 file ({error}). Copy it again.") from error
-        with file:
-            yield {name: (lambda name=name: np.asarray(file[name][()])) for name in file}  # type: ignore[misc]
-    else:
-        raise PipelineError(f"{path} is neither a folder of .npy files nor an HDF5 file. Name one of those.")
+log = logging.getLogger("reelcap")
 
 
 def read_array(readers: Readers, name: str, path: Path) -> np.ndarray:
     try:
         values = readers[name]().astype(np.float32)
-    except (OSError, ValueError, TypeError, EOFError, KeyError) as error:
+    except NOT_NUMBERS as error:
         raise PipelineError(f"'{name}' in {path} is no array of numbers ({error}). Save it again.") from error
     if not np.isfinite(values).all():
         raise PipelineError(f"'{name}' in {path} holds NaN or infinity. Extract it again, or remove it.")
@@ -52,7 +39,9 @@ def padded(values: np.ndarray, count: int) -> np.ndarray:
 
 
 def sample_row(values: np.ndarray, stream: Stream, is_grid: bool) -> Row:
-    """The stream's number of samples, evenly spaced, of an array whose last axis is the feature."""
+    """The stream's number of samples, evenly spaced, of vectors or grids."""
+    if (axis := channel_axis(values.shape)) >= 0:
+        values = np.moveaxis(values if axis else values[None], 1, -1)
     width = values.shape[-1]
     if values.ndim == 1 or (is_grid and stream.count == 1 and values.ndim < 4):
         values = values[None]  # one vector, or one image's grid
@@ -86,6 +75,21 @@ def region_row(values: np.ndarray, boxes: np.ndarray, count: int, where: str) ->
     }
 
 
+def report_axes(shape: tuple[int, ...], path: Path) -> None:
+    """Say how an array is read, unless its shape leaves no doubt."""
+    axis = channel_axis(shape)
+    if axis >= 0 and shape[-1] > 1:
+        log.info(
+            "%s has arrays of shape %s, which are read as maps of %d channels.", path, shape, shape[axis]
+        )
+    elif axis < 0 and shape[-1] < min(USUAL_WIDTHS) and (wider := set(shape[:-1]) & set(USUAL_WIDTHS)):
+        log.warning(
+            "%s has arrays of shape %s, which are read as vectors of width %d. If their width is %d, save "
+            "them with that axis last.",
+            *(path, shape, shape[-1], max(wider)),
+        )
+
+
 def import_store(
     stream: Stream,
     paths: tuple[Path, ...],
@@ -105,7 +109,8 @@ def import_store(
             holds = f"its arrays have names such as '{example}'" if example else "it holds no arrays"
             raise PipelineError(
                 f"{paths[empty]} has features for none of the items: {holds}, and the data set has ids such "
-                f"as '{corpus.items[0].id}'. Name each array by its item's id."
+                f"as '{corpus.items[0].id}'. Name each array by its item's id, or say where the id is, as in "
+                "features/{id}_rgb.npy."
             )
 
         def read_row(item_id: str) -> Row:
@@ -120,6 +125,8 @@ def import_store(
             return sample_row(arrays[0], stream, is_grid=stream.layer in GRID_LAYERS)
 
         first = read_row(ids[0])
+        if stream.layer != "regions":
+            report_axes(readers[0][names[0][ids[0]]]().shape, paths[0])
 
         def rest() -> Iterator[Row]:
             for item_id in progress(ids[1:], "Importing", "item"):

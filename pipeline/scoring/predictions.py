@@ -1,43 +1,19 @@
-"""Reads predictions in COCO result format, matches them to a data set's items and scores them."""
+"""Matches predictions to a data set's items, and scores them."""
 
-import json
 import logging
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from data.corpus import Corpus
-from data.readers.files import read_text
+from data.media import media_stem, without_media_suffix
 from pipeline.runtime.errors import PipelineError
 from pipeline.scoring.java import find_java
+from pipeline.scoring.prediction_files import read_predictions
 from pipeline.scoring.scorer import Scorer, Scores
 
 log = logging.getLogger(__name__)
-
-ID_KEYS = ("image_id", "video_id", "id")
-CAPTION_KEYS = ("caption", "sentence")
-EXPECTED = 'Predictions are a JSON list such as [{"image_id": "video1", "caption": "a man is cooking"}].'
-
-
-def read_predictions(path: Path) -> dict[str, str]:
-    """Returns the captions by id. An id that the file gives as a number becomes a string."""
-    predictions: dict[str, str] = {}
-    for number, entry in enumerate(_read_entries(path), start=1):
-        where = f"{path}, entry {number}"
-        item_id, caption = _field(entry, ID_KEYS, where), _field(entry, CAPTION_KEYS, where)
-        if isinstance(item_id, float) and item_id.is_integer():
-            item_id = int(item_id)
-        if type(item_id) not in (str, int):
-            raise PipelineError(f"{where}: the id {item_id!r} is neither text nor a whole number. {EXPECTED}")
-        if not isinstance(caption, str):
-            raise PipelineError(
-                f'{where}: the caption of {item_id!r} is not text. Give one sentence, or "" for none.'
-            )
-        if str(item_id) in predictions:
-            raise PipelineError(f"{where}: {item_id!r} is predicted twice. Keep one caption for each item.")
-        predictions[str(item_id)] = caption
-    return predictions
 
 
 def score_file(
@@ -70,30 +46,11 @@ def score_file(
         return replace(scorer.score(scorable, references), left_out=len(left_out))
 
 
-def _read_entries(path: Path) -> list[Any]:
-    try:
-        content = json.loads(read_text(path))
-    except OSError as error:
-        raise PipelineError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
-    except (ValueError, RecursionError) as error:
-        raise PipelineError(f"{path} is not valid JSON: {error}. {EXPECTED}") from None
-    if not isinstance(content, list) or not content:
-        raise PipelineError(f"{path} holds no list of predictions. {EXPECTED}")
-    return content
-
-
-def _field(entry: Any, names: tuple[str, ...], where: str) -> Any:
-    fields = {key.strip().lower(): value for key, value in entry.items()} if isinstance(entry, dict) else {}
-    for name in names:
-        if name in fields:
-            return fields[name]
-    raise PipelineError(f'{where} has no "{names[0]}". {EXPECTED}')
-
-
 def _by_item_id(path: Path, corpus: Corpus, split: str, aliases: Mapping[str, str]) -> dict[str, str]:
     split_of = {item.id: item.split for item in corpus.items}
     predictions = read_predictions(path)
     id_of = {name: name if name in split_of else aliases.get(name, name) for name in predictions}
+    id_of |= _by_file_name([name for name, own in id_of.items() if own not in split_of], corpus, split, path)
 
     unknown = [name for name, item_id in id_of.items() if split_of.get(item_id) != split]
     if unknown:
@@ -110,3 +67,23 @@ def _by_item_id(path: Path, corpus: Corpus, split: str, aliases: Mapping[str, st
                 f"{path}: {name_of[item_id]!r} and {name!r} are the same item. Keep one of the two."
             )
     return {item_id: predictions[name] for item_id, name in name_of.items()}
+
+
+def _by_file_name(names: Sequence[str], corpus: Corpus, split: str, path: Path) -> dict[str, str]:
+    """The ids of the items whose files these names are, with more or fewer folders before them."""
+    by_stem, found = defaultdict(list), {}
+    for item in corpus.items if names else ():
+        by_stem[media_stem(item.media)].append(item)
+    for name in names:
+        typed = "/" + without_media_suffix(name.replace("\\", "/").removeprefix("./")).lstrip("/")
+        paths = {
+            item: "/" + without_media_suffix(item.media).lstrip("/")
+            for item in by_stem[typed.rpartition("/")[2]]
+        }
+        items = [item for item, own in paths.items() if own.endswith(typed) or typed.endswith(own)]
+        items = [item for item in items if item.split == split] or items
+        if len(items) > 1:
+            raise PipelineError(f"{path}: {name!r} may be {items[0].id!r} or {items[1].id!r}. Use the ids.")
+        if items:
+            found[name] = items[0].id
+    return found

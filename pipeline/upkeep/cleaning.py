@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from pipeline.corpus.corrections import CORRECTED_FILE
 from pipeline.evaluation.published import RUN_FILE, PublishedFolder, read_run_file
 from pipeline.executors.config import JOBS
 from pipeline.features.cache import LAST_COMMAND_FILE, MANIFEST_FILE, awaits_store, load_manifest, shards_in
@@ -75,7 +76,7 @@ def _our_cache_files(cache: Path) -> list[str]:
         if (manifest := load_manifest(shard))
         for name in (*manifest.get("sizes", ()), CHECKSUMS_FILE, MANIFEST_FILE)
     ]
-    return names and [*names, TOKEN_FILE, LAST_COMMAND_FILE]
+    return names and [*names, TOKEN_FILE, LAST_COMMAND_FILE, CORRECTED_FILE]
 
 
 def _scratch(work_dir: Path) -> Iterator[UnusedFiles]:

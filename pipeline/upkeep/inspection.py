@@ -1,5 +1,6 @@
 """The text that `reelcap inspect` prints."""
 
+from pathlib import Path
 from typing import Any
 
 from pipeline.evaluation.tables import format_table
@@ -24,6 +25,13 @@ def format_inspection(summary: dict[str, Any]) -> str:
     if summary["format"] == "media":
         items = sum(counts["items"] for counts in summary["splits"].values())
         return "\n".join([*lines, f"Items:  {items:,}, with no captions"])
+    for path, roles in summary.get("columns", {}).items():
+        taken = ", ".join(
+            name if name == role else f"{name} as the {role}" for name, role in roles.items() if role
+        )
+        lines += ["", f"Columns of {Path(path).parent.name}/{Path(path).name}", f"  read: {taken}"]
+        if left := [name for name, role in roles.items() if name and not role]:
+            lines.append(f"  left: {', '.join(left)}")
     lines += ["", format_table(rows, ends_in_text=True), ""]
     for key, title in FINDINGS.items():
         found = summary[key]

@@ -16,11 +16,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     from data.inspection import inspect_corpus
-    from data.readers import read_corpus
+    from data.readers import read_corpus, table_columns
     from pipeline.settings.plugins import find_format
     from pipeline.upkeep.inspection import format_inspection
 
     data_format, _ = find_format(arguments.format)
     summary = inspect_corpus(read_corpus(arguments.path, arguments.media_dir, data_format))
+    summary["columns"] = table_columns(arguments.path, data_format)
     print(json.dumps(summary, ensure_ascii=False) if arguments.json else format_inspection(summary))
     return 0

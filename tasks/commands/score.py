@@ -12,7 +12,7 @@ EXAMPLE = "reelcap score theirs.json --dataset msr-vtt"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("predictions", type=Path, help="a JSON list of image_id and caption")
+    parser.add_argument("predictions", type=Path, help="ids and captions, as JSON or a table")
     parser.add_argument("--dataset", type=Path, required=True, help="a folder or an annotation file")
     parser.add_argument("--format", default="", help="of the data set; detected if left out")
     parser.add_argument("--split", choices=SPLITS, default="test", help="test if left out")

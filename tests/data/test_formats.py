@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from data.errors import DataError
 from data.readers import annotation_files, id_aliases, read_corpus
-from data.readers.registry import FORMATS
+from data.readers.registry import BESIDE_MEDIA, FORMATS
 
 CAT, DOG = "a cat sits in a café", 'a dog, called "Rex", runs'
 TIMES = "00.00.51.926-00.00.54.129"
@@ -44,6 +44,11 @@ def coco_file(number, captions):
 def karpathy_image(name, number, split, captions):
     sentences = [{"raw": caption, "tokens": []} for caption in captions]
     return {"filepath": "val2014", "filename": name, "cocoid": number, "split": split, "sentences": sentences}
+
+
+def llava_row(image, answer):
+    turns = [{"from": "human", "value": "<image>\nWhat is it?"}, {"from": "gpt", "value": answer}]
+    return {"id": answer, "image": image, "conversations": turns}
 
 
 MSVD_TRAIN = ("-aaaa_aaaaa_5_15", "YouTubeClips/-aaaa_aaaaa_5_15.avi")
@@ -219,6 +224,28 @@ EXAMPLES = {
         ("a", "train/a.png"),
         ("b", "test/b.png"),
     ),
+    "ids to captions": Example(
+        "keyed",
+        {"train.json": as_json({"a": [CAT, DOG]}), "test.json": as_json({"b.mp4": CAT})},
+        ("a", "videos/a.mp4"),
+        ("b", "videos/b.mp4"),
+    ),
+    "chat": Example(
+        "chat",
+        {
+            "train.json": as_json([llava_row("a.jpg", CAT), llava_row("a.jpg", DOG), llava_row(None, "4")]),
+            "test.jsonl": json.dumps(
+                {
+                    "messages": [
+                        {"role": "user", "content": [{"type": "video", "video": "b.mp4"}, {"text": "What?"}]},
+                        {"role": "assistant", "content": [{"type": "text", "text": CAT}]},
+                    ]
+                }
+            ),
+        },
+        ("a", "images/a.jpg"),
+        ("b", "videos/b.mp4"),
+    ),
     "table a split": Example(
         "table",
         {
@@ -243,7 +270,9 @@ def media_of(example):
 
 
 def test_every_format_has_an_example():
-    assert {example.format for example in EXAMPLES.values()} == set(FORMATS)
+    assert {example.format for example in EXAMPLES.values()} == FORMATS.keys() - {
+        own.name for own in BESIDE_MEDIA
+    }
 
 
 @every_example
@@ -378,3 +407,71 @@ def test_a_table_that_is_not_understood_is_pointed_out(tmp_path, caplog):
     write(tmp_path, {"a.mp4": "", "labels.csv": f"video,legende\na.mp4,{CAT}\n"})
     assert read_corpus(tmp_path).format == "media"
     assert "labels.csv" in caplog.text
+
+
+def clips_of(corpus):
+    return [(item.media, item.split, item.start, item.end, *item.captions) for item in corpus.items]
+
+
+def test_activitynet_captions_and_youcook2(tmp_path):
+    video = {"duration": 9.5, "timestamps": [[0, 1.5], [1, 9]], "sentences": [CAT, f" {DOG}"]}
+    write(tmp_path / "net", {"v_a.mkv": "", "train.json": as_json({"v_a": video})})
+    steps = [{"segment": [0, 1.5], "id": 0, "sentence": CAT}, {"segment": [1, 9], "id": 1, "sentence": DOG}]
+    video = {"duration": 9.5, "subset": "training", "video_url": "http://x/1", "annotations": steps}
+    write(tmp_path / "cook", {"v_a.mkv": "", "youcookii.json": as_json({"database": {"v_a": video}})})
+    for name in ("net", "cook"):
+        assert clips_of(read_corpus(tmp_path / name)) == [
+            ("v_a.mkv", "train", 0, 1.5, CAT),
+            ("v_a.mkv", "train", 1, 9, DOG),
+        ]
+
+
+def test_a_mapping_of_predictions_does_not_get_in_a_tables_way(tmp_path):
+    write(tmp_path, EXAMPLES["table a split"].files | {"test_captions.json": as_json({"b": [CAT]})})
+    assert read_corpus(tmp_path).format == "table"
+
+
+@pytest.mark.parametrize("names", [("a/0.png", "b/0.png"), ("0.png", "0.png")])
+def test_coco_images_of_one_name_keep_their_own_files(tmp_path, names):
+    folders = ("a", "b") if "/" in names[0] else ("train2017", "test2017")
+    for split, name, folder in zip(("train", "test"), names, folders, strict=True):
+        content = {"images": [{"id": 1, "file_name": name}], "annotations": [{"image_id": 1, "caption": CAT}]}
+        write(tmp_path, {f"{split}.json": as_json(content), f"{folder}/0.png": ""})
+    found = {(item.id, item.split, item.media) for item in read_corpus(tmp_path).items}
+    assert found == {("1@train", "train", f"{folders[0]}/0.png"), ("1", "test", f"{folders[1]}/0.png")}
+
+
+def test_several_ids_of_one_file_share_a_split_and_are_pointed_out(tmp_path, caplog):
+    images = [{"id": number, "file_name": f"{number % 5}.png"} for number in range(100)]
+    annotations = [{"image_id": number, "caption": CAT} for number in range(100)]
+    write(tmp_path, {"captions.json": as_json({"images": images, "annotations": annotations})})
+    assert len({(item.media, item.split) for item in read_corpus(tmp_path).items}) == 5
+    assert "same file as another: 95" in caplog.text
+
+
+def test_a_table_takes_flickrs_lists_of_splits(tmp_path):
+    lists = {"Flickr_8k.trainImages.txt": "1.jpg\n", "Flickr_8k.devImages.txt": "2.jpg\n"}
+    write(
+        tmp_path, lists | {"captions.txt": "image,caption\n" + "".join(f"{n}.jpg,{CAT}\n" for n in (1, 2, 3))}
+    )
+    assert [(item.id, item.split) for item in read_corpus(tmp_path).items] == [("1", "train"), ("2", "val")]
+
+
+def test_eval_is_the_validation_split_only_beside_others(tmp_path):
+    rows = "file_name,text\n" + "".join(f"{n}.mp4,{CAT}\n" for n in range(5))
+    write(tmp_path, {"eval/metadata.csv": rows})
+    assert not read_corpus(tmp_path).has_own_splits
+    write(tmp_path, {"train/metadata.csv": rows})
+    assert [item.id for item in read_corpus(tmp_path).split("val")] == [f"eval/{n}" for n in range(5)]
+
+
+def test_what_stands_in_for_the_data_is_named(tmp_path, caplog):
+    write(tmp_path, {"videos.zip": ""})
+    with pytest.raises(DataError, match="such as videos.zip. Unpack them"):
+        read_corpus(tmp_path)
+    write(tmp_path, EXAMPLES["table a split"].files)
+    read_corpus(tmp_path)
+    assert "such as videos.zip. Unpack them" in caplog.text
+    write(tmp_path / "clone", {"a.mp4": "", "train.csv": "version https://git-lfs.github.com/spec/v1\n"})
+    read_corpus(tmp_path / "clone")
+    assert "train.csv is a Git LFS pointer" in caplog.text

@@ -9,6 +9,8 @@ import unicodedata
 import zipfile
 
 import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -16,7 +18,7 @@ from hypothesis import strategies as st
 from data.corpus import SPLITS, Item
 from data.errors import DataError
 from data.limits import MAX_ANNOTATION_BYTES, MAX_CAPTION_CHARACTERS, MAX_ID_CHARACTERS
-from data.readers import read_corpus
+from data.readers import read_corpus, table_columns
 from data.readers.times import parse_time
 
 HEADER = ["id", "path", "caption", "split", "category", "start", "end"]
@@ -56,6 +58,12 @@ def workbook(*sheets):
     return content.getvalue()
 
 
+def parquet(records):
+    content = io.BytesIO()
+    pq.write_table(pa.Table.from_pylist(records), content)
+    return content.getvalue()
+
+
 def read(folder, content, name="captions.csv", media=()):
     for path in media:
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
@@ -88,6 +96,20 @@ FORMS = {
     "index column.csv": delimited(["", *HEADER, ""], [[n, *row, ""] for n, row in enumerate(ROWS)]),
     "backslashes.csv": delimited().replace("clips/", ".\\clips\\"),
     "clock.csv": delimited(rows=respelt(**{"65.5": "00:01:05.5", "1.5": "0:01,5", "1200.5": "20:00.5"})),
+    "timecodes.csv": delimited([*HEADER[:5], "Start Timecode", "End Timecode"]),
+    "in and out.csv": delimited([*HEADER[:5], "In", "Out"], respelt(**{"65.5": "1m5.5s", "3": "PT3S"})),
+    "pairs.csv": delimited(
+        [*HEADER[:5], "timestamp"], [[*r[:5], r[5] and f"[{r[5]}, {r[6]}]"] for r in ROWS]
+    ),
+    "ranges.csv": delimited([*HEADER[:5], "Time"], [[*r[:5], r[5] and f"{r[5]} - {r[6]}"] for r in ROWS]),
+    "milliseconds.csv": delimited(
+        [*HEADER[:5], "start_ms", "end_ms"], [[*r[:5], *(t and 1000 * float(t) for t in r[5:])] for r in ROWS]
+    ),
+    "frames.csv": delimited(
+        [*HEADER[:5], "start_frame", "end_frame", "fps"],
+        [[*r[:5], *(t and int(20 * float(t)) for t in r[5:]), 20] for r in ROWS],
+    ),
+    "columns.parquet": parquet([r | {key: float(r[key] or "nan") for key in HEADER[5:]} for r in RECORDS]),
     "lines.jsonl": "\n\n".join(map(json.dumps, RECORDS)),
     "list.json": json.dumps(RECORDS, indent=2),
     "sheet.xlsx": workbook([["Notes"]], [["My clips"], [], HEADER, *TYPED_CELLS]),
@@ -137,6 +159,16 @@ def test_every_spelling_of_a_time_is_the_same_time(milliseconds):
         ("a.csv", "a.mp4,one cat\na.mp4,two cats\n"),
         ("a.csv", "video_id,caption,description\na,one cat,notes\na,two cats,notes\n"),
         ("a.jsonl", '{"video": "a.mp4", "captions": ["one cat", "two cats"]}'),
+        ("a.jsonl", '{"video": "a.mp4", "captions": [["one cat"], [{"text": "two cats", "score": 1}]]}'),
+        ("a.csv", "video,captions\na.mp4,\"['one cat'\n 'two cats']\"\n"),
+        ("a.tsv", "video\tcaptions\na.mp4\tarray(['one cat', 'two cats'], dtype='<U8')\n"),
+        ("a.tsv", "video\tcaptions\na.mp4\t(np.str_('one cat'), np.str_('two cats'))\n"),
+        ("a.tsv", "a.mp4\t[{'caption': 'one cat'}, {'caption': 'two cats'}]\n"),
+        ("a.csv", "video,text\na.mp4,<start> one cat <end>\na.mp4,startseq two cats endseq\n"),
+        (
+            "a.csv",
+            "videoid,contentUrl,duration,name\na,http://x/1,PT00H00M03S,one cat\na,http://x/1,,two cats\n",
+        ),
     ],
 )
 def test_other_layouts(tmp_path, name, content):
@@ -220,9 +252,18 @@ def test_a_name_that_fits_two_files_is_refused(tmp_path):
         ("id,video,text\n1,a.mp4,a cat\n1,b.mp4,a dog\n", "row 3: the id '1' has another file .* row 2"),
         ("video,text,category\na.mp4,a cat,x\na.mp4,a cat,y\n", "row 3: 'a' has the category 'y'"),
         ("video,text\na.mp4,a \0 cat\n", "row 2: the text holds a NUL"),
-        ("video,text\na.mp4,кошка спит\n".encode("cp1251"), "line 2: .* Save the file as UTF-8"),
-        ("video,text\na.mp4,café\n".encode() + b"b.mp4,caf\xe9\n", "line 3: .* Save the file as UTF-8"),
-        (b"PK\x03\x04\xff\x00", "is not a text file"),
+        ("video,text\na.mp4,猫が寝る。\n".encode("shift-jis"), "Save the file as UTF-8"),
+        (b"\x01\x02\xff\x00\x03", "is not a text file"),
+        (b"PK\x03\x04\xff\x00", "is a packed archive"),
+        ("version https://git-lfs.github.com/spec/v1\noid sha256:ab\n", "is a Git LFS pointer"),
+        ("video,text,tc_in,tc_out\na.mp4,a cat,0:00:01:12,0:00:02:00\n", "row 2: .* a column `fps`"),
+        ("video,text,start_frame,end_frame\na.mp4,a cat,0,50\n", "row 1: .* a column `fps`"),
+        ("video,text,from,to\na.mp4,a cat,1,2\nb.mp4,a dog,3,soon\n", "row 3: 'soon' is not a time"),
+        (
+            "video;text;times\na.mp4;['a', 'b', 'c'];[[0, 1], [1, 2]]\n",
+            "row 2: there are 2 pairs of times and 3",
+        ),
+        ("video,text\na.mp4,['a cat' 'a dog' ... 'an owl']\n", "row 2: the list of captions was shortened"),
         ("video,label\na.mp4,3\n", "in no known format"),
         ("video,text\n", "lists no clips"),
         ("", "is empty"),
@@ -246,8 +287,10 @@ def test_what_is_unclear_is_refused_with_the_file_the_row_and_the_cause(tmp_path
         ("a.xlsx", workbook([HEADER, *ROWS], [HEADER, *ROWS]), "captions on the sheets"),
         ("a.xlsx", "video,text", "cannot be read as a workbook"),
         ("a.mp4", "frames", "Give its folder"),
+        ("a.parquet", "video,text", "cannot be read as Parquet"),
+        ("a.parquet", parquet([{"image": {"bytes": b"x"}, "text": "a cat"}]), "holds the media themselves"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_other_files_that_are_refused(tmp_path, name, content, message):
     with pytest.raises(DataError, match=message):
@@ -286,3 +329,88 @@ def test_a_workbook_is_measured_unpacked(tmp_path, monkeypatch):
 def test_importing_the_readers_loads_no_large_library():
     code = "import sys, data.readers; print(*{'openpyxl', 'numpy', 'pandas'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
+
+
+@pytest.mark.parametrize("word", ["señor", "pão", "smørrebrød", "€", "ÉTÉ"])
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-be", "utf-32"])
+def test_a_short_table_is_decoded_rightly_and_only_a_code_page_is_warned_of(tmp_path, caplog, word, encoding):
+    (item,) = read(tmp_path, f"video,text\na.mp4,{word}\n".encode(encoding))
+    assert item.captions == (word,)
+    assert (f"read as Windows-1252, in which it has {word!r}" in caplog.text) == (encoding == "cp1252")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "id;timestamps;sentences\na;[[0, 1.5], [2, 2], [1.5, 3]];['a cat', 'nothing', 'a dog']\n",
+        "video;timestamp;caption\na;[['0:00:00.000', '0:00:01.500'], ['0:01.5', '0:03']];['a cat' 'a dog']\n",
+        "video;start;end;caption\na;[0. 1.5];[1.5 3. ];[['a cat'], ['a dog']]\n",
+        "video,tc_in,tc_out,fps,text\na,0:00:00:00,0:00:01:12,24,a cat\na,0:00:01:12,0:00:03:00,24,a dog\n",
+    ],
+)
+def test_a_video_is_cut_into_its_captions_clips(tmp_path, content):
+    items = read(tmp_path, content, media=["a.mp4"])
+    assert [(own.start, own.end, *own.captions) for own in items] == [(0, 1.5, "a cat"), (1.5, 3, "a dog")]
+    assert len({own.split for own in items}) == 1
+
+
+def test_a_drop_frame_timecode_keeps_up_with_the_clock():
+    assert parse_time("01:00:00;00", False, 30000 / 1001) == pytest.approx(3600, abs=0.01)
+    assert parse_time("01:00:00:00", False, 30000 / 1001) == pytest.approx(3603.6)
+
+
+@pytest.mark.parametrize("caption", ["[laughs] a man talks [music]", "(a) and (b)", "[1]", "('tis a cat)"])
+def test_brackets_in_a_caption_are_no_list(tmp_path, caption):
+    assert read(tmp_path, f"video,text\na.mp4,{caption}\n")[0].captions == (caption,)
+
+
+@pytest.mark.parametrize(
+    "columns, cells, is_warned",
+    [
+        ("timestamp", "0:05", True),
+        ("clip_start", "3", True),
+        ("timestamp", "2024-05-01", False),
+        ("gender", "1", False),
+    ],
+)
+def test_a_time_that_is_not_read_is_pointed_out(tmp_path, caplog, columns, cells, is_warned):
+    (item,) = read(tmp_path, f"video,text,{columns}\na.mp4,a cat,{cells}\n")
+    assert (item.start, f"{columns!r} looks like a time" in caplog.text) == (None, is_warned)
+
+
+@pytest.mark.parametrize(
+    "content, name",
+    [
+        ("id,video_id,caption,category,url,start time,end time\n0,video0,a cat,3,u,40,52\n", "video0"),
+        ("video,start,end,caption\nabcdefghijk_5_15,5,15,a cat\n", "abcdefghijk_5_15"),
+    ],
+)
+def test_published_clips_are_not_cut_again(tmp_path, content, name):
+    assert [(own.id, own.start, own.end) for own in read(tmp_path, content)] == [(name, None, None)]
+
+
+@pytest.mark.parametrize(
+    "name, is_test",
+    [
+        ("set_FUSION_test.csv", True),
+        ("test_1k.csv", True),
+        ("my_test_clips.csv", False),
+        ("contest.csv", False),
+    ],
+)
+def test_a_file_named_as_a_test_split_is_not_split_anew(tmp_path, name, is_test):
+    items = read(tmp_path, "video,text\n" + "".join(f"{n}.mp4,a cat\n" for n in range(9)), name)
+    assert ({own.split for own in items} == {"test"}) == is_test
+
+
+def test_the_columns_roles_are_told(tmp_path):
+    read(tmp_path, "File Name,Text,From,To,Notes\na.mp4,a cat,1,2,blurry\n")
+    assert table_columns(tmp_path) == {
+        str(tmp_path / "captions.csv"): {
+            "File Name": "media",
+            "Text": "caption",
+            "From": "start",
+            "To": "end",
+            "Notes": "",
+        }
+    }

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from data.errors import DataError
-from data.tokens import detokenize, tokenize
+from data.tokens import detokenize, tokenize, was_mistokenised
 from data.vocabulary import END, PAD, START, UNKNOWN, Vocabulary, build_vocabulary
 
 
@@ -72,3 +72,16 @@ def test_saving_and_loading(vocabulary, tmp_path):
     path.write_text("{")
     with pytest.raises(DataError, match="cannot be read as a vocabulary"):
         Vocabulary.load(path)
+
+
+@pytest.mark.parametrize(
+    "caption, tokens, is_corrected",
+    [
+        ("سگ\u200cها می\u200cدوند", ["سگ\u200cها", "می\u200cدوند"], True),
+        ("ශ්\u200dරී", ["ශ්\u200dරී"], True),
+        ("İki KEDİ", ["iki", "kedi"], True),
+        ("a \U0001f468\u200d\U0001f373 cooks\u200c \u200cfish", ["a", "cooks", "fish"], False),
+    ],
+)
+def test_joiners_and_the_dotted_i(caption, tokens, is_corrected):
+    assert (tokenize(caption), was_mistokenised(caption)) == (tokens, is_corrected)

@@ -29,9 +29,10 @@ def cause_of(decoder, path, **times):
         (b"<!DOCTYPE html><title>Not found</title>", Cause.NOT_MEDIA),
         (bytes(5000), Cause.NOT_MEDIA),
         (b"\x89PNG" + bytes(100), Cause.DAMAGED),
-        (b"\0\0\0\x18ftypheic" + bytes(100), Cause.UNSUPPORTED),
+        (b"\0\0\0\x18ftypheic" + bytes(100), Cause.DAMAGED),
+        (b"version https://git-lfs.github.com/spec/v1\n", Cause.NOT_MEDIA),
     ],
-    ids=["empty", "text", "page", "zeros", "bad image", "heic"],
+    ids=["empty", "text", "page", "zeros", "bad image", "heic", "pointer"],
 )
 def test_other_content_under_a_videos_name(decoder, tmp_path, content, cause):
     (tmp_path / "clip.mp4").write_bytes(content)

@@ -51,7 +51,8 @@ def test_encodings_and_other_key_names(path, encoding):
         ("", "not valid JSON"),
         ('[{"image_id": 1,\n"caption"', "line 2"),
         ("[]", "no list"),
-        ('{"a": "a dog"}', "no list"),
+        ('{"a": ["a dog", "a cat"]}', "caption of 'a' is not text"),
+        ('{"a": "a dog", "a": "a cat"}', "'a' is predicted twice"),
         ('["a dog"]', 'entry 1 has no "image_id"'),
         ('[{"image_id": 1}]', 'entry 1 has no "caption"'),
         ('[{"image_id": true, "caption": "a"}]', "the id True"),
@@ -96,3 +97,32 @@ def test_aliases_are_followed_and_what_is_left_out_is_counted(path, caplog):
 def test_ids_that_do_not_fit_the_split(path, ids, split, message):
     with pytest.raises(PipelineError, match=message):
         score_file(write(path, dict.fromkeys(ids, "a dog")), CORPUS, split, ALIASES)
+
+
+@pytest.mark.parametrize(
+    "name, content",
+    [
+        ("p.json", '{"dog": ["a dog runs"], "cat": "a cat sleeps"}'),
+        ("p.json", '{"dog": [{"caption": "a dog runs"}], "cat": [{"caption": "a cat sleeps"}]}'),
+        (
+            "p.json",
+            '{"results": [{"id": "dog.mp4", "text": "a dog runs"}, {"id": "cat", "text": "a cat sleeps"}]}',
+        ),
+        (
+            "p.jsonl",
+            '{"file": "/v/dog.mp4", "caption": "a dog runs"}\n{"file": "cat.avi", "caption": "a cat sleeps"}',
+        ),
+        ("p.txt", "./clips/dog.mp4\ta dog runs\nclips\\cat.mp4\ta cat sleeps\n"),
+        ("p.csv", "Mine\n\nVideo ID;Prediction\r\ndog;a dog runs\r\ncat;['a cat sleeps']\r\n"),
+    ],
+)
+def test_other_layouts_and_file_names_as_ids(tmp_path, name, content):
+    (tmp_path / name).write_text(content)
+    scores = score_file(tmp_path / name, CORPUS, "test", {})
+    assert (set(scores.per_item), scores.overall["ROUGE-L"]) == ({"dog", "cat"}, pytest.approx(100))
+
+
+def test_a_table_with_the_references_in_it_is_refused(tmp_path):
+    (tmp_path / "p.csv").write_text("id,caption,prediction\ndog,a dog runs,a cat\n")
+    with pytest.raises(PipelineError, match="may both be the prediction"):
+        read_predictions(tmp_path / "p.csv")

@@ -1,0 +1,100 @@
+"""Captions in a file beside each video or image: text or JSON and, if they are asked for, subtitles."""
+
+import glob
+import html
+import logging
+import posixpath
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from data.errors import DataError
+from data.media import MediaFolder, is_file, relative_media, without_media_suffix
+from data.readers.cells import CAPTION_KEYS, sentences
+from data.readers.entries import Entry, Format, Sources, located_at
+from data.readers.files import read_json, read_lines, read_text, take_sample
+from data.readers.media_only import read_media_folder
+from data.readers.times import format_time, parse_time
+from data.splits import splits_of_folders
+
+_CUE = re.compile(r"^ *([\d:.,]+) *--> *([\d:.,]+).*((?:\n.*\S.*)*)", re.MULTILINE)
+_MARKUP = re.compile(r"</?[a-z\d][^>]*>|\{\\[^}]*\}", re.IGNORECASE)
+_LANGUAGE = re.compile(r"\.[a-z]{2,3}(-\w+)?$", re.IGNORECASE)
+_JSON_KEYS = [key for key in CAPTION_KEYS if key not in ("raw", "description")]  # downloaders write those too
+
+logger = logging.getLogger(__name__)
+
+
+def sidecar_of(media: str, folder: Path) -> Path | None:
+    """Returns `a.txt`, `a.mp4.txt`, or else such a `.caption` or a `.json` that has a caption."""
+    for suffix in (".txt", ".caption", ".json"):
+        for name in (without_media_suffix(media), media):
+            if is_file(path := f"{folder}/{name}{suffix}"):
+                sample = take_sample(Path(path)) if suffix == ".json" else None
+                if not sample or (sample.is_json_object and any(map(sample.has_json_keys, _JSON_KEYS))):
+                    return Path(path)
+    return None
+
+
+def has_sidecars(folder: Path) -> bool:
+    return any(sidecar_of(media, folder) for media in relative_media(folder))
+
+
+def _captions(entry: Entry, folder: Path) -> list[Entry]:
+    path = sidecar_of(entry.media, folder)
+    if path is None:
+        return []
+    if path.suffix != ".json":
+        return [replace(entry, where=str(path), captions=[line for _, line in read_lines(path)])]
+    content = read_json(path)
+    with located_at(str(path)):
+        captions = sentences(next((content[key] for key in _JSON_KEYS if key in content), None))
+    return [replace(entry, where=str(path), captions=captions)]
+
+
+def _cues(entry: Entry, folder: Path) -> list[Entry]:
+    parent, stem = posixpath.split(without_media_suffix(entry.media))
+    files = [
+        path
+        for path in sorted((folder / parent).glob(f"{glob.escape(stem)}.*"))
+        if path.suffix.lower() in (".srt", ".vtt") and stem in (path.stem, _LANGUAGE.sub("", path.stem))
+    ]
+    files = [path for path in files if path.stem == stem][:1] or files
+    if len({path.stem for path in files}) > 1:
+        raise DataError(f"{files[0]} and {files[-1]} are subtitles of one video. Keep one language there.")
+    cues = []
+    for path in files[:1]:
+        for number, cue in enumerate(_CUE.finditer(read_text(path)), start=1):
+            where = f"{path}, cue {number}"
+            with located_at(where):
+                start, end = (parse_time(time, decimal_commas=True) or 0.0 for time in cue.group(1, 2))
+            if end > start and (text := " ".join(html.unescape(_MARKUP.sub("", cue[3])).split())):
+                name = f"{entry.id}_{format_time(start)}_{format_time(end)}"
+                cues.append(replace(entry, where=where, id=name, captions=[text], start=start, end=end))
+    return cues
+
+
+def _read(
+    sources: Sources, media: MediaFolder, captioned: Callable[[Entry, Path], list[Entry]]
+) -> Iterator[Entry]:
+    (folder,) = sources.captions
+    if not folder.is_dir():
+        raise DataError(f"{folder} is one file. Give the folder that holds it.")
+    found = {entry: captioned(entry, folder) for entry in read_media_folder(media.root)}
+    if not any(found.values()):
+        raise DataError(f"No video or image has such a file of its own name in {folder}. Check the format.")
+    if bare := [entry.media for entry, own in found.items() if not own]:
+        logger.warning(
+            "Media with no captions beside them: %d of %d, such as %s", len(bare), len(found), bare[0]
+        )
+    splits = splits_of_folders([entry.media.split("/")[:-1] for entry in found])
+    has_splits = any(splits)
+    for (entry, own), split in zip(found.items(), splits, strict=True):
+        if own or split or not has_splits:
+            yield from (replace(each, split=split) for each in own or [entry])
+
+
+SIDECARS = Format("sidecars", lambda _: False, partial(_read, captioned=_captions))
+SUBTITLES = Format("subtitles", lambda _: False, partial(_read, captioned=_cues))

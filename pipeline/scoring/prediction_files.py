@@ -1,0 +1,115 @@
+"""Reads predictions: COCO's results, a mapping, a table, or what `reelcap caption` prints."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from data.readers import sheets
+from data.readers.cells import parse_captions
+from data.readers.entries import located_at
+from data.readers.files import read_text
+from pipeline.runtime.errors import PipelineError
+from pipeline.storage.spreadsheets import from_text
+
+# As `sheets.column_key` spells them. An earlier one wins.
+ID_KEYS = ("imageid", "videoid", "id", "clipid", "file", "filename", "video", "image", "path")
+CAPTION_KEYS = ("caption", "sentence", "prediction", "pred", "hypothesis", "text")
+LIST_KEYS = ("annotations", "predictions", "results")
+EXPECTED = 'Predictions are a JSON list such as [{"image_id": "video1", "caption": "a man is cooking"}].'
+
+Prediction = tuple[str, Any, Any]  # its location, its id and its caption
+
+
+class Pairs(list[tuple[str, Any]]):
+    """A JSON object that keeps a repeated key."""
+
+
+def read_predictions(path: Path) -> dict[str, str]:
+    """Returns the captions by id. An id that the file gives as a number becomes a string."""
+    predictions: dict[str, str] = {}
+    for where, item_id, caption in _read_entries(path):
+        if isinstance(item_id, float) and item_id.is_integer():
+            item_id = int(item_id)
+        if type(item_id) not in (str, int):
+            raise PipelineError(f"{where}: the id {item_id!r} is neither text nor a whole number. {EXPECTED}")
+        if type(caption) is list and len(caption) == 1:
+            caption = (
+                _field(caption[0], CAPTION_KEYS, "caption", where)
+                if isinstance(caption[0], Pairs)
+                else caption[0]
+            )
+        if not isinstance(caption, str):
+            raise PipelineError(
+                f'{where}: the caption of {item_id!r} is not text. Give one sentence, or "" for none.'
+            )
+        if str(item_id) in predictions:
+            raise PipelineError(f"{where}: {item_id!r} is predicted twice. Keep one caption for each item.")
+        predictions[str(item_id)] = caption
+    if not predictions:
+        raise PipelineError(f"{path} holds no list of predictions. {EXPECTED}")
+    return predictions
+
+
+def _read_entries(path: Path) -> list[Prediction]:
+    try:
+        text = "" if sheets.is_workbook(path) or sheets.is_parquet(path) else read_text(path)
+        is_json = sheets.is_json(path) or text.lstrip().startswith(("[", "{"))
+        return list(_from_json(text, path) if is_json else _from_table(text, path))
+    except OSError as error:
+        raise PipelineError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
+    except (ValueError, RecursionError) as error:
+        raise PipelineError(f"{path} is not valid JSON: {error}. {EXPECTED}") from None
+
+
+def _from_json(text: str, path: Path) -> Iterator[Prediction]:
+    lines = [line for line in text.split("\n") if line.strip()]
+    if len(lines) > 1 and all(line.strip().startswith("{") and line.strip().endswith("}") for line in lines):
+        text = f"[{','.join(lines)}]"
+    content = json.loads(text, object_pairs_hook=Pairs)
+    if isinstance(content, Pairs):
+        if _is_header([sheets.column_key(key) for key, _ in content]):  # JSON Lines of one line
+            content = [content]
+        else:
+            content = next((own for key, own in content if key in LIST_KEYS), content)
+    if isinstance(content, Pairs):
+        yield from ((str(path), item_id, caption) for item_id, caption in content)
+    elif isinstance(content, list):
+        for number, entry in enumerate(content, start=1):
+            where = f"{path}, entry {number}"
+            yield (
+                where,
+                _field(entry, ID_KEYS, "image_id", where),
+                _field(entry, CAPTION_KEYS, "caption", where),
+            )
+
+
+def _from_table(text: str, path: Path) -> Iterator[Prediction]:
+    sheet = sheets.parse_delimited(text, path, _is_header) if text else sheets.read_sheet(path, _is_header)
+    if sheet is None:
+        delimiter = "\t" if "\t" in text else ","
+        rows = [(str(path), ["id", "caption"]), *sheets.split_rows(text, path, delimiter)]
+        if any(len(cells) == 1 and cells[0] for _, cells in rows):
+            raise PipelineError(
+                f"{path} is no table of ids and captions. Head its columns `id` and `caption`."
+            )
+        sheet = sheets.under_header(rows, delimiter)
+    if len(both := [key for key in CAPTION_KEYS if key in sheet.header[1]]) > 1:  # one may be the reference
+        raise PipelineError(f"{path}: {both[0]!r} and {both[1]!r} may both be the prediction. Remove one.")
+    for where, cells in sheet.rows:
+        entry = Pairs(zip(sheet.header[1], map(from_text, cells), strict=True))
+        with located_at(where):
+            captions = parse_captions(_field(entry, CAPTION_KEYS, "caption", where), "")
+        yield where, _field(entry, ID_KEYS, "id", where), [text for own in captions for text in own]
+
+
+def _is_header(keys: Sequence[str]) -> bool:
+    return not set(keys).isdisjoint(ID_KEYS) and not set(keys).isdisjoint(CAPTION_KEYS)
+
+
+def _field(entry: Any, keys: Sequence[str], name: str, where: str) -> Any:
+    fields = {sheets.column_key(key): value for key, value in entry} if isinstance(entry, Pairs) else {}
+    for key in keys:
+        if key in fields:
+            return fields[key]
+    raise PipelineError(f'{where} has no "{name}". {EXPECTED}')

@@ -1,0 +1,61 @@
+import json
+
+import pytest
+
+from data.errors import DataError
+from data.readers import read_corpus
+from data.readers.sidecars import SIDECARS, SUBTITLES
+from tests.data.test_formats import CAT, DOG, write
+
+SRT = f"1\n00:00:00,000 --> 00:00:01,500\n<i>a cat</i> sits\nin a café\n\n2\n00:01:01,000 --> 00:01:02,000\n{DOG}\n"
+VTT = (
+    "WEBVTT\n\nNOTE by hand\n\nfirst\n00:00.000 --> 00:01.500 align:start\n<v Ann>a cat sits in a caf&eacute;\n\n"
+    f"00:01.500 --> 00:02.000\n\n01:01.000 --> 01:02.000\n{DOG}"
+)
+
+
+@pytest.mark.parametrize(
+    "name, content",
+    [
+        ("x/a.txt", f"{CAT}\n\n{DOG}\n"),
+        ("x/a.mp4.caption", f"{CAT}\n{DOG}"),
+        ("x/a.json", json.dumps({"url": "http://x/1", "caption": [CAT, DOG]})),
+    ],
+)
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_beside_a_video_has_its_captions(tmp_path, name, content, encoding):
+    others = {"x/a.mp4": "", "x/b.mp4": "", "x/b.json": '{"description": "Subscribe!"}', "x/b.srt": SRT}
+    write(tmp_path, others | {name: content}, encoding, "\r\n")
+    assert [(item.id, item.captions) for item in read_corpus(tmp_path).items] == [
+        ("a", (CAT, DOG)),
+        ("b", ()),
+    ]
+    assert read_corpus(tmp_path, sidecars=False).format == "media"
+
+
+def test_folders_give_the_splits_and_the_media_may_lie_elsewhere(tmp_path):
+    write(
+        tmp_path, {"text/train/a.txt": CAT, "text/eval/a.txt": DOG, "v/train/a.png": "", "v/eval/a.png": ""}
+    )
+    items = read_corpus(tmp_path / "text", tmp_path / "v", SIDECARS).items
+    assert [(item.split, *item.captions) for item in items] == [("val", DOG), ("train", CAT)]
+
+
+@pytest.mark.parametrize("name, content", [("a.srt", SRT), ("a.SRT", SRT), ("a.en-GB.vtt", VTT)])
+def test_subtitles_are_captions_only_when_asked_for(tmp_path, name, content):
+    write(tmp_path, {"a.mp4": "", name: content}, newline="\r\n")
+    assert read_corpus(tmp_path).format == "media"
+    items = read_corpus(tmp_path, None, SUBTITLES).items
+    assert [(own.id, own.start, own.end, *own.captions) for own in items] == [
+        ("a_0_1.5", 0, 1.5, CAT),
+        ("a_61_62", 61, 62, DOG),
+    ]
+
+
+def test_subtitles_in_two_languages_or_in_none_are_refused(tmp_path):
+    write(tmp_path, {"a.mp4": ""})
+    with pytest.raises(DataError, match="No video or image has such a file"):
+        read_corpus(tmp_path, None, SUBTITLES)
+    write(tmp_path, {"a.en.srt": SRT, "a.fr.srt": SRT})
+    with pytest.raises(DataError, match="Keep one language"):
+        read_corpus(tmp_path, None, SUBTITLES)
