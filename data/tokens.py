@@ -44,7 +44,7 @@ def tokenize(caption: str) -> list[str]:
 
 
 def was_mistokenised(caption: str) -> bool:
-    """Whether reelcap 0.2 gave other tokens, so that its vocabulary of this caption is stale."""
+    """Whether reelcap 0.1 gave other tokens, so that its vocabulary of this caption is stale."""
     return not caption.isascii() and bool(
         "i\u0307" in caption.lower() or re.search("[\u200c\u200d]", "".join(tokenize(caption)))
     )

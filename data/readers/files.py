@@ -67,11 +67,12 @@ def read_text(path: Path) -> str:
 
     check_size(path, path.stat().st_size)
     check_is_real(path)
-    content = path.read_bytes()
+    if not (content := path.read_bytes()):
+        return ""
     # They are tried in order. A detector that weighs them takes some short UTF-8 tables for Windows-1252.
     encodings = [json.detect_encoding(content), "cp1252"]
     decoded = UnicodeDammit(content, user_encodings=encodings)
-    text, encoding = decoded.unicode_markup or "", decoded.original_encoding or "utf"
+    text, encoding = decoded.unicode_markup or "", decoded.original_encoding or ""
     if decoded.contains_replacement_characters or not encoding.startswith(("utf", "cp1252")):
         raise DataError(f"{path}: the text is not UTF-8, UTF-16 or Windows-1252. Save the file as UTF-8.")
     if encoding == "cp1252":

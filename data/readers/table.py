@@ -63,10 +63,11 @@ def recognises(sample: FileSample) -> bool:
             and sheets.read_parquet(sample.path, is_header, has_rows=False) is not None
         )
     if sheets.is_json(sample.path):
-        keys = re.findall(r'"([^"\n]*)"\s*:', sample.head)
+        keys = set(re.findall(r'"([^"\n]*)"\s*:', sample.head))
+        keys -= {"text"} if "role" in keys else set()  # a part of a chat's message
         # A .json file that is one object is some program's record, whatever keys lie deep inside it.
         is_rows = sample.path.suffix.lower() != ".json" or re.match(r"\s*(\[|\{.*\}\s*\n\s*\{)", sample.head)
-        return bool(is_rows) and is_header([sheets.column_key(key) for key in set(keys)])
+        return bool(is_rows) and is_header([sheets.column_key(key) for key in keys])
     return bool(sheets.find_header(sample.head, is_header) or _headerless_delimiter(sample.first_line))
 
 

@@ -1,4 +1,4 @@
-"""New content keys for the files that reelcap 0.2 decoded wrongly, so that only their features are stale.
+"""New content keys for the files that reelcap 0.1 decoded wrongly, so that only their features are stale.
 
 Files are examined only in a work folder that has shards from that release, and each only once.
 """

@@ -33,7 +33,7 @@ class DecordReader:
             self._stored_size = stream.codec_context.height, stream.codec_context.width
             self._stored_aspect = pixel_aspect(stream)
             is_cropped, turn = bool(margins(container, stream)), Orientation()
-            has_odd_colours = has_unusual_colours(
+            has_odd_colours = stream.codec_context.pix_fmt == "pal8" or has_unusual_colours(
                 stream.codec_context.colorspace, stream.codec_context.color_trc
             )
             with suppress(av.FFmpegError, StopIteration):  # PyAV's failure may be why decord is used
@@ -49,7 +49,7 @@ class DecordReader:
         _refuse_if(turn.mirrored, "a mirrored video")
         _refuse_if(turn != Orientation() and file_format != "mov", f"a rotated video in {file_format}")
         _refuse_if(is_cropped, "a video with a clean aperture")
-        _refuse_if(has_odd_colours, "HDR, or this colour matrix,")
+        _refuse_if(has_odd_colours, "HDR, a palette or this colour matrix")
         _refuse_if(index.is_mended or index.is_gradual, "repeated timestamps or intra refresh")
         _refuse_if(index.hidden > 0, "a file with frames that are not to be shown")
         _refuse_if(frames > MAX_FRAMES_WITHOUT_SEEKING and not self._can_seek, "a long file of this kind")

@@ -1,4 +1,4 @@
-"""Which files reelcap 0.2 decoded otherwise than a player does, so that its features of them are stale."""
+"""Which files reelcap 0.1 decoded otherwise than a player does, so that its features of them are stale."""
 
 from contextlib import suppress
 from pathlib import Path

@@ -74,7 +74,7 @@ class DecoderProcess:
         return self._with_retries(source, None, lambda child, response: response["duration"])
 
     def was_misread(self, path: Path, by_decord: bool, with_sound: bool) -> bool:
-        """Returns whether reelcap 0.2 gave other samples of the file. Raises DecodeError."""
+        """Returns whether reelcap 0.1 gave other samples of the file. Raises DecodeError."""
         source, how = Source(str(path.absolute())), {"by_decord": by_decord, "with_sound": with_sound}
         request = {"source": asdict(source), "decoder": "pyav", "misread": how}
         return self._attempt(request, self._deadline(source, ()), lambda child, response: response["misread"])

@@ -106,7 +106,7 @@ def channel_axis(shape: tuple[int, ...]) -> int:
 
 
 def is_channel_first(path: Path) -> bool:
-    """Whether the first array is. reelcap 0.2 took its last axis for the features."""
+    """Whether the first array is. reelcap 0.1 took its last axis for the features."""
     with suppress(PipelineError, *NOT_NUMBERS), open_arrays(path) as readers:
         return bool(readers) and channel_axis(readers[min(readers)]().shape) >= 0
     return False

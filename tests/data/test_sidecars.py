@@ -7,9 +7,13 @@ from data.readers import read_corpus
 from data.readers.sidecars import SIDECARS, SUBTITLES
 from tests.data.test_formats import CAT, DOG, write
 
-SRT = f"1\n00:00:00,000 --> 00:00:01,500\n<i>a cat</i> sits\nin a café\n\n2\n00:01:01,000 --> 00:01:02,000\n{DOG}\n"
+SRT = (
+    "1\n00:00:00,000 --> 00:00:01,500\n<i>a cat</i> sits\nin a café\n\n"
+    f"2\n00:01:01,000 --> 00:01:02,000\n{DOG}\n"
+)
 VTT = (
-    "WEBVTT\n\nNOTE by hand\n\nfirst\n00:00.000 --> 00:01.500 align:start\n<v Ann>a cat sits in a caf&eacute;\n\n"
+    "WEBVTT\n\nNOTE by hand\n\nfirst\n"
+    "00:00.000 --> 00:01.500 align:start\n<v Ann>a cat sits in a caf&eacute;\n\n"
     f"00:01.500 --> 00:02.000\n\n01:01.000 --> 01:02.000\n{DOG}"
 )
 

@@ -237,7 +237,7 @@ def test_an_inverted_channel_does_not_cancel_the_other(tmp_path, sign):
 
 @pytest.mark.parametrize(
     "values, dtype",
-    [((0, 0.5, 1), "f4"), ((0, 128, 255), "i4"), ((-1e6, 0, 1e6), "i4"), ((np.nan, 1e3, 2e3), "f4")],
+    [((0, 0.5, 1), "f4"), ((0, 128, 255), "i4"), ((-1e6, 1e3, 1e6), "i4"), ((np.nan, 1e3, 2e3), "f4")],
 )
 def test_tiff_with_no_stated_white(pyav, tmp_path, values, dtype):
     Image.fromarray(np.array([values] * 3, dtype)).save(path := tmp_path / "scan.tif")
