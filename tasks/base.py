@@ -141,8 +141,7 @@ class Task(luigi.Task):
         start = self.init_from
         if start and self.is_command:
             start = str(lasting_start(Path(start), Path(self.work_dir), self.start_command))
-        subset = Subset(self.limit, self.folds, self.fold)
-        self.plan = _shared_plan(*flags, start, self.invocation, subset, self.reads_captions)
+        self.plan = _shared_plan(*flags, start, self.invocation, self.subset, self.reads_captions)
         if self.is_command:
             self.take_terminal()
         self.settings = self.plan.settings
@@ -158,6 +157,10 @@ class Task(luigi.Task):
             preview(self)
 
     @property
+    def subset(self) -> Subset:
+        return Subset(self.limit, self.folds, self.fold)
+
+    @property
     def executor_config(self) -> ExecutorConfig:
         return ExecutorConfig(self.executor, self.settings.general, self.settings.cluster, self.plan.work_dir)
 
@@ -165,7 +168,7 @@ class Task(luigi.Task):
     def start_command(self) -> str:
         """A digest that is equal for commands that train the same from the same --init-from."""
         given = (self.init_from, self.dataset, self.preset, self.named(), self.set)
-        return digest(*given, *self.plan.subset.given().items())
+        return digest(*given, *self.subset.given().items())
 
     @cached_property
     def command_kind(self) -> str:

@@ -76,7 +76,7 @@ def release(request, tmp_path_factory):
 
 def assert_found_done(luigi, command):
     listing = luigi(*command, "--dry-run").stdout
-    assert "done   Report" in listing
+    assert f"done   {'Report' if command[0] == 'RunAll' else command[0]}" in listing
     assert to_do(listing) == []
     assert stages_in(luigi(*command).stderr) == []
 

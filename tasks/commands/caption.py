@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from data.media import find_media
+from pipeline.decoding.errors import Cause, DecodeError
 from pipeline.runtime.errors import PipelineError
 from pipeline.storage.spreadsheets import FORMULA, tsv_row
 
@@ -162,7 +163,7 @@ def run(arguments: Namespace) -> int:
         print(f"Error: {folder} holds no videos or images. Check the path.", file=sys.stderr)
     absent = dict.fromkeys(file for file in files if not os.path.lexists(file))
     for file in absent:  # at once, and not after the seconds that loading takes
-        print(f"Error: {file} does not exist. Check the path.", file=sys.stderr)
+        print(f"Error: {file}: {DecodeError(Cause.MISSING, 'there is no such local file')}", file=sys.stderr)
     if all(file in absent for file in files):
         return 1
 

@@ -86,7 +86,7 @@ def test_fine_tuning_publishes_a_model_that_needs_nothing_else(pictures, run, tm
 def test_frames_are_encoded_once_for_every_prompt_seed_and_copy_of_the_model(run, tiny_vlm, tmp_path):
     run(Train, "vlm.min_steps=1")
     again = run(Train, "vlm.min_steps=1,vlm.prompt=Say it, briefly.,seed=2")
-    assert again.stages == ["Train vlm-lora", "Train vlm"]
+    assert again.stages == ["Train vlm-lora", "Train vlm-choice", "Train vlm"]
     copy = shutil.copytree(tiny_vlm, tmp_path / "copy")
     assert run(Train, f"vlm.min_steps=1,vlm.model={copy}").stages == []
     other = run(Train, f"vlm.min_steps=1,vlm.model={write_checkpoint(copy, seed=1)}")
@@ -157,7 +157,7 @@ def test_dask_workers_extract_train_and_caption(pictures, run):
 
 
 def test_training_goes_on_from_a_fine_tuned_model(pictures, run, attempt, tmp_path):
-    run(RunAll)
+    run(RunAll, "vlm.samples=0")  # as with no epochs
     places = {"init_from": pictures.work / "models/vlm", "work_dir": tmp_path / "more"}
     with pytest.raises(PipelineError, match="given twice"):
         attempt(RunAll, **places)
