@@ -22,7 +22,7 @@ PHRASES = {
     "start": "the model of --init-from changed",
     "stream": "the sampling changed",
     "views": "the sampling changed",
-    "edited": "a captioner's code was edited",
+    "edited": "a captioner's scores gain or lose the mark of old code",
 }
 # The parts of a store's recipe, by the names that settings have.
 RECIPE_NAMES = {"resize": "size", "count": "samples", "parts": "grid or regions"}

@@ -163,7 +163,7 @@ def run(arguments: Namespace) -> int:
         print(f"Error: {folder} holds no videos or images. Check the path.", file=sys.stderr)
     absent = dict.fromkeys(file for file in files if not os.path.lexists(file))
     for file in absent:  # at once, and not after the seconds that loading takes
-        print(f"Error: {file}: {DecodeError(Cause.MISSING, 'there is no such local file')}", file=sys.stderr)
+        print(f"Error: {file}: {DecodeError(Cause.MISSING, 'it does not exist')}", file=sys.stderr)
     if all(file in absent for file in files):
         return 1
 

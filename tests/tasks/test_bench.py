@@ -267,7 +267,7 @@ def test_commands_that_need_no_captions_do_not_talk_about_splits(finished):
 def test_a_mistyped_file_is_refused_before_torch_is_imported(finished, reelcap):
     arguments = ("caption", "typo.mp4", "--model", finished.work / "models/marn")
     done = reelcap(*arguments, check=False, env={"PYTHONPROFILEIMPORTTIME": "1"})
-    assert done.returncode == 1 and "typo.mp4 does not exist" in done.stderr
+    assert done.returncode == 1 and "typo.mp4: missing file" in done.stderr
     assert "| luigi" in re.sub(" +", " ", done.stderr) and not re.search(r"\| +torch$", done.stderr, re.M)
 
 
