@@ -97,6 +97,10 @@ class MarnSpec(StartSettings, Spec, ClipSettings, FrameSettings):
         choices=("cider", "likelihood"),
     )
 
+    def __post_init__(self) -> None:
+        if self.mix is not None:  # nothing is tuned, so a preset's criterion must not make the model stale
+            object.__setattr__(self, "mix_by", "cider")
+
     def inputs(self) -> dict[str, Stream]:
         return {"2d": self.frame_stream(), **({"3d": self.clip_stream()} if self.has_motion else {})}
 
