@@ -13,8 +13,7 @@ from tests.pipeline.decoding.clips import write_video
 def picknet(tiny_run):
     """With a picker whose choices can be foreseen: it picks each frame whose brightness has changed."""
     with load_model(tiny_run.work / "models/picknet", "cpu") as model:
-        model.network.picker.log_odds = lambda difference: difference.mean(1).abs()
-        model.network.picker.threshold.fill_(0.1)
+        model.network.picker.log_odds = lambda difference: 30 * (difference.mean(1).abs() - 0.1).sign()
         yield model
 
 

@@ -18,7 +18,7 @@ def test_a_caption_comes_before_later_frames_are_read(picknet, cnn_inputs, grey_
 
 
 def test_a_short_clip_ends_with_its_ordinary_caption(picknet, tiny_run, monkeypatch):
-    monkeypatch.setattr(picknet.network.picker, "log_odds", lambda difference: 1 + 0 * difference[:, 0])
+    monkeypatch.setattr(picknet.network.picker, "log_odds", lambda difference: 30 + 0 * difference[:, 0])
     for clip in sorted((tiny_run.dataset / "clips").iterdir())[:3]:
         streamed = list(stream_captions(picknet, clip))
         assert len(streamed) == picknet.card.spec.frames
