@@ -11,7 +11,7 @@ from pipeline.decoding.errors import Cause, DecodeError
 from pipeline.executors.base import Call
 from pipeline.executors.chunks import ShardedJob
 from pipeline.features.cache import CacheIndex, read_manifest, shards_in, write_manifest
-from pipeline.runtime.progress import progress
+from pipeline.runtime.progress import counter, stop_if_cancelled
 from pipeline.storage.files import digest
 
 T = TypeVar("T")
@@ -53,10 +53,12 @@ class CaptioningJob(ShardedJob, Generic[T]):
 
 
 def _fill_shards(items: Mapping[str, T], caption: CaptionItems[T], cache: Path, shard_size: int) -> None:
-    pairs = zip(items, caption(list(items.values())), strict=True)
-    results = progress(pairs, CaptioningJob.title, "video", total=len(items))
-    while shard := dict(islice(results, shard_size)):
-        _write_shard(cache, shard)
+    results = zip(items, caption(list(items.values())), strict=True)
+    with counter(CaptioningJob.title, "video", len(items)) as bar:
+        while shard := dict(islice(results, shard_size)):
+            _write_shard(cache, shard)
+            bar.update(len(shard))  # captions come in batches, so a count of single ones misjudges the rate
+            stop_if_cancelled(CaptioningJob.title)
 
 
 def _write_shard(cache: Path, results: Mapping[str, Result]) -> None:
