@@ -1,6 +1,7 @@
 """The colours that FFmpeg's scaler does not convert: HDR video, and the YCgCo matrix."""
 
 import numpy as np
+from av.video.codeccontext import VideoCodecContext
 
 # The numbers are those of ITU-T H.273.
 PQ, HLG = 16, 18  # transfer functions
@@ -17,8 +18,8 @@ TO_BT_709 = np.array(
 )
 
 
-def has_unusual_colours(matrix: int, transfer: int) -> bool:
-    return matrix in STAND_IN_MATRICES or transfer in (PQ, HLG)
+def has_unusual_colours(codec: VideoCodecContext) -> bool:
+    return codec.pix_fmt == "pal8" or codec.colorspace in STAND_IN_MATRICES or codec.color_trc in (PQ, HLG)
 
 
 def tone_mapped(signal: np.ndarray, transfer: int, primaries: int) -> np.ndarray:

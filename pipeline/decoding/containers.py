@@ -50,6 +50,11 @@ def open_container(path: Path) -> InputContainer:
         raise DecodeError(Cause.DAMAGED, f"its header cannot be read ({error.strerror})") from error
 
 
+def format_name(container: InputContainer) -> str:
+    """Returns the first of the demuxer's names, such as "mov" for MP4 too."""
+    return container.format.name.partition(",")[0]
+
+
 def main_stream(container: InputContainer) -> VideoStream:
     """Returns FFmpeg's best video stream, ignoring cover art and still pictures."""
     moving = [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
@@ -81,7 +86,7 @@ def lead(container: InputContainer, stream: VideoStream) -> float:
 
 def margins(container: InputContainer, stream: VideoStream) -> tuple[int, ...]:
     """Returns what lies outside the clean aperture, if anything: left, right, top and bottom, in pixels."""
-    if container.format.name.partition(",")[0] not in ("mov", "matroska"):
+    if format_name(container) not in ("mov", "matroska"):
         return ()
     level = av.logging.get_level()
     av.logging.set_level(av.logging.INFO)  # PyAV gives a stream's side data only in this description

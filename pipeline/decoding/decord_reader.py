@@ -13,7 +13,14 @@ import decord
 from PIL import Image
 
 from pipeline.decoding.colour import has_unusual_colours
-from pipeline.decoding.containers import Orientation, main_stream, margins, open_container, pixel_aspect
+from pipeline.decoding.containers import (
+    Orientation,
+    format_name,
+    main_stream,
+    margins,
+    open_container,
+    pixel_aspect,
+)
 from pipeline.decoding.errors import Cause, DecodeError
 from pipeline.decoding.frame_index import frame_index
 from pipeline.decoding.pictures import DecodedPicture, PillowPicture
@@ -28,14 +35,12 @@ class DecordReader:
     def __init__(self, path: Path, threads: int = 1) -> None:
         with open_container(path) as container:
             stream = main_stream(container)
-            file_format = container.format.name.partition(",")[0]
+            file_format = format_name(container)
             codec, video_streams = stream.codec_context.name, len(container.streams.video)
             self._stored_size = stream.codec_context.height, stream.codec_context.width
             self._stored_aspect = pixel_aspect(stream)
             is_cropped, turn = bool(margins(container, stream)), Orientation()
-            has_odd_colours = stream.codec_context.pix_fmt == "pal8" or has_unusual_colours(
-                stream.codec_context.colorspace, stream.codec_context.color_trc
-            )
+            has_odd_colours = has_unusual_colours(stream.codec_context)
             with suppress(av.FFmpegError, StopIteration):  # PyAV's failure may be why decord is used
                 turn = Orientation.of(next(container.decode(stream)))
         index = frame_index(path)

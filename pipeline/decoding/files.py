@@ -24,10 +24,8 @@ SIGNATURES = {
     "mpeg": rb"\0\0\x01\xba",
 }
 IMAGE_KINDS = ("image", "webp", "heic")
-MJPEG_SUFFIXES = (
-    ".mjpeg",
-    ".mjpg",
-)  # by its bytes, a stream of JPEGs is like a photo that holds its previews
+# By its bytes, a stream of JPEGs is like a photo that holds its previews.
+MJPEG_SUFFIXES = (".mjpeg", ".mjpg")
 
 
 def identify(path: Path) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 import av
 import numpy as np
 
-from pipeline.decoding.containers import lead, main_stream, open_container, video_packets
+from pipeline.decoding.containers import format_name, lead, main_stream, open_container, video_packets
 from pipeline.decoding.errors import Cause, DecodeError
 from pipeline.decoding.sampling import Timeline
 from pipeline.decoding.timestamps import SUBTICKS, joins, mended
@@ -76,7 +76,7 @@ def _scan(path: Path, version: tuple[int, ...]) -> FrameIndex:
     rows = array("q")
     with open_container(path) as container:
         stream = main_stream(container)
-        is_gradual, file_format = False, container.format.name.partition(",")[0]
+        is_gradual, file_format = False, format_name(container)
         is_h264, has_palette = stream.codec_context.name == "h264", stream.codec_context.pix_fmt == "pal8"
         for packet in video_packets(container, stream):
             is_gradual = is_gradual or (is_h264 and packet.is_keyframe and _is_predicted(bytes(packet)))
@@ -113,9 +113,8 @@ def _scan(path: Path, version: tuple[int, ...]) -> FrameIndex:
 
     times = start + (shown - shown[0]) * (tick if has_timestamps else period)
     last_length = int(lengths[labels == shown[-1]][0]) * tick if has_timestamps else 0
-    if (
-        last_length <= tick * (SUBTICKS if is_mended else 1) and len(times) > 1
-    ):  # unset, or a single tick that says nothing of the rate
+    # It may be unset, or a single tick that says nothing of the rate.
+    if last_length <= tick * (SUBTICKS if is_mended else 1) and len(times) > 1:
         last_length = times[-1] - times[-2]
     return FrameIndex(
         Timeline(times, float(times[-1] + (last_length or period))),

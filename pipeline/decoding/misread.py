@@ -14,6 +14,7 @@ from pipeline.decoding.colour import has_unusual_colours
 from pipeline.decoding.containers import (
     ASPECT_IN_STREAM,
     Orientation,
+    format_name,
     lead,
     main_stream,
     margins,
@@ -37,7 +38,7 @@ def was_misread(path: Path, by_decord: bool, with_sound: bool) -> bool:
     index = frame_index(path)
     with open_container(path) as container:
         stream = main_stream(container)
-        codec, best = stream.codec_context, container.streams.best("video")
+        best = container.streams.best("video")
         is_other_stream = (
             best is not None and best is not stream and not best.disposition & Disposition.attached_pic
         )
@@ -45,8 +46,7 @@ def was_misread(path: Path, by_decord: bool, with_sound: bool) -> bool:
             index.is_mended,
             index.is_gradual,
             is_other_stream,
-            codec.pix_fmt == "pal8",
-            has_unusual_colours(codec.colorspace, codec.color_trc),
+            has_unusual_colours(stream.codec_context),
             lead(container, stream),
             margins(container, stream),
         ]
@@ -55,7 +55,7 @@ def was_misread(path: Path, by_decord: bool, with_sound: bool) -> bool:
         if container.format.name in ASPECT_IN_STREAM:
             is_wrong = _aspect_changes(container, stream)
         else:
-            is_unturned = by_decord and not container.format.name.startswith("mov")
+            is_unturned = by_decord and format_name(container) != "mov"
             turn = Orientation.of(next(container.decode(stream))) if is_unturned else Orientation()
             is_wrong = turn != Orientation() and not turn.mirrored
     return is_wrong or (with_sound and _sound_was_misread(path))

@@ -37,10 +37,9 @@ def match_names(corpus: Corpus, arrays: Container[str], aliases: Mapping[str, st
     """The name of each item's array, if it has one. One array never serves two videos."""
     names, matched = possible_names(corpus, aliases), {}
     for item in corpus.items:  # the arrays may lie in the folders that the media do, or in one for each split
-        names[item.id] += [
-            f"{item.split}/{item.id}",
-            *[without_media_suffix(item.media)] * (_video(item)[1:] == (None, None)),
-        ]
+        names[item.id].append(f"{item.split}/{item.id}")
+        if item.start is None and item.end is None:
+            names[item.id].append(without_media_suffix(item.media))
     first: dict[str, Item] = {}
     for item in corpus.items:
         if (name := next((name for name in names[item.id] if name in arrays), None)) is None:

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from data.errors import DataError
+from data.media import is_file
 from data.readers.files import read_text
 
 _standard_read = ConfigParser.read
@@ -29,7 +30,7 @@ def read_as_saved() -> None:
 def _read(self: ConfigParser, filenames: Any, encoding: str | None = None) -> list[Any]:
     if type(self).__name__ != "LuigiConfigParser":
         return _standard_read(self, filenames, encoding)
-    found = [name for name in filenames if os.path.isfile(name) and os.access(name, os.R_OK)]  # noqa: PTH113
+    found = [name for name in filenames if is_file(name) and os.access(name, os.R_OK)]
     for path in (Path(name).absolute() for name in found):
         try:
             self.read_string(read_text(path), str(path))
