@@ -32,7 +32,7 @@ class Preprocessing:
     std: tuple[float, float, float]
     bgr: bool = False
     clip_frames: int = 1
-    clip_stride: int = 1  # the stride that the weights were trained at
+    clip_stride: int = 1  # that the weights were trained at; 0 spreads the frames over the whole video
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,7 @@ PREPROCESSING_CHECKS: Checks = {
     "std": lambda value: _is_per_channel(value) and 0 not in value,
     "bgr": lambda value: isinstance(value, bool),
     "clip_frames": _is_count,
-    "clip_stride": _is_count,
+    "clip_stride": lambda value: type(value) is int and value >= 0,
 }
 
 

@@ -136,6 +136,10 @@ _SPECS = (
     ),
     _from_hub("inflated-resnet18", "timm/resnet18.a1_in1k", "inflated.InflatedResNet", "clip"),
     _from_hub("inflated-resnet50", "timm/resnet50.a1_in1k", "inflated.InflatedResNet", "clip"),
+    replace(
+        _from_hub("xclip-base", "microsoft/xclip-base-patch32", "xclip.XClip", "clip"),
+        preprocessing=replace(IMAGENET, resize=224, clip_frames=8, clip_stride=0),
+    ),
     _from_url(
         "c3d",
         "https://download.openmmlab.com/mmaction/recognition/c3d/c3d_sports1m_pretrain_20201016-dcc47ddc.pth",

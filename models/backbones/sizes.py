@@ -26,6 +26,7 @@ SIZES = {
     "siglip-base": Size(813, 768, 196),
     "inflated-resnet18": Size(47, 512),
     "inflated-resnet50": Size(102, 2048),
+    "xclip-base": Size(786, 512),
     "c3d": Size(313, 512, 16),
     "resnext101-3d": Size(190, 2048, 16),
     "slow-r50": Size(260, 2048, 64),

@@ -70,6 +70,11 @@ class Child:
             self._input.write(line.encode() + b"\n")
         except BrokenPipeError:
             raise self._crash() from None
+        return self.next_header()
+
+    def next_header(self) -> dict[str, Any]:
+        """Returns the header of a response's next part, which has a deadline of its own."""
+        self._set_deadline(self._seconds)
         return json.loads(self._read_line())
 
     def read_into(self, array: np.ndarray) -> None:

@@ -1,6 +1,6 @@
 """Runs decoding in a child process, so that a hang or a crash costs one attempt and never the run."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
 from importlib.util import find_spec
@@ -12,7 +12,7 @@ import numpy as np
 from pipeline.decoding import DECODERS
 from pipeline.decoding.child import Child
 from pipeline.decoding.errors import Cause, DecodeError
-from pipeline.decoding.views import Samples, Source, View
+from pipeline.decoding.views import Samples, Scan, Source, View
 from pipeline.runtime.errors import PipelineError
 
 FILES_PER_PROCESS = 250  # then it is restarted, which bounds the libraries' memory leaks
@@ -73,6 +73,15 @@ class DecoderProcess:
         """Returns the seconds between the source's start and end; 0 for an image. Raises DecodeError."""
         return self._with_retries(source, None, lambda child, response: response["duration"])
 
+    def scan(self, source: Source, side: int, consume: Callable[[Scan], T]) -> T:
+        """Has `consume` read all of a scan, anew after a failure. `side` is its frames' long side."""
+
+        def receive(child: Child, response: dict[str, Any]) -> T:
+            child.read_into(times := np.empty(response["frames"]))
+            return consume(Scan(times, response["end"], tuple(response["size"]), _blocks(child, len(times))))
+
+        return self._with_retries(source, None, receive, scan=side)
+
     def was_misread(self, path: Path, by_decord: bool, with_sound: bool) -> bool:
         """Returns whether reelcap 0.1 gave other samples of the file. Raises DecodeError."""
         source, how = Source(str(path.absolute())), {"by_decord": by_decord, "with_sound": with_sound}
@@ -80,7 +89,11 @@ class DecoderProcess:
         return self._attempt(request, self._deadline(source, ()), lambda child, response: response["misread"])
 
     def _with_retries(
-        self, source: Source, views: Sequence[View] | None, receive: Callable[[Child, dict[str, Any]], T]
+        self,
+        source: Source,
+        views: Sequence[View] | None,
+        receive: Callable[[Child, dict[str, Any]], T],
+        **more: int,
     ) -> T:
         # An absolute path survives a change of folder, and FFmpeg cannot take it for a URL or an option.
         source = replace(source, path=str(Path(source.path).absolute()))
@@ -88,6 +101,7 @@ class DecoderProcess:
             "source": asdict(source),
             "views": None if views is None else [asdict(view) for view in views],
             "threads": self._threads,
+            **more,
         }
         seconds = self._deadline(source, views or ())
         failures: dict[str, DecodeError] = {}
@@ -117,7 +131,7 @@ class DecoderProcess:
         except BaseException:  # an interrupt too: the rest of this response must not be read as the next
             self.close()
             raise
-        raise DecodeError(Cause(response["cause"]), response["detail"])
+        raise _error_in(response)
 
     def _running_child(self) -> Child:
         if self._child and (not self._child.alive or self._child.requests >= FILES_PER_PROCESS):
@@ -133,6 +147,19 @@ class DecoderProcess:
             size = Path(source.path).stat().st_size
         frames = sum(view.count * view.clip_frames for view in views)
         return self._timeout * (1 + size / BYTES_PER_TIMEOUT + frames / FRAMES_PER_TIMEOUT)
+
+
+def _error_in(response: dict[str, Any]) -> DecodeError:
+    return DecodeError(Cause(response["cause"]), response["detail"])
+
+
+def _blocks(child: Child, frames: int) -> Iterator[np.ndarray]:
+    while frames:
+        if "cause" in (header := child.next_header()):
+            raise _error_in(header)
+        child.read_into(block := np.empty(header["shape"], np.uint8))
+        frames -= len(block)
+        yield block
 
 
 def _read_samples(child: Child, view: View, decoder: str, size: list[int]) -> Samples:

@@ -1,8 +1,9 @@
 """Reads all views of a file in one pass. This runs inside the decoding process."""
 
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import replace
+from itertools import chain, islice
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -15,7 +16,9 @@ from pipeline.decoding.image_reader import ImageReader
 from pipeline.decoding.pictures import MediaReader, Renderer
 from pipeline.decoding.sampling import Timeline, choose_frames
 from pipeline.decoding.sound import read_sound
-from pipeline.decoding.views import Samples, SoundView, Source, View
+from pipeline.decoding.views import Samples, Scan, SoundView, Source, View
+
+BLOCK_FRAMES = 64  # of a scan
 
 
 def open_reader(path: Path, decoder: str, threads: int = 1) -> MediaReader:
@@ -49,6 +52,20 @@ def read_samples(source: Source, views: Sequence[View], decoder: str, threads: i
         if isinstance(view, SoundView) and not is_still:
             results[view] = read_sound(Path(source.path), float(timeline.times[0]), timeline.end, view)
     return [replace(results[v], decoder="pillow" if is_still else decoder, source_size=size) for v in views]
+
+
+@contextmanager
+def open_scan(source: Source, side: int, decoder: str, threads: int = 1) -> Iterator[Scan]:
+    """Scans with every frame squeezed to the shape of the first, whose long side becomes `side`."""
+    with closing(open_reader(Path(source.path), decoder, threads)) as reader:
+        first, timeline = _cut(reader, source)
+        pictures = (own for _, own in reader.pictures(range(first, first + len(timeline.times))))
+        opening = next(pictures)
+        size = opening.size[0], round(opening.size[1] * opening.pixel_aspect)
+        height, width = (max(1, round(own * side / max(size))) for own in size)
+        frames = (own.resized(height, width, "bilinear") for own in chain([opening], pictures))
+        blocks = iter(lambda: list(islice(frames, BLOCK_FRAMES)), [])
+        yield Scan(timeline.times, timeline.end, size, map(np.stack, blocks))
 
 
 def read_duration(source: Source, decoder: str) -> float:

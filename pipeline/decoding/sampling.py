@@ -62,6 +62,8 @@ class Timeline:
 def choose_frames(timeline: Timeline, view: View) -> np.ndarray:
     """Returns frame numbers as (sample, clip frame), without padding: at least one sample, all distinct."""
     timeline = timeline.unrounded()
+    if not (view.clip_stride or view.clip_rate):
+        return _spread_clips(timeline, view)
     last_start = _last_start(timeline, view)
     instants = _instants_at_rate(timeline, view)
     if instants is not None:
@@ -74,6 +76,16 @@ def choose_frames(timeline: Timeline, view: View) -> np.ndarray:
     if view.clip_rate:
         return timeline.shown_at(timeline.times[starts, None] + steps / view.clip_rate)
     return np.minimum(starts[:, None] + steps * view.clip_stride, len(timeline.times) - 1)
+
+
+def _spread_clips(timeline: Timeline, view: View) -> np.ndarray:
+    """Cuts the video into equal parts, one for each clip, and spaces a clip's frames evenly over its part."""
+    at_rate = _instants_at_rate(timeline, view)
+    count = min(
+        view.count if at_rate is None else len(at_rate), max(1, len(timeline.times) // view.clip_frames)
+    )
+    shares = (np.arange(count * view.clip_frames) + 0.5) / (count * view.clip_frames)
+    return timeline.shown_at(timeline.times[0] + shares * timeline.duration).reshape(count, -1)
 
 
 def _instants_at_rate(timeline: Timeline, view: View) -> np.ndarray | None:

@@ -1,6 +1,6 @@
 """The types of a decoding request (a source and its views) and of its result."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,7 +27,7 @@ class View:
     grey: bool = False
     rate: float = 0.0  # samples a second; 0 spaces `count` of them evenly
     clip_frames: int = 1
-    clip_stride: int = 1  # source frames from one frame of a clip to the next
+    clip_stride: int = 1  # source frames between a clip's frames; 0 spreads them over its part of the video
     clip_rate: float = 0.0  # frames a second within a clip; takes the place of the stride unless 0
 
     @property
@@ -41,6 +41,16 @@ class SoundView(View):
 
     grey: bool = True
     sound: bool = True  # tells it from a view of frames after serialisation
+
+
+@dataclass(frozen=True)
+class Scan:
+    """Every frame of a source, in order and small."""
+
+    times: np.ndarray  # float64 (frame): seconds into the file
+    end: float  # when the last frame ends; 0 for an image
+    size: tuple[int, int]  # the first frame's upright height and width, as a player shows it
+    blocks: Iterator[np.ndarray]  # uint8 of (frame, height, width, RGB), decoded as they are asked for
 
 
 def view_from(fields: Mapping[str, Any]) -> View:

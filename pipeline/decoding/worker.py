@@ -1,6 +1,7 @@
 """The decoding process, which serves one request at a time from standard input.
 
 A request is a line of JSON. The response is a line of JSON, then each view's times and pixels as raw bytes.
+That of a scan goes on with one more such part for each block of frames.
 """
 
 import json
@@ -8,16 +9,21 @@ import math
 import os
 import signal
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import numpy as np
+
 from pipeline.decoding.errors import Cause, DecodeError
 from pipeline.decoding.misread import was_misread
-from pipeline.decoding.reading import read_duration, read_samples
-from pipeline.decoding.views import Samples, Source, view_from
+from pipeline.decoding.reading import open_scan, read_duration, read_samples
+from pipeline.decoding.views import Source, view_from
 from pipeline.runtime.processes import end_with
 
 GRACE = 5  # seconds past a deadline, by which a living parent has killed this process itself
+
+Part = tuple[dict[str, Any], list[np.ndarray]]  # of a response
 
 
 def main(parent: int) -> None:
@@ -30,22 +36,37 @@ def main(parent: int) -> None:
     _send(responses, {"ready": True}, [])
     for line in sys.stdin.buffer:
         request = json.loads(line)
-        signal.alarm(math.ceil(request["seconds"]) + GRACE)  # for systems without a parent-death signal
-        response = _respond(request)
-        signal.alarm(0)
-        _send(responses, *response)
+        parts = _respond(request)
+        while True:
+            signal.alarm(math.ceil(request["seconds"]) + GRACE)  # for systems without a parent-death signal
+            part = next(parts, None)
+            signal.alarm(0)
+            if part is None:
+                break
+            _send(responses, *part)
 
 
-def _respond(request: dict[str, Any]) -> tuple[dict[str, Any], list[Samples]]:
+def _answer(request: dict[str, Any]) -> Iterator[Part]:
     source = Source(**request["source"])
-    try:
-        if "misread" in request:
-            return {"misread": bool(was_misread(Path(source.path), **request["misread"]))}, []
-        if request["views"] is None:
-            return {"duration": read_duration(source, request["decoder"])}, []
+    if "misread" in request:
+        yield {"misread": bool(was_misread(Path(source.path), **request["misread"]))}, []
+    elif "scan" in request:
+        with open_scan(source, request["scan"], request["decoder"], request["threads"]) as scan:
+            yield {"frames": len(scan.times), "end": scan.end, "size": scan.size}, [scan.times]
+            yield from (({"shape": block.shape}, [block]) for block in scan.blocks)
+    elif request["views"] is None:
+        yield {"duration": read_duration(source, request["decoder"])}, []
+    else:
         views = [view_from(fields) for fields in request["views"]]
         results = read_samples(source, views, request["decoder"], request["threads"])
-        return {"metadata": [(samples.decoder, samples.source_size) for samples in results]}, results
+        arrays = [array for own in results for array in (own.times, own.pixels[: own.mask.sum()])]
+        yield {"metadata": [(samples.decoder, samples.source_size) for samples in results]}, arrays
+
+
+def _respond(request: dict[str, Any]) -> Iterator[Part]:
+    try:
+        yield from _answer(request)
+        return
     except DecodeError as error:
         cause, detail = error.cause, error.detail
     except MemoryError:
@@ -54,14 +75,13 @@ def _respond(request: dict[str, Any]) -> tuple[dict[str, Any], list[Samples]]:
         cause, detail = Cause.IO_ERROR, error.strerror or str(error)
     except Exception as error:  # the libraries raise many kinds of error on bad bytes
         cause, detail = Cause.DAMAGED, f"{request['decoder']} raised {type(error).__name__}: {error}"
-    return {"cause": cause, "detail": " ".join(detail.split())}, []
+    yield {"cause": cause, "detail": " ".join(detail.split())}, []
 
 
-def _send(responses: BinaryIO, header: dict[str, Any], results: list[Samples]) -> None:
+def _send(responses: BinaryIO, header: dict[str, Any], arrays: list[np.ndarray]) -> None:
     responses.write(json.dumps(header).encode() + b"\n")
-    for samples in results:
-        responses.write(samples.times.data)
-        responses.write(samples.pixels[: samples.mask.sum()].ravel().data)
+    for array in arrays:
+        responses.write(array.ravel().data)
     responses.flush()
 
 

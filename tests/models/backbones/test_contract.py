@@ -20,6 +20,7 @@ SIZES = {
     "whisper-tiny": (1, 80, 20),
     "whisper-base": (1, 80, 20),
     "inception-resnet-v2": (1, 75, 107),
+    "xclip-base": (8, 32, 64),
     "grey": (1, 56, 56),
     "smolvlm": (1, 32, 32),
 }
@@ -29,7 +30,7 @@ WIDTHS = {
     256: ["detr"],
     384: ["dinov2-small", "whisper-tiny"],
     512: ["resnet18", "resnet34", "vgg16", "vgg19", "inflated-resnet18", "cells"]
-    + ["r3d-18", "mc3-18", "r2plus1d-18", "whisper-base"],
+    + ["r3d-18", "mc3-18", "r2plus1d-18", "whisper-base", "xclip-base"],
     768: ["dinov2-base", "siglip-base"],
     1024: ["googlenet", "faster-rcnn"],
     1536: ["inception-resnet-v2"],

@@ -78,6 +78,25 @@ def test_detr_is_transformers_and_finds_a_clock_where_it_hangs(folder):
     assert_agree(found["regions"][0, 0], expected.last_hidden_state[0, query])
 
 
+def test_xclip_is_transformers_and_tells_a_motion_from_its_reverse(folder):
+    from transformers import XCLIPModel
+
+    backbone, clock = pretrained("xclip-base", folder), clock_and_nothing()[0, 0]
+    pan = torch.stack([clock[:, left : left + 224] for left in range(0, 72, 9)])
+    clips = torch.stack([pan, pan.flip(0)])
+    reference = XCLIPModel.from_pretrained("microsoft/xclip-base-patch32").requires_grad_(False)
+    frames = normalised(clips).transpose(1, 2)
+    found = backbone(clips)
+    assert_agree(found["pooled"], reference.get_video_features(frames).pooler_output)
+    patches = reference.vision_model(frames.flatten(0, 1)).last_hidden_state[:, 1:]
+    prompts = reference.prompts_visual_layernorm(patches) @ reference.prompts_visual_projection
+    assert_agree(found["grid"], prompts.view(2, 8, 7, 7, -1).mean(1))
+    forwards, backwards = found["pooled"]
+    assert (forwards - backwards).norm() > 1e-3 * forwards.norm()
+    with pytest.raises(ModelError, match="clips of 8 frames"):
+        backbone(clips[:, :4])
+
+
 def test_whisper_is_transformers(folder):
     from transformers import WhisperFeatureExtractor, WhisperModel
 
