@@ -12,7 +12,7 @@ from tasks import journal  # noqa: F401  (it listens to Luigi's events)
 from tasks.ablation import Ablate
 from tasks.captions import CaptionFiles
 from tasks.console import set_up_luigi
-from tasks.corpus import BuildVocabulary, ExtractSVO, ReadCorpus
+from tasks.corpus import BuildVocabulary, DetectShots, ExtractSVO, ReadCorpus
 from tasks.extraction import DetectRegions, ExtractFeatures, FetchWeights
 from tasks.features import DecodeVideos
 from tasks.report import Report
@@ -27,6 +27,7 @@ __all__ = [
     "CaptionFiles",
     "DecodeVideos",
     "DetectRegions",
+    "DetectShots",
     "ExtractFeatures",
     "ExtractSVO",
     "FetchWeights",

@@ -63,7 +63,6 @@ RUN_FLAGS = (
     *("dataset", "media_dir", "format", "work_dir", "preset", "set", "init_from"),
     *("limit", "folds", "fold"),
 )
-WITHOUT_CAPTIONS = ("CaptionFiles", "DecodeVideos", "DetectRegions", "ExtractFeatures", "FetchWeights")
 
 _shared_plan = lru_cache(maxsize=4)(Plan)
 
@@ -138,10 +137,10 @@ class Task(luigi.Task):
         flags = (*data, Path(self.work_dir), self.preset, self.named(), self.set)
         self.is_command = "invocation" not in kwargs  # typed by the user, and not required by another
         self.made_by_pid = os.getpid()
-        start = self.init_from
+        start, command = self.init_from, self.typed_kind.partition("-")[0] or self.task_family
         if start and self.is_command:
             start = str(lasting_start(Path(start), Path(self.work_dir), self.start_command))
-        self.plan = _shared_plan(*flags, start, self.invocation, self.subset, self.reads_captions)
+        self.plan = _shared_plan(*flags, start, self.invocation, self.subset, command)
         if self.is_command:
             self.take_terminal()
         self.settings = self.plan.settings
@@ -182,7 +181,7 @@ class Task(luigi.Task):
     @property
     def reads_captions(self) -> bool:
         """Whether the typed command does."""
-        return (self.typed_kind.partition("-")[0] or self.task_family) not in WITHOUT_CAPTIONS
+        return self.plan.reads_captions
 
     def flags(self, **replaced: object) -> list[str]:
         """The flags that make another command be about the same run."""

@@ -87,7 +87,9 @@ class CaptionFiles(CorpusStage):
 
     def made_from(self) -> dict[str, Any]:
         items = [(item.id, item.media, item.category) for item in self.reading.catalogue.corpus.items]
-        return {**self.partial_hashes("media"), "items": digest(items), "model": self.model_hash}
+        has_times = any(item.start is not None or item.end is not None for item in self.reading.corpus.items)
+        own = {"items": digest(items), "model": self.model_hash, **({"version": 2} if has_times else {})}
+        return {**self.partial_hashes("media"), **own}
 
     def workload(self) -> Workload:
         items = len(self.reading.corpus.items) if self.reading.is_readable else None
@@ -107,4 +109,5 @@ def show_output(task: CaptionFiles) -> None:
     """Say where the captions are, also when there was nothing left to do."""
     if warning := task.record.details["warning"]:
         log.warning("%s", warning)
-    log.info("The captions are in %s", task.folder / CAPTIONS_FILE)
+    if task.is_command:
+        log.info("The captions are in %s", task.folder / CAPTIONS_FILE)

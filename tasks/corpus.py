@@ -1,23 +1,30 @@
-"""The stages that read annotations."""
+"""The stages that read annotations, or make a corpus."""
 
-from dataclasses import replace
+import logging
+from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import luigi
+
 from data.corpus import Corpus, Item
 from data.readers import read_corpus
 from data.tokens import was_mistokenised
+from pipeline.corpus import shots
 from pipeline.corpus.catalogue import Catalogue, as_row, keys_of, media_hash, read_catalogue, write_catalogue
 from pipeline.corpus.corrections import with_corrections
+from pipeline.corpus.shots import Cutting
 from pipeline.corpus.text import write_corpus_triples, write_vocabulary
-from pipeline.corpus.user_files import UserFiles, media_of
+from pipeline.corpus.user_files import UserFiles, bytes_of, media_of
 from pipeline.storage.files import digest
 from pipeline.storage.outputs import Outcome, Record
 from pipeline.upkeep.changes import corpus_changes
 from pipeline.upkeep.costs import Workload
 from tasks.base import Stage
 from tasks.user_files import ReadsUserFiles
+
+log = logging.getLogger("reelcap")
 
 
 class GenerateDemo(Stage):
@@ -132,13 +139,76 @@ class ReadCorpus(ReadsUserFiles):
         return read_catalogue(self.folder, self.corpus.media_root)
 
 
-class CorpusStage(Stage):
-    """A stage that reads the corpus."""
+class DetectShots(Stage):
+    """Cut each video into shots."""
+
+    subdirectory = "shots"
+    version = shots.VERSION
+    other_change = "the footage changed"
 
     @cached_property
-    def reading(self) -> ReadCorpus:
-        # The same task whatever else the command is about, so that the data set is looked at once.
+    def footage(self) -> ReadCorpus:
         return self.upstream(ReadCorpus)
+
+    def inputs(self) -> list[Stage]:
+        return [self.footage]
+
+    @property
+    def cutting(self) -> Cutting:
+        own = self.settings.index
+        return Cutting(True, own.min_shot, own.max_shot) if own.shots else Cutting(detect=False)
+
+    def known_part(self) -> dict[str, Any]:
+        return {"settings": asdict(self.cutting), "decoder": self.settings.general.decoder}
+
+    def made_from(self) -> dict[str, Any]:
+        root = str(self.footage.corpus.media_root)  # since its table has whole paths
+        return {"corpus": self.footage.record.output_hash, "root": digest(root), **self.known_part()}
+
+    def workload(self) -> Workload:
+        is_known = self.footage.is_readable
+        return replace(super().workload(), units=bytes_of(self.footage.files) if is_known else None)
+
+    def make(self, folder: Path) -> Outcome:
+        from pipeline.retrieval.detection import detect_shots
+
+        return detect_shots(self.footage.catalogue, self.cutting, self.executor_config, self.attempt, folder)
+
+    # Later stages read it as they read ReadCorpus.
+
+    @property
+    def is_readable(self) -> bool:
+        return self.complete()
+
+    @cached_property
+    def catalogue(self) -> Catalogue:
+        return read_catalogue(self.folder, self.footage.corpus.media_root)
+
+    @property
+    def planned(self) -> Catalogue:
+        return self.catalogue
+
+    @property
+    def corpus(self) -> Corpus:
+        return self.catalogue.corpus
+
+
+@DetectShots.event_handler(luigi.Event.SUCCESS)
+@DetectShots.event_handler(luigi.Event.DEPENDENCY_PRESENT)
+def show_shots(task: DetectShots) -> None:
+    from pipeline.retrieval.detection import TABLE_FILE
+
+    if task.is_command:
+        log.info("The shots are in %s, which every stage takes as its --dataset", task.folder / TABLE_FILE)
+
+
+class CorpusStage(Stage):
+    """A stage that reads the corpus, or its shots."""
+
+    @cached_property
+    def reading(self) -> ReadCorpus | DetectShots:
+        # The same task whatever else the command is about, so that the data set is looked at once.
+        return self.upstream(DetectShots) if self.plan.is_on_shots else self.upstream(ReadCorpus)
 
     def inputs(self) -> list[Stage]:
         return [self.reading]

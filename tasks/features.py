@@ -16,7 +16,7 @@ from models.backbones.registry import RANDOM_WEIGHTS, find_backbone
 from models.backbones.sizes import SIZES, sample_bytes
 from models.captioners.spec import Stream
 from pipeline.corpus.catalogue import Catalogue
-from pipeline.corpus.user_files import UserFiles, files_at
+from pipeline.corpus.user_files import UserFiles, bytes_of, files_at
 from pipeline.executors.gpus import usable_gpus
 from pipeline.features.array_files import files_by_name, is_channel_first, root_of
 from pipeline.features.array_names import contested_names, possible_names
@@ -40,10 +40,6 @@ from tasks.corpus import CorpusStage
 from tasks.user_files import ConvertsUserFiles
 
 log = logging.getLogger("reelcap")
-
-
-def bytes_of(files: Iterable[UserFiles]) -> int:
-    return sum(stat.size for own in files for stat in own.stats.values())
 
 
 class Weights(ConvertsUserFiles):

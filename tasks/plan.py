@@ -9,7 +9,7 @@ from pathlib import Path
 import luigi
 
 from data.corpus import SPLITS, Corpus
-from data.readers import read_corpus
+from data.readers import read_corpus, read_footage
 from data.readers.entries import Format
 from data.readers.registry import BESIDE_MEDIA
 from models.backbones.registry import RANDOM_WEIGHTS, find_backbone
@@ -20,6 +20,7 @@ from pipeline.corpus.subsets import Subset
 from pipeline.corpus.user_files import UserFiles, media_of
 from pipeline.runtime.errors import PipelineError
 from pipeline.settings.effective import CONFIG, TYPED, EffectiveSettings
+from pipeline.settings.index import INDEXING
 from pipeline.settings.plugins import find_format, short_name, short_names, with_short_names
 from pipeline.settings.presets import (
     FEW_ITEMS,
@@ -33,6 +34,12 @@ from pipeline.settings.presets import (
 from pipeline.settings.resolve import Overrides, Settings, check_together, layer_from_sections, resolve
 from pipeline.settings.values import parse_assignments
 from pipeline.trained.folder import ModelCard, read_model, settings_layer
+
+INDEX_COMMANDS = ("DetectShots", "IndexVideos")
+WITHOUT_CAPTIONS = (
+    *("CaptionFiles", "DecodeVideos", "DetectRegions", "ExtractFeatures", "FetchWeights"),
+    *INDEX_COMMANDS,
+)
 
 log = logging.getLogger("reelcap")
 
@@ -81,7 +88,20 @@ class Plan:
     init_from: str
     invocation: str
     subset: Subset
-    reads_captions: bool = True
+    command: str = ""  # the stage that was typed
+
+    @property
+    def reads_captions(self) -> bool:
+        return self.command not in WITHOUT_CAPTIONS
+
+    @property
+    def is_index(self) -> bool:
+        return self.command in INDEX_COMMANDS
+
+    @property
+    def is_on_shots(self) -> bool:
+        """Whether the stages read what DetectShots makes of the data set."""
+        return self.is_index or (self.settings.index.shots and not self.reads_captions)
 
     @property
     def is_demo(self) -> bool:
@@ -99,6 +119,8 @@ class Plan:
     def given_corpus(self) -> Corpus:
         """The user's data set. The demo's is made by a stage."""
         media_dir = Path(self.media_dir) if self.media_dir else None
+        if self.is_index:
+            return read_footage(Path(self.dataset), media_dir, self.data_format[0], self.work_dir)
         corpus = read_corpus(Path(self.dataset), media_dir, self.data_format[0], sidecars=self.reads_captions)
         if corpus.format in (own.name for own in BESIDE_MEDIA):  # the rest may be hours of footage
             return replace(corpus, items=tuple(item for item in corpus.items if item.captions))
@@ -186,6 +208,7 @@ class Plan:
         return {
             "--init-from": settings_layer(self.start) if self.start else {},
             "--limit": TRIAL if self.subset.limit else {},
+            "The index": INDEXING if self.is_index else {},
             CONFIG: config,
             TYPED: typed,
             "The command": flags,

@@ -12,6 +12,8 @@ from data.media import MediaFolder, is_file
 from data.readers.discovery import candidates_by_level, default_media_root, recognise
 from data.readers.entries import Format, assemble, inspect_command
 from data.readers.media_only import read_media_folder
+from data.readers.registry import OWN_TABLE
+from data.readers.shots import CHECKED, SHOTS
 from data.readers.sidecars import sidecar_of
 from data.stand_ins import advice_on_archives, stand_in
 
@@ -35,12 +37,28 @@ def read_corpus(
             return _read_without_annotations(path, root)
         known, sources = found
         entries = list(known.read(sources, MediaFolder(root)))
-        items = assemble(entries, path)
+        items = assemble(entries, path, known.least_groups)
         if items and not is_file(root / items[0].media) and (advice := advice_on_archives(root)):
             logger.warning("%s lacks %s.%s", root, items[0].media, advice)
     if not items:
         raise DataError(f"{sources.captions[0]} lists no clips or images. Add rows, or name another file.")
     return Corpus(known.name, root, items, has_own_splits=any(entry.split for entry in entries))
+
+
+def read_footage(path: Path, media_dir: Path | None, data_format: Format | None, work_dir: Path) -> Corpus:
+    """What is to be indexed: a folder's media, whatever tables lie among them, or a table's rows."""
+    if data_format or not path.is_dir():
+        with _os_errors_explained():
+            found = recognise(_absolute(path), data_format)
+        is_table = found and found[0] in (OWN_TABLE, CHECKED)
+        return read_corpus(path, media_dir, SHOTS if is_table else data_format)
+    root, work_dir = _absolute(media_dir or path), _absolute(work_dir)
+    ours = f"{work_dir.relative_to(root).as_posix()}/" if root in work_dir.parents else "/"
+    with _os_errors_explained():
+        items = assemble((own for own in read_media_folder(root) if not own.media.startswith(ours)), path)
+    if not items:
+        raise DataError(f"{root} holds no videos or images.{advice_on_archives(root) or ' Check the path.'}")
+    return Corpus("media", root, items)
 
 
 def annotation_files(path: Path, data_format: Format | None = None) -> list[Path]:

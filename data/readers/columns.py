@@ -84,6 +84,13 @@ def is_header(keys: Sequence[str]) -> bool:
     return bool(_candidates(keys, "caption") and _candidates(keys, "media"))
 
 
+def is_header_of_times(keys: Sequence[str]) -> bool:
+    """Whether it names media and their times, as a list of shots does."""
+    starts = "|".join(f"{_PART}({_BOUNDS['start']}{_FORM}{unit}|{unit}start)" for unit in _UNITS.values())
+    has_times = any(re.fullmatch(starts, key) or _SPANS.fullmatch(key) for key in keys)
+    return has_times and bool(_candidates(keys, "media"))
+
+
 def find_columns(sheet: Sheet) -> Columns:
     keys = sheet.header[1]
     found = {role: indices for role in _ROLES if (indices := _candidates(keys, role))}
@@ -95,7 +102,7 @@ def find_columns(sheet: Sheet) -> Columns:
             raise DataError(
                 f"the columns {names[0]!r} and {names[1]!r} may both be the {role}. Rename or remove one."
             )
-    captions, unit = found.pop("caption"), "seconds"
+    captions, unit = found.pop("caption", []), "seconds"
     roles = {role: indices[0] for role, indices in found.items()}
     if _MSR_VTT.issubset(keys) and all(
         re.fullmatch(r"video\d+", own) for own in _cells(sheet, roles["name"])

@@ -5,7 +5,7 @@ import re
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from data.corpus import SPLITS, Item
@@ -20,6 +20,9 @@ _NOT_TEXT = re.compile("[\x00\ud800-\udfff]")
 # What a training script put around each caption.
 _START_MARKER = re.compile(r"\A(<(start|sos|bos|s)>|startseq )", re.IGNORECASE)
 _END_MARKER = re.compile(r"(<(end|eos|/s)>| endseq)\Z", re.IGNORECASE)
+
+STRETCHES = (120, 60, 30, 15, 5)  # in seconds; the longest that gives enough groups is taken
+ENOUGH_STRETCHES = 20
 
 logger = logging.getLogger(__name__)
 
@@ -56,6 +59,7 @@ class Format:
     aliases: Callable[[Sources], dict[str, str]] = lambda sources: {}
     # For each table that it reads, the role of each column; "" for one that is not read.
     columns: Callable[[Sources], dict[str, dict[str, str]]] = lambda sources: {}
+    least_groups: int = 3  # with fewer source videos, their clips are split by stretches of time
 
 
 @contextmanager
@@ -71,12 +75,14 @@ def inspect_command(path: Path) -> str:
     return f"`reelcap inspect {shlex.quote(str(path))}`"
 
 
-def assemble(entries: Iterable[Entry], path: Path) -> tuple[Item, ...]:
+def assemble(entries: Iterable[Entry], path: Path, least_groups: int = 0) -> tuple[Item, ...]:
     """Joins the entries into one item for each id, in the order of first mention."""
     rows_by_id: dict[str, list[Entry]] = {}
     for entry in entries:
         rows_by_id.setdefault(entry.id, []).append(entry)
     has_splits = any(row.split for rows in rows_by_id.values() for row in rows)
+    if not has_splits and (stretches := _stretches([rows[0] for rows in rows_by_id.values()], least_groups)):
+        rows_by_id = {n: [replace(row, group=stretches[n]) for row in rows] for n, rows in rows_by_id.items()}
     # Items with one file have one key, so that the file is not both trained and tested on.
     keys = {rows[0].media: _group(rows) or rows[0].id for rows in reversed(rows_by_id.values())}
     groups = {name: _group(rows) or keys[rows[0].media] for name, rows in rows_by_id.items()}
@@ -107,6 +113,26 @@ def assemble(entries: Iterable[Entry], path: Path) -> tuple[Item, ...]:
         )
     _warn_of_shared_media([rows[0] for rows in rows_by_id.values()])
     return tuple(items)
+
+
+def _stretches(clips: Sequence[Entry], least_groups: int) -> dict[str, str]:
+    """Groups clips by stretches of time, if they are cut from too few videos to be split by video."""
+    videos = {clip.media: clip.group or clip.media for clip in clips}
+    is_by_video = all((clip.group or clip.media) == videos[clip.media] for clip in clips)
+    if not (is_by_video and len(videos) == len(set(videos.values())) < least_groups):
+        return {}
+    for seconds in STRETCHES:
+        groups = {
+            clip.id: f"{videos[clip.media]}@{(clip.start or 0) // seconds * seconds:g}" for clip in clips
+        }
+        if len(set(groups.values())) >= ENOUGH_STRETCHES:
+            break
+    if len(set(groups.values())) == len(videos):
+        return {}
+    splits_log.info(
+        "There are too few videos to split by, so clips are grouped by stretches of %d s", seconds
+    )
+    return groups
 
 
 def _warn_of_shared_media(entries: Sequence[Entry]) -> None:

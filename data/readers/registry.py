@@ -11,6 +11,7 @@ from data.readers import (
     movies,
     msrvtt,
     msvd,
+    shots,
     sidecars,
     table,
     vatex,
@@ -37,6 +38,7 @@ FORMATS = {
         huggingface.FORMAT,
         chat.FORMAT,
         keyed.FORMAT,
+        shots.CHECKED,
         OWN_TABLE,
         *BESIDE_MEDIA,
     )

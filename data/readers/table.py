@@ -12,7 +12,7 @@ from data.errors import DataError
 from data.media import MediaFolder, has_media_suffix, is_file, media_stem, without_media_suffix
 from data.readers import sheets
 from data.readers.clips import is_cut_already, read_clips
-from data.readers.columns import TIME_ROLES, find_columns, is_header
+from data.readers.columns import TIME_ROLES, find_columns, is_header, is_header_of_times
 from data.readers.entries import Entry, Format, Sources, located_at
 from data.readers.files import FileSample, files_beside, read_text
 from data.readers.flickr import read_split_lists
@@ -49,9 +49,15 @@ class TableRow:
     group: str
     start: float | None
     end: float | None
+    wants_caption: bool = True  # whether its table has a column for one
 
 
 def recognises(sample: FileSample) -> bool:
+    is_text = not any(kind(sample.path) for kind in (sheets.is_workbook, sheets.is_parquet, sheets.is_json))
+    return has_header(sample, is_header) or (is_text and bool(_headerless_delimiter(sample.first_line)))
+
+
+def has_header(sample: FileSample, is_header: sheets.IsHeader) -> bool:
     if sheets.is_workbook(sample.path):
         return (
             not stand_in(sample.path)
@@ -68,7 +74,7 @@ def recognises(sample: FileSample) -> bool:
         # A .json file that is one object is some program's record, whatever keys lie deep inside it.
         is_rows = sample.path.suffix.lower() != ".json" or re.match(r"\s*(\[|\{.*\}\s*\n\s*\{)", sample.head)
         return bool(is_rows) and is_header([sheets.column_key(key) for key in keys])
-    return bool(sheets.find_header(sample.head, is_header) or _headerless_delimiter(sample.first_line))
+    return bool(sheets.find_header(sample.head, is_header))
 
 
 def gather(files: list[Path]) -> Sources:
@@ -83,7 +89,7 @@ def gather(files: list[Path]) -> Sources:
 
 
 def read_table(path: Path) -> sheets.Sheet:
-    return sheets.read_sheet(path, is_header) or _read_headerless(path)
+    return sheets.read_sheet(path, is_header) or _read_times_alone(path) or _read_headerless(path)
 
 
 def read(sources: Sources, media: MediaFolder, read_sheet: ReadSheet = read_table) -> Iterator[Entry]:
@@ -149,12 +155,13 @@ def read_rows(sheet: sheets.Sheet, path: Path, media: MediaFolder) -> Iterator[T
                 group=cell("group"),
                 start=None if is_whole else clip.start,
                 end=None if is_whole else clip.end,
+                wants_caption=bool(columns.captions),
             )
 
 
 def assign_ids(rows: list[TableRow]) -> Iterator[Entry]:
     """Gives each row its clip's id and group."""
-    if uncaptioned := [row.where for row in rows if not any(row.captions)]:
+    if uncaptioned := [row.where for row in rows if row.wants_caption and not any(row.captions)]:
         logger.warning("Rows with no caption: %d, the first in %s", len(uncaptioned), uncaptioned[0])
     typed_ids = {(row.media, row.start, row.end): row.id for row in rows if row.id}
     unnamed = {clip: row for row in rows if (clip := (row.media, row.start, row.end)) not in typed_ids}
@@ -220,6 +227,18 @@ def _headerless_delimiter(line: str) -> str | None:
         ):
             return delimiter
     return None
+
+
+def _read_times_alone(path: Path) -> sheets.Sheet | None:
+    sheet = sheets.read_sheet(path, is_header_of_times)
+    if sheet and (
+        unread := [name for name, role in find_columns(sheet).roles(sheet.names).items() if not role]
+    ):
+        logger.warning(
+            "%s has no captions, so its rows are taken as shots. If %s holds them, rename it `caption`.",
+            *(path, " or ".join(map(repr, unread[:3]))),
+        )
+    return sheet
 
 
 def _read_headerless(path: Path) -> sheets.Sheet:

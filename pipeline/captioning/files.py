@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
+from data.corpus import Item
 from pipeline.captioning.job import CaptioningJob, Result
 from pipeline.captioning.model import Request, TrainedModel
 from pipeline.corpus.catalogue import Catalogue
@@ -27,6 +28,10 @@ def _caption_requests(
     load = partial(TrainedModel, model, settings.device, options)
     with worker_cached((cache, settings.device, options), load) as loaded:
         yield from loaded.caption_many(requests, settings, settings.shard_size)
+
+
+def _times(item: Item) -> dict[str, float | None]:
+    return {} if item.start is None and item.end is None else {"start": item.start or 0.0, "end": item.end}
 
 
 def caption_files(
@@ -63,7 +68,7 @@ def caption_files(
     failures = {keys[item.id]: causes[name] for item, name in names.items() if name not in captions}
     failed = report_failures(catalogue, failures, settings.max_failures, output.parent)
     entries = [
-        {"id": item.id, "file": item.media, "caption": captions[name].text}
+        {"id": item.id, "file": item.media, **_times(item), "caption": captions[name].text}
         for item, name in names.items()
         if name in captions
     ]

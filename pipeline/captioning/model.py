@@ -46,7 +46,7 @@ class UnreadableFile(PipelineError):
 
 
 @contextmanager
-def _naming(source: Source) -> Iterator[None]:
+def naming(source: Source) -> Iterator[None]:
     try:
         yield
     except DecodeError as error:
@@ -130,13 +130,13 @@ class TrainedModel:
 
     def duration(self, source: Source) -> float:
         """The length in seconds, which is 0 for an image."""
-        with _naming(source):
+        with naming(source):
             return self.decoder.duration(source)
 
     def decode(self, source: Source, **sampling: Any) -> Inputs:
         """Decode each input's pixels. `sampling` replaces fields of every view."""
         views = [replace(view, **sampling) for view in self.views.values()]
-        with _naming(source):
+        with naming(source):
             return dict(zip(self.views, self.decoder.decode(source, views), strict=True))
 
     def check_category(self, category: str | None) -> None:

@@ -1,12 +1,14 @@
-"""Timed captions of a long video, one for each segment of it, and WebVTT."""
+"""Timed captions of a long video, one for each segment or shot of it, and WebVTT."""
 
 import html
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline.captioning.model import TrainedModel, UnreadableFile
+from pipeline.captioning.model import TrainedModel, UnreadableFile, naming
+from pipeline.corpus.shots import Cutting, find_shots, scanning_decoder
 from pipeline.decoding.views import Source
+from pipeline.settings.general import General
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,16 @@ def timed_captions(
         Cue(round(start, 3), round(end, 3), model.caption(file, start, end, category))
         for start, end in segments(duration, every)
     )
+
+
+def shot_captions(model: TrainedModel, file: Path | str, category: str | None = None) -> Iterator[Cue]:
+    """Caption each shot as if it were a clip of its own."""
+    with (
+        naming(source := Source(str(file))),
+        scanning_decoder(General(decoder=model.card.decoder)) as decoder,
+    ):
+        shots = find_shots(decoder, source, Cutting())
+    return (Cue(own.start, own.end, model.caption(file, own.start, own.end, category)) for own in shots)
 
 
 def timestamp(seconds: float) -> str:

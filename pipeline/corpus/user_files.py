@@ -122,3 +122,7 @@ def files_at(path: Path, work_dir: Path) -> UserFiles:
     if path.is_dir():
         return UserFiles(path, sorted(file.name for file in path.glob("*")), work_dir)
     return UserFiles(path.parent, [path.name], work_dir)
+
+
+def bytes_of(files: Iterable[UserFiles]) -> int:
+    return sum(stat.size for own in files for stat in own.stats.values())

@@ -7,6 +7,7 @@ from models.captioners.registry import CAPTIONERS
 from models.captioners.spec import ClipSettings, FrameSettings, Spec
 from pipeline.settings.cluster import KINDS, Cluster, Dask, SlurmJob
 from pipeline.settings.general import General
+from pipeline.settings.index import IndexSettings
 from pipeline.settings.values import format_value
 
 INTRODUCTION = """\
@@ -35,6 +36,7 @@ def _entry(field: Field[Any]) -> str:
 def settings_reference() -> str:
     shared = [*fields(FrameSettings), *fields(ClipSettings), *Spec.settings()]
     parts = [INTRODUCTION, "\n[reelcap]\n", *map(_entry, fields(General))]
+    parts += ["\n## For the index, and for stages that run on shots.\n", *map(_entry, fields(IndexSettings))]
     parts += ["\n## For every captioner that has them. Each may also stand in one captioner's section.\n"]
     parts += [*map(_entry, shared), PATHS]
     common = {(field.name, field.default) for field in shared}

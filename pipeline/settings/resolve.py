@@ -21,6 +21,7 @@ from models.errors import suggest
 from pipeline.runtime.errors import PipelineError
 from pipeline.settings.cluster import SECTIONS, Cluster, resolve_cluster
 from pipeline.settings.general import General
+from pipeline.settings.index import IndexSettings
 from pipeline.settings.values import parse_value
 
 # A layer maps names to values. `marn.epochs` is one captioner's; a bare `epochs` is every captioner's.
@@ -29,7 +30,8 @@ Overrides = Mapping[str, object]
 MAX_VIDEO_BYTES = 16 * 10**9  # of one stream's pixels, which are in memory all at once
 COMMON_SECTION = "reelcap"
 PATH_SECTIONS = ("weights", "features")  # by backbone: where its weights lie, or features in its place
-SHARED_GROUPS = {"general": General, "frame": FrameSettings, "clip": ClipSettings}
+INDEX_GROUP = "the index"  # with a space, so that a captioner may be called index
+SHARED_GROUPS = {"general": General, "frame": FrameSettings, "clip": ClipSettings, INDEX_GROUP: IndexSettings}
 RESERVED_NAMES = (COMMON_SECTION, *PATH_SECTIONS, *SECTIONS, *SHARED_GROUPS)  # which no captioner may have
 
 # What a preset says of these suits its own networks, and would spoil another's features.
@@ -49,6 +51,7 @@ class Settings:
     weights: dict[str, str]
     features: dict[str, str]
     cluster: Cluster
+    index: IndexSettings
 
     def describe(self, captioners: Sequence[str]) -> dict[str, Any]:
         chosen = {name: self.captioners[name].as_dict() for name in captioners}
@@ -188,4 +191,5 @@ def resolve(layers: Mapping[str, Overrides], preset: Overrides | None = None) ->
         values["weights"],
         values["features"],
         resolve_cluster(_about_clusters({"The preset": preset or {}, **layers})),
+        IndexSettings(**values[INDEX_GROUP]),
     )

@@ -1,9 +1,13 @@
-"""TSV and CSV cells, escaped so that a spreadsheet does not run a user's text as a formula."""
+"""Cells and tables, escaped so that a spreadsheet does not run a user's text as a formula."""
 
 import csv
 import io
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from pathlib import Path
+
+from pipeline.storage.files import replacing
 
 # A spreadsheet treats such a cell as a formula, even in quotes. Apostrophes match so escaping is reversible.
 FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r\n])")
@@ -27,3 +31,29 @@ def tsv_row(cells: Iterable[str]) -> str:
 
 def tsv_table(rows: Iterable[Iterable[str]]) -> str:
     return "".join(f"{tsv_row(row)}\r\n" for row in rows)
+
+
+def write_spreadsheet(
+    path: Path, header: Sequence[str], rows: Iterable[Sequence[str | float | None]]
+) -> None:
+    """Writes a workbook if the name ends in .xlsx, and otherwise CSV that Excel knows to be UTF-8."""
+    escaped = ([as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    with replacing(path) as draft:
+        if path.suffix.lower() == ".xlsx":
+            _write_workbook(draft, chain([header], escaped))
+            return
+        with draft.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
+            csv.writer(file).writerows(chain([header], escaped))
+
+
+def _write_workbook(path: Path, rows: Iterable[Sequence[str | float | None]]) -> None:
+    from openpyxl import Workbook  # slow to import
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+
+    workbook = Workbook(write_only=True)
+    sheet = workbook.create_sheet()
+    for row in rows:
+        sheet.append(
+            [ILLEGAL_CHARACTERS_RE.sub(" ", cell) if isinstance(cell, str) else cell for cell in row]
+        )
+    workbook.save(path)

@@ -20,6 +20,7 @@ from tasks.commands import (
     listing,
     score,
     settings,
+    shots,
     status,
     train,
 )
@@ -28,6 +29,7 @@ from tasks.console import TERMINAL, plain_message
 COMMANDS = {
     "caption": caption,
     "train": train,
+    "shots": shots,
     "score": score,
     "inspect": inspect,
     "export": export,

@@ -1,6 +1,5 @@
 """Caption videos and images."""
 
-import json
 import math
 import os
 import sys
@@ -11,10 +10,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
-from data.media import find_media
 from pipeline.decoding.errors import Cause, DecodeError
 from pipeline.runtime.errors import PipelineError
-from pipeline.storage.spreadsheets import FORMULA, tsv_row
+from tasks.commands.files import find_files, format_entry, print_line
 
 if TYPE_CHECKING:
     from pipeline.captioning import TrainedModel
@@ -49,6 +47,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help='one {"file", "caption"} a line')
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--every", type=positive, metavar="SECONDS", help="timed captions, as WebVTT")
+    mode.add_argument("--shots", action="store_true", help="a caption for each shot, as WebVTT")
     mode.add_argument("--stream", action="store_true", help="a caption at each of PickNet's picks")
     mode.add_argument("--explain", type=Path, metavar="OUT.png", help="draw what the model looked at")
     parser.add_argument(
@@ -63,7 +62,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def check(arguments: Namespace, file_count: int) -> None:
     """Refuse flags that do not fit together before the model is loaded, which takes some seconds."""
-    if arguments.every and not arguments.json and file_count > 1:
+    if (arguments.every or arguments.shots) and not arguments.json and file_count > 1:
         raise PipelineError(f"WebVTT holds one video, and there are {file_count}. Name one, or add --json.")
     if arguments.rate and not arguments.stream:
         raise PipelineError("--rate is the rate of --stream. Give both or neither.")
@@ -98,24 +97,20 @@ def open_model(arguments: Namespace, file_count: int) -> "TrainedModel":
         return TrainedModel(card, arguments.device, EngineOptions("auto", Path(exports)))
 
 
-def format_entry(file: Path, entry: dict[str, Any], as_json: bool) -> str:
-    name = str(file)
-    if as_json:
-        return json.dumps({"file": name, **entry}, ensure_ascii=False)
-    name = f"./{name}" if FORMULA.match(name) else name  # unlike an apostrophe, this leaves it a path
-    return tsv_row([name, *map(str, entry.values())])
-
-
 def lines_of_mode(model: "TrainedModel", file: Path, arguments: Namespace) -> Iterator[str]:
-    """Yield the output of --every, --stream or --explain for one file, each line as soon as it is known."""
+    """Yield one file's output under --every, --shots, --stream or --explain, line by line."""
     from pipeline.captioning.streaming import stream_captions
-    from pipeline.captioning.timed import timed_captions, web_vtt
+    from pipeline.captioning.timed import shot_captions, timed_captions, web_vtt
     from pipeline.decoding.views import Source
     from pipeline.explain import draw_trace, trace_caption
 
     entries: Iterable[dict[str, Any]]
-    if arguments.every:
-        cues = timed_captions(model, file, arguments.every, arguments.category)
+    if arguments.every or arguments.shots:
+        cues = (
+            shot_captions(model, file, arguments.category)
+            if arguments.shots
+            else timed_captions(model, file, arguments.every, arguments.category)
+        )
         if not arguments.json:
             yield from (f"{block}\n" for block in web_vtt(cues, model.warning))
             return
@@ -137,7 +132,7 @@ def output(model: "TrainedModel", files: Sequence[Path], arguments: Namespace) -
     from pipeline.decoding.views import Source
     from pipeline.settings.general import General
 
-    if arguments.every or arguments.stream or arguments.explain:
+    if arguments.every or arguments.shots or arguments.stream or arguments.explain:
         for file in files:
             try:
                 yield from lines_of_mode(model, file, arguments)
@@ -155,12 +150,8 @@ def output(model: "TrainedModel", files: Sequence[Path], arguments: Namespace) -
 
 
 def run(arguments: Namespace) -> int:
-    found = {path: find_media(path) if path.is_dir() else [path] for path in arguments.files}
-    files = [file for listed in found.values() for file in listed]
+    files, empty = find_files(arguments.files)
     check(arguments, len(files))
-    empty = [folder for folder, listed in found.items() if not listed]
-    for folder in empty:
-        print(f"Error: {folder} holds no videos or images. Check the path.", file=sys.stderr)
     absent = dict.fromkeys(file for file in files if not os.path.lexists(file))
     for file in absent:  # at once, and not after the seconds that loading takes
         print(f"Error: {file}: {DecodeError(Cause.MISSING, 'it does not exist')}", file=sys.stderr)
@@ -174,8 +165,8 @@ def run(arguments: Namespace) -> int:
             if isinstance(line, Exception):
                 print(f"Error: {line}", file=sys.stderr)
                 failed += 1
-            else:  # A file's name need not be UTF-8. Its escapes are JSON's too.
-                print(line.encode(errors="backslashreplace").decode(), flush=True)
+            else:
+                print_line(line)
     if failed and len(files) > 1:
         print(f"{failed:,} of {len(files):,} files could not be captioned.", file=sys.stderr)
     return 1 if failed or empty else 0

@@ -1,0 +1,1 @@
+"""The index of shots, and its search."""
