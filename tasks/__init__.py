@@ -15,6 +15,7 @@ from tasks.console import set_up_luigi
 from tasks.corpus import BuildVocabulary, DetectShots, ExtractSVO, ReadCorpus
 from tasks.extraction import DetectRegions, ExtractFeatures, FetchWeights
 from tasks.features import DecodeVideos
+from tasks.index import IndexVideos
 from tasks.report import Report
 from tasks.results import Predict, Score
 from tasks.run_all import RunAll
@@ -31,6 +32,7 @@ __all__ = [
     "ExtractFeatures",
     "ExtractSVO",
     "FetchWeights",
+    "IndexVideos",
     "Predict",
     "ReadCorpus",
     "Report",

@@ -15,7 +15,7 @@ from pipeline.storage.outputs import Outcome
 from pipeline.trained.folder import ModelCard, check_model, link_backbones, model_digests, read_model
 from pipeline.trained.pretrained import CAPTIONER, pretrained_card, write_pretrained
 from pipeline.upkeep.costs import Workload
-from tasks.base import PathParameter, RepeatedParameter, Stage
+from tasks.base import PathParameter, RepeatedParameter, Stage, Task
 from tasks.corpus import CorpusStage
 from tasks.features import Weights
 
@@ -51,15 +51,17 @@ class PretrainedModel(Stage):
         return Outcome("as it was pretrained")
 
 
-class CaptionFiles(CorpusStage):
+class ChoosesModel(Task):
+    model: Any = PathParameter("", description="such as work/models/marn; the pretrained vlm if left out")
+    captioner: Any = RepeatedParameter("", significant=False, description="a plug-in, as module:Class")
+    backbone: Any = RepeatedParameter("", significant=False, description="a plug-in, as module:Class")
+
+
+class CaptionFiles(ChoosesModel, CorpusStage):
     """Caption every video and image of a folder."""
 
     subdirectory = "captions"
     other_change = "the model changed"
-
-    model: Any = PathParameter("", description="such as work/models/marn; the pretrained vlm if left out")
-    captioner: Any = RepeatedParameter("", significant=False, description="a plug-in, as module:Class")
-    backbone: Any = RepeatedParameter("", significant=False, description="a plug-in, as module:Class")
 
     def check(self) -> None:
         if self.model:

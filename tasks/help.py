@@ -15,6 +15,7 @@ EXAMPLES = {
     "CaptionFiles": "--dataset clips --model my-model",
     "ExtractFeatures": "--dataset clips --backbone c3d",
     "FetchWeights": "--backbone resnet50",
+    "IndexVideos": "--dataset footage --work-dir work",
     "RunAll": "--dataset clips --limit 20",
 }
 UNUSED = {"RunAll": ("rerun",), "Ablate": ("captioners", "init_from")}

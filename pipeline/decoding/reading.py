@@ -18,7 +18,7 @@ from pipeline.decoding.sampling import Timeline, choose_frames
 from pipeline.decoding.sound import read_sound
 from pipeline.decoding.views import Samples, Scan, SoundView, Source, View
 
-BLOCK_FRAMES = 64  # of a scan
+BLOCK_PIXELS = 2**20  # that a scan sends at a time
 
 
 def open_reader(path: Path, decoder: str, threads: int = 1) -> MediaReader:
@@ -64,7 +64,7 @@ def open_scan(source: Source, side: int, decoder: str, threads: int = 1) -> Iter
         size = opening.size[0], round(opening.size[1] * opening.pixel_aspect)
         height, width = (max(1, round(own * side / max(size))) for own in size)
         frames = (own.resized(height, width, "bilinear") for own in chain([opening], pictures))
-        blocks = iter(lambda: list(islice(frames, BLOCK_FRAMES)), [])
+        blocks = iter(lambda: list(islice(frames, 1 + BLOCK_PIXELS // (height * width))), [])
         yield Scan(timeline.times, timeline.end, size, map(np.stack, blocks))
 
 

@@ -59,20 +59,22 @@ def _frames(container: InputContainer, since: float) -> Iterator[av.AudioFrame]:
                 raise
 
 
-def placed_sound(path: Path, start: float) -> Generator[tuple[int, np.ndarray], None, None]:
+def placed_sound(
+    path: Path, start: float, rate: int = SAMPLE_RATE, layout: str | None = None
+) -> Generator[tuple[int, np.ndarray], None, None]:
     """Yields pieces of sound, (channel, sample), each with its place in samples from `start` seconds."""
     is_joined = frame_index(path).is_joined  # then a timestamp may mean several times, and no seek is sure
     with open_container(path) as container:
         video = main_stream(container)
         origin = float((video.start_time or 0) * (video.time_base or 0)) - lead(container, video) + start
-        form, place, shift = None, -round(start * SAMPLE_RATE), 0
+        form, place, shift = None, -round(start * rate), 0
         for frame in _frames(container, origin - PRE_ROLL if start > PRE_ROLL and not is_joined else 0):
-            stated = place if frame.time is None else round((frame.time - origin) * SAMPLE_RATE) + shift
-            if is_joined and form and not -MAX_DRIFT <= (stated - place) / SAMPLE_RATE <= MAX_JUMP:
+            stated = place if frame.time is None else round((frame.time - origin) * rate) + shift
+            if is_joined and form and not -MAX_DRIFT <= (stated - place) / rate <= MAX_JUMP:
                 shift, stated = shift + place - stated, place
             if form != (form := (frame.format.name, frame.layout.name, frame.rate)):  # it may change
-                resampler, place = av.AudioResampler("fltp", rate=SAMPLE_RATE), stated
-            elif stated - place > MAX_DRIFT * SAMPLE_RATE:  # the recording dropped out
+                resampler, place = av.AudioResampler("fltp", layout, rate), stated
+            elif stated - place > MAX_DRIFT * rate:  # the recording dropped out
                 place = stated
             for piece in resampler.resample(frame):
                 yield place, piece.to_ndarray()

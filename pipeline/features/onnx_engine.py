@@ -12,13 +12,14 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from models.backbones.network import Backbone
 from pipeline.decoding.views import View
 from pipeline.features.engines import Engine, EngineOptions, Outputs, Pending, Reader, TorchEngine
 from pipeline.features.fingerprints import fingerprint_fields
 from pipeline.features.recipes import VERSION, folder_name
+from pipeline.runtime.onnx import open_session
 from pipeline.runtime.processes import cores
 from pipeline.storage.checksums import damaged_files
 from pipeline.storage.files import digest
@@ -45,13 +46,7 @@ class OnnxEngine(Engine):
     """
 
     def __init__(self, name: str, network: Path | bytes) -> None:
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = 1, 3
-        self.name = name
-        self.session = onnxruntime.InferenceSession(network, options, ["CPUExecutionProvider"])
+        self.name, self.session = name, open_session(network)
         self.layers = [output.name for output in self.session.get_outputs()]
 
     def batch_size(self, view: View) -> int:
@@ -70,12 +65,12 @@ class OnnxEngine(Engine):
         return collect
 
 
-def export(backbone: Backbone, example: Tensor) -> bytes:
+def export(network: nn.Module, example: Tensor, name: str, outputs: Sequence[str]) -> bytes:
     file = io.BytesIO()
     # Tracing takes a tenth of the time of the newer exporter, and these networks do not branch on their data.
     with warnings.catch_warnings(action="ignore"):
-        names = {"input_names": ["pixels"], "output_names": list(backbone.spec.layers)}
-        torch.onnx.export(backbone, (example,), file, dynamo=False, **names)  # type: ignore[arg-type]
+        names = {"input_names": [name], "output_names": list(outputs)}
+        torch.onnx.export(network, (example,), file, dynamo=False, **names)  # type: ignore[arg-type]
     return file.getvalue()
 
 
@@ -85,7 +80,7 @@ def prepare(backbone: Backbone, shape: tuple[int, ...], folder: Path) -> Outcome
     with torch.no_grad():
         expected = backbone(other)
     try:
-        network = export(backbone, traced)
+        network = export(backbone, traced, "pixels", backbone.spec.layers)
         [found] = OnnxEngine("", network).launch(list(other.numpy()), 1, lambda layers: [layers])()
         pairs = (
             (found[layer].flatten().double(), values.flatten().double()) for layer, values in expected.items()

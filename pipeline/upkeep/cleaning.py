@@ -13,6 +13,7 @@ from pipeline.corpus.corrections import CORRECTED_FILE
 from pipeline.evaluation.published import RUN_FILE, PublishedFolder, read_run_file
 from pipeline.executors.config import JOBS
 from pipeline.features.cache import LAST_COMMAND_FILE, MANIFEST_FILE, awaits_store, load_manifest, shards_in
+from pipeline.retrieval.published import INDEXES, read_note
 from pipeline.runtime.errors import PipelineError
 from pipeline.storage.checksums import CHECKSUMS_FILE
 from pipeline.storage.files import digest
@@ -25,7 +26,7 @@ from pipeline.upkeep.status import check_work_dir, sizes_by_inode
 # The subdirectories that hold stage outputs. Those of CaptionFiles are an end product, and so stay.
 SUBDIRECTORIES = (
     *("demo", "corpus", "vocabulary", "triples", "weights", "decoding", "engines", "features"),
-    *("training", "trained", "predictions", "scores", "reports", "captions"),
+    *("training", "trained", "predictions", "scores", "reports", "captions", "shots", INDEXES),
 )
 # Each scratch subdirectory, with a pattern for the files that reelcap writes there.
 SCRATCH = {"frames": r"[0-9a-f-]+\.npz|\..+\.tmp", JOBS: r"\w+-\d+\.log|key\.pem"}
@@ -108,6 +109,8 @@ def _in_use(work_dir: Path, command_logs: Sequence[CommandLog]) -> tuple[set[str
         else:
             old_runs.append(folder)
     used.update(f"captions/{folder.name}" for folder in work_dir.glob("captions/[!.]*"))
+    if (index := read_note(work_dir).get("output")) and (record := load_record(work_dir / index)):
+        used.update([index, record.details["weights"], record.details["text_encoder"]])
     return used, old_runs
 
 

@@ -16,9 +16,11 @@ from tasks.commands import (
     compare,
     doctor,
     export,
+    index,
     inspect,
     listing,
     score,
+    search,
     settings,
     shots,
     status,
@@ -30,6 +32,8 @@ COMMANDS = {
     "caption": caption,
     "train": train,
     "shots": shots,
+    "index": index,
+    "search": search,
     "score": score,
     "inspect": inspect,
     "export": export,
@@ -44,6 +48,7 @@ EPILOG = """\
 examples:
   reelcap caption holiday.mp4
   reelcap train captions.csv
+  reelcap index footage
   luigi --module tasks RunAll --help    (Luigi runs the pipeline itself)"""
 FORMATTER = partial(argparse.RawDescriptionHelpFormatter, max_help_position=28)
 

@@ -1,9 +1,9 @@
-"""Write features as .npy files, HDF5 or Parquet."""
+"""Write features as files, or the index as a spreadsheet or clips."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-USAGE = "(--backbone NAME | --store DIR) --to PATH [options]"
+USAGE = "(--backbone NAME | --store DIR | --index) --to PATH [options]"
 EXAMPLE = "reelcap export --backbone resnet50 --to features.parquet"
 
 
@@ -12,15 +12,28 @@ def add_arguments(parser: ArgumentParser) -> None:
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument("--backbone", metavar="NAME", help="export this backbone's newest store")
     source.add_argument("--store", type=Path, metavar="DIR", help="export this folder under features/")
+    source.add_argument("--index", action="store_true", help="export the shots and their captions")
     parser.add_argument(
         "--layer", default="", metavar="NAME", help="such as pooled or grid, if there are several"
     )
     parser.add_argument(
-        "--to", type=Path, required=True, metavar="PATH", help="a folder, or a .h5 or .parquet file"
+        "--to", type=Path, required=True, metavar="PATH", help="a folder, .h5 or .parquet; or .csv or .xlsx"
     )
 
 
 def run(arguments: Namespace) -> int:
+    return run_for_index(arguments) if arguments.index else run_for_store(arguments)
+
+
+def run_for_index(arguments: Namespace) -> int:
+    from pipeline.retrieval.export import export_index
+
+    written, failed = export_index(arguments.work_dir, arguments.to)
+    print(f"{written:,} shots are in {arguments.to}")
+    return int(failed > 0)
+
+
+def run_for_store(arguments: Namespace) -> int:
     from pipeline.features.export import export_store, find_store
     from pipeline.features.store import open_store
 

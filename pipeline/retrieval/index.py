@@ -1,0 +1,124 @@
+"""The IndexVideos stage: shots, features and captions joined into one table, and the files of its search."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from data.corpus import Corpus
+from data.readers.shots import MODEL_CAPTION
+from pipeline.features.failures import read_left_out, write_left_out
+from pipeline.features.store import Store
+from pipeline.retrieval.detection import THUMBNAILS_FILE, read_properties
+from pipeline.retrieval.page import write_page, write_thumbnails
+from pipeline.retrieval.published import TABLE_FILE
+from pipeline.retrieval.search import HUBNESS_FILE, VECTORS_FILE, hubness
+from pipeline.retrieval.text_encoder import BANK_FILE, pooled
+from pipeline.storage.files import FORMAT_VERSION
+from pipeline.storage.outputs import Outcome
+
+BLOCK = 2048  # rows that are in memory at a time, and so a row group
+COLUMNS = {
+    "file": pa.string(),
+    "start": pa.float64(),
+    "end": pa.float64(),
+    "caption": pa.string(),
+    "width": pa.int32(),
+    "height": pa.int32(),
+    "fps": pa.float64(),
+    "motion": pa.float64(),
+    MODEL_CAPTION: pa.string(),  # by which an edited caption is known, however the table was exported
+}
+
+
+@dataclass(frozen=True)
+class IndexInputs:
+    corpus: Corpus
+    work_dir: Path
+    output: Path  # where the stage's folder will lie
+    shots: Path
+    features: Path
+    weights: Path
+    text_encoder: Path
+    captions: Path | None  # the file that CaptionFiles wrote
+    captioner: str
+
+
+def _printable(text: str) -> str:
+    """A file's name need not be UTF-8, and Parquet's strings have to be."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _rows(inputs: IndexInputs, store: Store) -> Iterator[dict[str, Any]]:
+    """Each shot that has features, with its row of the store and the place of its thumbnail."""
+    lines = inputs.captions.read_bytes().splitlines() if inputs.captions else []
+    captions = {entry["id"]: entry["caption"] for entry in map(json.loads, lines)}
+    offset = 0
+    for item, shot in zip(inputs.corpus.items, read_properties(inputs.shots), strict=True):
+        if item.id in store:
+            times = {"start": item.start, "end": item.end if (item.end or 0) <= shot["end"] + 1e-3 else None}
+            yield (
+                shot
+                | {name: own for name, own in times.items() if own is not None}
+                | dict.fromkeys(("caption", MODEL_CAPTION), captions.get(item.id))
+                | {
+                    "file": _printable(item.media),
+                    "media": item.media,
+                    "row": store.rows[item.id],
+                    "offset": offset,
+                }
+            )
+        offset += shot["thumbnail"]
+
+
+def _write_table(rows: Sequence[dict[str, Any]], store: Store, inputs: IndexInputs, folder: Path) -> None:
+    width, bank = store.features.shape[-1], np.load(inputs.text_encoder / BANK_FILE)
+    about = {
+        "format_version": FORMAT_VERSION,
+        "root": str(inputs.corpus.media_root),
+        "captioner": inputs.captioner,
+        "embedding": store.description,
+    }
+    metadata = {"embedding_model": store.description["weights"], "reelcap": json.dumps(about)}
+    schema = pa.schema({**COLUMNS, "embedding": pa.list_(pa.float32(), width)}, metadata)
+    remaining, hubs = iter(rows), []
+    with (
+        (folder / TABLE_FILE).open("wb") as file,
+        pq.ParquetWriter(file, schema, use_dictionary=["file"]) as writer,
+        (folder / VECTORS_FILE).open("wb") as vectors,
+    ):
+        np.lib.format.write_array_header_1_0(
+            vectors, {"descr": "<f4", "fortran_order": False, "shape": (len(rows), width)}
+        )
+        while block := list(islice(remaining, BLOCK)):
+            embeddings = pooled(store.read([row["row"] for row in block])).astype("<f4")
+            vectors.write(embeddings.data)
+            hubs.append(hubness(embeddings, bank))
+            columns = {name: [row[name] for row in block] for name in COLUMNS}
+            embedding = pa.FixedSizeListArray.from_arrays(embeddings.ravel(), width)
+            writer.write_table(pa.table({**columns, "embedding": embedding}, schema))
+    np.save(folder / HUBNESS_FILE, np.concatenate(hubs))
+
+
+def write_index(inputs: IndexInputs, folder: Path) -> Outcome:
+    store = Store(inputs.features)
+    rows = list(_rows(inputs, store))
+    _write_table(rows, store, inputs, folder)
+    write_thumbnails(rows, inputs.shots / THUMBNAILS_FILE, folder)
+    write_page(rows, inputs.corpus.media_root, inputs.work_dir, inputs.output, folder)
+
+    causes: dict[str, str] = {}
+    for stage in filter(None, (inputs.captions and inputs.captions.parent, inputs.features, inputs.shots)):
+        causes |= read_left_out(stage)
+    write_left_out(folder, causes)
+    files, hours = len({row["file"] for row in rows}), sum(row["end"] - row["start"] for row in rows) / 3600
+    summary = f"{len(rows):,} shots of {files:,} files, {hours:.1f} hours"
+    needed = {"weights": inputs.weights, "text_encoder": inputs.text_encoder}
+    details = {name: own.relative_to(inputs.work_dir).as_posix() for name, own in needed.items()}
+    return Outcome(summary, {**details, "root": str(inputs.corpus.media_root), "left_out": len(causes)})

@@ -1,0 +1,77 @@
+"use strict";
+// Captions and names reach the page through textContent alone. One page of shots exists at a time.
+const PAGE = 120;
+const find = selector => document.querySelector(selector);
+const make = (tag, properties) => Object.assign(document.createElement(tag), properties);
+const fold = text => text.normalize("NFD").replace(/\p{M}/gu, "").toLowerCase();
+
+const index = JSON.parse(find("#index").textContent);
+const shots = index.shots.map(([file, start, end, caption], number) => {
+  const [name, ...addresses] = index.files[file];
+  return { number, name, addresses, start, end, caption, words: fold(`${caption} ${name}`) };
+});
+let matches = shots, first = 0, pictures = new Map();
+
+function clock(seconds) {
+  const tenths = Math.round(seconds * 10), pad = (value, width) => value.padStart(width, "0");
+  const minutes = Math.floor(tenths / 600), rest = pad((tenths % 600 / 10).toFixed(1), 4);
+  return minutes < 60 ? `${minutes}:${rest}` : `${Math.floor(minutes / 60)}:${pad(`${minutes % 60}`, 2)}:${rest}`;
+}
+
+const place = shot => shot.end ? `${shot.name}, ${clock(shot.start)} to ${clock(shot.end)}` : shot.name;
+
+function showThumbnails(start, jpegs) {
+  jpegs.forEach((jpeg, offset) => pictures.get(start + offset)?.setAttribute("src", `data:image/jpeg;base64,${jpeg}`));
+}
+
+function card(shot) {
+  const button = make("button", { onclick: () => play(shot) });
+  const caption = make("span", { textContent: shot.caption });
+  button.append(pictures.get(shot.number), caption, make("small", { textContent: place(shot) }));
+  return button;
+}
+
+function show(start) {
+  first = start;
+  const page = matches.slice(first, first + PAGE), count = value => value.toLocaleString("en");
+  pictures = new Map(page.map(shot => [shot.number, make("img", { alt: "" })]));
+  find("main").replaceChildren(...page.map(card));
+  const range = `${count(first + 1)} to ${count(first + page.length)} of ${count(matches.length)}`;
+  find("#count").textContent = page.length ? range : "No shot has these words";
+  find("#previous").disabled = first === 0;
+  find("#next").disabled = first + PAGE >= matches.length;
+  for (const number of new Set(page.map(shot => Math.floor(shot.number / index.perScript)))) {
+    const script = make("script", { src: `${index.thumbnails}/${number}.js` });
+    script.onload = script.onerror = () => script.remove();
+    document.head.append(script);
+  }
+  scrollTo(0, 0);
+}
+
+function pauseAt(video, end) {
+  if (video.currentTime >= end) video.pause();
+  else if (video.isConnected) requestAnimationFrame(() => pauseAt(video, end));
+}
+
+function play(shot) {
+  const media = shot.end ? make("video", { controls: true, autoplay: true }) : make("img", { alt: "" });
+  const left = shot.addresses.map(address => shot.end ? `${address}#t=${shot.start},${shot.end}` : address);
+  media.onerror = () => left.length ? media.src = left.shift() : find("#fault").hidden = !media.isConnected;
+  media.onloadedmetadata = () => { find("#fault").hidden = media.videoWidth > 0; pauseAt(media, shot.end - 0.04); };
+  media.src = left.shift();
+  find("#player").replaceChildren(media);
+  find("#fault").hidden = true;
+  find("#caption").textContent = shot.caption;
+  find("#place").textContent = place(shot);
+  find("dialog").showModal();
+}
+
+find("#filter").oninput = event => {
+  const words = fold(event.target.value).split(/\s+/);
+  matches = shots.filter(shot => words.every(word => shot.words.includes(word)));
+  show(0);
+};
+find("#previous").onclick = () => show(first - PAGE);
+find("#next").onclick = () => show(first + PAGE);
+find("dialog").onclose = () => find("#player").replaceChildren();
+show(0);
