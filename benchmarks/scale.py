@@ -1,6 +1,6 @@
 """Time, memory, files and scratch space as a data set grows, with tiny generated clips and a tiny backbone.
 
-    python benchmarks/scale.py [--videos 10000,100000] [--folder DIR] [--executor local]
+    python -m benchmarks.scale [--videos 10000,100000] [--folder DIR] [--executor local]
 
 Memory is the most that the command and its children hold together. It needs psutil.
 """
@@ -8,17 +8,14 @@ Memory is the most that the command and its children hold together. It needs psu
 import argparse
 import csv
 import re
-import subprocess
 import sys
 import tempfile
-import time
-from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 import av
 import numpy as np
-import psutil
+
+from benchmarks.memory import Measured, run_measured
 
 SIDE, FRAMES, ADDED = 32, 2, 10
 SCRATCH_GB, CACHE_GB = 0.02, 0.01
@@ -29,17 +26,6 @@ SETTINGS = (
 )
 LARGE_VIDEOS, LARGE_ROW = 6000, (64, 2048)
 WORDS = ("red", "green", "blue", "grey")
-
-
-@dataclass(frozen=True)
-class Measured:
-    seconds: float
-    memory: int
-    scratch: int
-    log: str
-
-    def __str__(self) -> str:
-        return f"{self.seconds:.1f} s, {self.memory / 1e9:.2f} GB"
 
 
 def encode(path: Path, shade: int) -> bytes:
@@ -78,20 +64,9 @@ def measure(folder: Path, *arguments: str, more: str = "") -> Measured:
         "marn",
     ]
     command += ["--dataset", folder / "clips", "--work-dir", folder / "work", "--set", f"{SETTINGS},{more}"]
-    started, memory, scratch = time.perf_counter(), 0, 0
-    with (folder / "log").open("w") as log:
-        process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
-        while process.poll() is None:
-            with suppress(psutil.NoSuchProcess, FileNotFoundError):
-                family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
-                memory = max(memory, sum(member.memory_info().rss for member in family))
-                scratch = max(scratch, sum(path.stat().st_size for path in folder.glob("work/frames/*/*")))
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(0.5)
-    said = (folder / "log").read_text()
-    if process.returncode:
-        raise SystemExit(said)
-    return Measured(time.perf_counter() - started, memory, scratch, said)
+    return run_measured(
+        command, folder, lambda: sum(own.stat().st_size for own in folder.glob("work/frames/*/*"))
+    )
 
 
 def report(folder: Path, videos: int, executor: str) -> None:

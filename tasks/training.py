@@ -2,7 +2,7 @@
 
 import logging
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -50,6 +50,10 @@ class CaptionerStage(CorpusStage):
         code = code_details(self.spec)  # before the work, during which the user may edit it
         outcome = super().execute(kind, work, saved)
         return replace(outcome, details={**outcome.details, **code})
+
+    def siblings(self) -> Iterator[tuple[Path, Record]]:
+        """Without the pretrained captioner's folder, which has the label of a fine-tuned one."""
+        return ((folder, record) for folder, record in super().siblings() if record.stage != "FetchWeights")
 
     def changes(self, folder: Path, earlier: Record) -> list[str]:
         if not (now := self.known_part().get("settings")):

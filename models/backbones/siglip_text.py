@@ -33,10 +33,9 @@ class SiglipText(nn.Module):
         if "token_embed" not in tensors or "pos_embed" not in tensors:
             raise ModelError("it has no text tower.")
         width, depth = tensors["pos_embed"].shape[-1], sum(key.endswith("qkv.weight") for key in tensors)
-        norm, activation = partial(nn.LayerNorm, eps=1e-6), get_act_layer("gelu_tanh")
-        block = partial(
-            Block, width, width // HEAD_WIDTH, qkv_bias=True, act_layer=activation, norm_layer=norm
-        )  # type: ignore[arg-type]
+        norm = partial(nn.LayerNorm, eps=1e-6)
+        layers: dict[str, Any] = {"act_layer": get_act_layer("gelu_tanh"), "norm_layer": norm}
+        block = partial(Block, width, width // HEAD_WIDTH, qkv_bias=True, **layers)
         with torch.device("meta"):
             self.token_embed = nn.Parameter(torch.empty(tensors["token_embed"].shape))
             self.pos_embed = nn.Parameter(torch.empty(tensors["pos_embed"].shape))

@@ -306,6 +306,9 @@ class HardAttentionSpec(ShowAttendTellSpec):
     reinforce: float = setting(0.1, "Weight of the REINFORCE term (lambda_r)")
     entropy: float = setting(0.002, "Weight of the attention's entropy (lambda_e)")
     sample_share: float = setting(0.5, "Fraction of batches in which a location is sampled", most=1)
+    caption_baseline: bool = setting(
+        False, "Add to REINFORCE's baseline each caption's reward under the expected context", extra=True
+    )
     inference: str = setting(
         "expected",
         "The context in use: expected, or the arg-max or a sampled location",

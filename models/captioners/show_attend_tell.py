@@ -28,6 +28,12 @@ def by_caption(values: Tensor, words: Tensor) -> Tensor:
     return values.new_zeros(len(words), *values.shape[1:]).index_add(0, caption_index(words), values)
 
 
+def mean_likelihood(log_probs: Tensor, words: Tensor) -> Tensor:
+    """Over each caption's words, as in the authors' code, so that one baseline serves every length."""
+    likelihoods = -functional.nll_loss(log_probs, packed(words, words), reduction="none")
+    return by_caption(likelihoods, words) / (words != PAD).sum(1)
+
+
 class ShowAttendTell(WordCaptioner):
     spec: ShowAttendTellSpec
 
@@ -139,10 +145,10 @@ class HardAttention(ShowAttendTell):
 
     def loss(self, batch: WordBatch) -> Tensor:
         """-R - lambda_r (R - b) log p(s) - lambda_e H, where R is the caption's log-likelihood."""
-        spec, words = self.spec, batch.words
+        spec, words, encoded = self.spec, batch.words, self.encode_captions(batch)[0]
         self.is_sampling = sampled = bool(torch.rand(()) < spec.sample_share)  # one coin for the batch
         try:
-            states = self.unroll(self.encode_captions(batch)[0], words)
+            states = self.unroll(encoded, words)
         finally:
             self.is_sampling = False
         log_probs = self.predict(states)
@@ -151,9 +157,10 @@ class HardAttention(ShowAttendTell):
         if not sampled:
             return loss
 
-        # A word's mean, as in the authors' code, so that one baseline serves captions of every length.
-        likelihoods = -functional.nll_loss(log_probs.detach(), packed(words, words), reduction="none")
-        reward = by_caption(likelihoods, words) / (words != PAD).sum(1)
+        with torch.no_grad():
+            reward = mean_likelihood(log_probs, words)
+            if spec.caption_baseline:  # captions differ far more in their difficulty than by where it looked
+                reward -= mean_likelihood(self.predict(self.unroll(encoded, words)), words)
         surrogate = ((reward - self.baseline) * by_caption(states["log_prob"], words)).sum() / len(log_probs)
         self.baseline = BASELINE_MEMORY * self.baseline + (1 - BASELINE_MEMORY) * reward.mean()
         return loss - spec.reinforce * surrogate

@@ -36,7 +36,8 @@ def find_boundaries(frames: Iterable[np.ndarray], rate: float) -> list[int]:
     halves = np.unique(np.maximum(1, (HALF_LENGTHS * rate).round().astype(int)))
     flash = max(1, round(FLASH * rate))
     margin = halves[-1] + flash
-    detector, proposed = AdaptiveDetector(min_scene_len=0, min_content_val=CUT_CONTENT), []
+    detector = AdaptiveDetector(min_scene_len=2, min_content_val=CUT_CONTENT)  # a cut may have a mixed frame
+    proposed: list[int] = []
 
     def vectors() -> Iterator[np.ndarray]:
         for number, frame in enumerate(frames):

@@ -149,7 +149,9 @@ def detect_shots(
 
 
 def _write_shots(catalogue: Catalogue, cached: CachedShots, folder: Path) -> Catalogue:
-    corpus, items, keys = catalogue.corpus, [], {}
+    corpus = catalogue.corpus
+    items: list[Item] = []
+    keys: dict[str, str] = {}
     with (folder / THUMBNAILS_FILE).open("wb") as thumbnails, (folder / PROPERTIES_FILE).open("w") as lines:
         for item in corpus.items:
             if found := cached.shots.get(key := catalogue.keys.get(item.id, "")):

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +18,8 @@ from pipeline.features.store import Store
 from pipeline.retrieval.detection import THUMBNAILS_FILE, read_properties
 from pipeline.retrieval.page import write_page, write_thumbnails
 from pipeline.retrieval.published import TABLE_FILE
-from pipeline.retrieval.search import HUBNESS_FILE, VECTORS_FILE, hubness
-from pipeline.retrieval.text_encoder import BANK_FILE, pooled
+from pipeline.retrieval.text_encoder import BANK_FILE
+from pipeline.retrieval.vectors import VectorWriter
 from pipeline.storage.files import FORMAT_VERSION
 from pipeline.storage.outputs import Outcome
 
@@ -78,7 +78,7 @@ def _rows(inputs: IndexInputs, store: Store) -> Iterator[dict[str, Any]]:
 
 
 def _write_table(rows: Sequence[dict[str, Any]], store: Store, inputs: IndexInputs, folder: Path) -> None:
-    width, bank = store.features.shape[-1], np.load(inputs.text_encoder / BANK_FILE)
+    width = store.features.shape[-1]
     about = {
         "format_version": FORMAT_VERSION,
         "root": str(inputs.corpus.media_root),
@@ -87,23 +87,18 @@ def _write_table(rows: Sequence[dict[str, Any]], store: Store, inputs: IndexInpu
     }
     metadata = {"embedding_model": store.description["weights"], "reelcap": json.dumps(about)}
     schema = pa.schema({**COLUMNS, "embedding": pa.list_(pa.float32(), width)}, metadata)
-    remaining, hubs = iter(rows), []
+    stored = np.array([row["row"] for row in rows])
+    mask = store.small["mask"][stored]
+    vectors = VectorWriter(folder, mask.sum(1), np.load(inputs.text_encoder / BANK_FILE))
     with (
         (folder / TABLE_FILE).open("wb") as file,
         pq.ParquetWriter(file, schema, use_dictionary=["file"]) as writer,
-        (folder / VECTORS_FILE).open("wb") as vectors,
     ):
-        np.lib.format.write_array_header_1_0(
-            vectors, {"descr": "<f4", "fortran_order": False, "shape": (len(rows), width)}
-        )
-        while block := list(islice(remaining, BLOCK)):
-            embeddings = pooled(store.read([row["row"] for row in block])).astype("<f4")
-            vectors.write(embeddings.data)
-            hubs.append(hubness(embeddings, bank))
-            columns = {name: [row[name] for row in block] for name in COLUMNS}
+        for block in (slice(first, first + BLOCK) for first in range(0, len(rows), BLOCK)):
+            embeddings = vectors.add(store.read(stored[block]), mask[block])
+            columns = {name: [row[name] for row in rows[block]] for name in COLUMNS}
             embedding = pa.FixedSizeListArray.from_arrays(embeddings.ravel(), width)
             writer.write_table(pa.table({**columns, "embedding": embedding}, schema))
-    np.save(folder / HUBNESS_FILE, np.concatenate(hubs))
 
 
 def write_index(inputs: IndexInputs, folder: Path) -> Outcome:
@@ -117,8 +112,8 @@ def write_index(inputs: IndexInputs, folder: Path) -> Outcome:
     for stage in filter(None, (inputs.captions and inputs.captions.parent, inputs.features, inputs.shots)):
         causes |= read_left_out(stage)
     write_left_out(folder, causes)
-    files, hours = len({row["file"] for row in rows}), sum(row["end"] - row["start"] for row in rows) / 3600
-    summary = f"{len(rows):,} shots of {files:,} files, {hours:.1f} hours"
+    files, seconds = len({row["file"] for row in rows}), sum(row["end"] - row["start"] for row in rows)
+    summary = f"{len(rows):,} shots of {files:,} files ({timedelta(seconds=round(seconds))})"
     needed = {"weights": inputs.weights, "text_encoder": inputs.text_encoder}
     details = {name: own.relative_to(inputs.work_dir).as_posix() for name, own in needed.items()}
     return Outcome(summary, {**details, "root": str(inputs.corpus.media_root), "left_out": len(causes)})

@@ -1,4 +1,4 @@
-"""Exact search of an index, by the cosine of a query with each shot."""
+"""The search of an index, by words or by an example."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,15 +9,8 @@ import pyarrow.parquet as pq
 
 from pipeline.retrieval.published import TABLE_FILE, check_whole, find_index
 from pipeline.retrieval.text_encoder import NETWORK_FILE, TOKENIZER_FILE, TextEncoder
+from pipeline.retrieval.vectors import Vectors
 from pipeline.runtime.errors import PipelineError
-
-VECTORS_FILE, HUBNESS_FILE = "vectors.npy", "hubness.npy"  # a row for each of the table's
-NEIGHBOURS, HUB_WEIGHT = 16, 0.75
-
-
-def hubness(embeddings: np.ndarray, bank: np.ndarray) -> np.ndarray:
-    """Each shot's mean cosine with the nearest queries of the bank, as in nearest-neighbour normalisation."""
-    return np.sort(embeddings @ bank.T)[:, -NEIGHBOURS:].mean(1)
 
 
 @dataclass(frozen=True)
@@ -34,11 +27,10 @@ class Index:
         self.work_dir = work_dir
         folder, record = find_index(work_dir)
         self.details, self.root = record.details, Path(record.details["root"])
-        check_whole(folder, (TABLE_FILE, VECTORS_FILE, HUBNESS_FILE), work_dir)
+        check_whole(folder, [TABLE_FILE, *Vectors.files()], work_dir)
         with (folder / TABLE_FILE).open("rb") as file:
             self.table = pq.ParquetFile(file).read(["file", "start", "end", "caption"])
-        self.vectors = np.load(folder / VECTORS_FILE, mmap_mode="r")
-        self.hubness = np.load(folder / HUBNESS_FILE)
+        self.vectors = Vectors.load(folder)
 
     @cached_property
     def text_encoder(self) -> TextEncoder:
@@ -48,28 +40,21 @@ class Index:
 
     def search(self, query: str | Path, top: int = 10) -> list[Hit]:
         """The best shots for some words or, given a Path, for an example image or clip."""
+        if top < 1:
+            raise PipelineError(f"top cannot be {top}. Ask for 1 shot or more.")
         if isinstance(query, Path):
             from pipeline.retrieval.examples import embed_example  # it imports torch
 
             check_whole(weights := self.work_dir / self.details["weights"], (), self.work_dir)
-            return self._best(self.vectors @ embed_example(query, weights), top)
+            return self._hits(*self.vectors.rank(embed_example(query, weights), top, hub_weight=0))
         if not any(map(str.isalnum, query)):
             raise PipelineError(f"The query {query!r} has no words. Describe the shot, or name an image.")
         text = query.encode(errors="replace").decode()  # a shell may pass on bytes that are not UTF-8
-        return self._best(self.vectors @ self.text_encoder(text) - HUB_WEIGHT * self.hubness, top)
+        return self._hits(*self.vectors.rank(self.text_encoder(text), top))
 
-    def _best(self, scores: np.ndarray, top: int) -> list[Hit]:
-        rows = best_rows(scores, top)
-        return [
-            Hit(**self.table.slice(row, 1).to_pylist()[0], score=round(float(scores[row]), 4)) for row in rows
-        ]
-
-
-def best_rows(scores: np.ndarray, top: int) -> np.ndarray:
-    """The rows of the highest scores, best first. Of equal ones the earlier wins."""
-    least = np.partition(scores, -min(top, len(scores)))[-min(top, len(scores))]
-    rows = np.flatnonzero(scores >= least)
-    return rows[np.argsort(-scores[rows], kind="stable")][:top]
+    def _hits(self, rows: np.ndarray, scores: np.ndarray) -> list[Hit]:
+        found = (self.table.slice(row, 1).to_pylist()[0] for row in rows)
+        return [Hit(**own, score=round(score, 4)) for own, score in zip(found, scores.tolist(), strict=True)]
 
 
 def open_index(work_dir: Path | str = "work") -> Index:

@@ -9,6 +9,7 @@ from tokenizers import Tokenizer
 
 from models.errors import ModelError
 from pipeline.retrieval.query_bank import QUERY_BANK
+from pipeline.retrieval.vectors import unit
 from pipeline.runtime.errors import PipelineError
 from pipeline.runtime.onnx import open_session
 from pipeline.runtime.processes import cores
@@ -19,16 +20,6 @@ from pipeline.storage.outputs import Outcome
 NETWORK_FILE, TOKENIZER_FILE, BANK_FILE = "text.onnx", "tokenizer.json", "bank.npy"
 TOKENS, PADDING = 64, "</s>"
 MAX_THREADS = 8  # more do not speed up one short sentence
-
-
-def unit(vectors: np.ndarray) -> np.ndarray:
-    """Vectors of length 1. Padding stays zero."""
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
-
-
-def pooled(frames: np.ndarray) -> np.ndarray:
-    """A shot's embedding, from its frames' vectors of (..., frame, width)."""
-    return unit(unit(frames).sum(-2))
 
 
 class TextEncoder:

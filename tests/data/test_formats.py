@@ -246,6 +246,16 @@ EXAMPLES = {
         ("a", "images/a.jpg"),
         ("b", "videos/b.mp4"),
     ),
+    "index": Example(
+        "index",
+        {
+            "index.csv": "file,caption,split,checked,model_caption\n"
+            f"a.mp4,{CAT},train,,a dog\na.mp4,{DOG_CELL},train,x,{DOG_CELL}\nb.mp4,{CAT},test,,a dog\n"
+            "c.mp4,a dog,test,,a dog\n"
+        },
+        ("a", "videos/a.mp4"),
+        ("b", "videos/b.mp4"),
+    ),
     "table a split": Example(
         "table",
         {

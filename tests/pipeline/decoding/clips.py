@@ -64,22 +64,6 @@ def write_video(
     return path
 
 
-def remux(source, target, repeats=1, shift=0):
-    """Copy a video's packets, `repeats` times over and `shift` frames earlier, without encoding."""
-    with av.open(str(source)) as reading, av.open(str(target), "w") as writing:
-        original = reading.streams.video[0]
-        stream = writing.add_stream_from_template(original)
-        packets = [packet for packet in reading.demux(original) if packet.size]
-        for repeat in range(repeats):
-            offset = (repeat * len(packets) - shift) * packets[0].duration
-            for packet in packets:
-                copy = av.Packet(bytes(packet))
-                copy.pts, copy.dts, copy.duration = packet.pts + offset, packet.dts + offset, packet.duration
-                copy.is_keyframe, copy.time_base, copy.stream = packet.is_keyframe, packet.time_base, stream
-                writing.mux(copy)
-    return target
-
-
 def write_sound(path, codec):
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, 8000, layout="mono")

@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from benchmarks.footage import remux
 from pipeline.decoding.errors import Cause, DecodeError
 from pipeline.decoding.views import Source
-from tests.pipeline.decoding.clips import number_view, numbered, numbers_in, remux, write_sound, write_video
+from tests.pipeline.decoding.clips import number_view, numbered, numbers_in, write_sound, write_video
 
 
 def cause_of(decoder, path, **times):

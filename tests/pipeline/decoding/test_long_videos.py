@@ -5,11 +5,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from benchmarks.footage import remux
 from pipeline.decoding.process import DecoderProcess
 from pipeline.decoding.pyav_reader import PyAVReader
 from pipeline.decoding.reading import read_samples
 from pipeline.decoding.views import Source
-from tests.pipeline.decoding.clips import OPEN_GOP, number_view, numbered, numbers_in, remux, write_video
+from tests.pipeline.decoding.clips import OPEN_GOP, number_view, numbered, numbers_in, write_video
 
 LOOP = 251  # a prime, so that a seek that lands on the wrong key frame shows another number
 REPEATS = 144  # two hours at 5 frames a second

@@ -11,6 +11,7 @@ import pillow_heif
 import pytest
 from PIL import Image
 
+from benchmarks.footage import remux
 from pipeline.decoding.colour import BT_2020, HLG, PQ, TO_BT_709, YCGCO
 from pipeline.decoding.errors import DecodeError
 from pipeline.decoding.misread import was_misread
@@ -25,7 +26,6 @@ from tests.pipeline.decoding.clips import (
     number_view,
     numbered,
     numbers_in,
-    remux,
     tone,
     write_video,
     write_with_sound,

@@ -6,7 +6,7 @@ import subprocess
 from html.parser import HTMLParser
 from xml.etree.ElementTree import TreeBuilder
 
-import pytest
+from tests.browser import chromium
 
 # The report may run no script, so this page frames it and measures it from outside.
 FRAME = """<!doctype html><pre></pre><iframe src="report.html" width="{width}" height="800" onload="
@@ -22,7 +22,6 @@ document.querySelector('pre').textContent = JSON.stringify({{
   scripts: all('script, [onerror]').length,
   fetched: this.contentWindow.performance.getEntriesByType('resource').length,
 }})"></iframe>"""
-OFFLINE = ["--disable-background-networking", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND"]
 
 
 class _Parser(HTMLParser):
@@ -62,18 +61,10 @@ def text_of(element):
 
 def in_browser(report, folder, width=1280):
     """What headless Chromium makes of the page, alone in a folder."""
-    browser = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not browser:
-        pytest.skip("needs Chromium")
     shutil.copy(report, folder / "report.html")
     (folder / "frame.html").write_text(FRAME.format(width=width))
-    flags = ["--headless", "--no-sandbox", "--disable-gpu", "--allow-file-access-from-files", *OFFLINE]
-    line = [
-        browser,
-        *flags,
-        f"--user-data-dir={folder / 'profile'}",
-        "--dump-dom",
-        (folder / "frame.html").as_uri(),
-    ]
+    line = chromium(
+        folder / "profile", "--allow-file-access-from-files", "--dump-dom", (folder / "frame.html").as_uri()
+    )
     done = subprocess.run(line, capture_output=True, encoding="utf-8", check=True)
     return json.loads(parse(done.stdout).find(".//pre").text)

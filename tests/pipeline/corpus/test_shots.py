@@ -1,0 +1,149 @@
+import io
+from fractions import Fraction
+from itertools import chain, pairwise
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from benchmarks.footage import dissolved, encode, pan
+from pipeline.corpus import boundaries
+from pipeline.corpus.boundaries import find_boundaries
+from pipeline.corpus.shots import Cutting, find_shots, merge_short, split_long
+from pipeline.decoding.errors import Cause, DecodeError
+from pipeline.decoding.process import DecoderProcess
+from pipeline.decoding.views import Source, View
+from tests.pipeline.decoding.clips import number_view, numbered, numbers_in, write_video
+
+BLACK = np.zeros((90, 160, 3), np.uint8)
+
+
+@pytest.fixture(scope="module")
+def decoder():
+    with DecoderProcess() as process:
+        yield process
+
+
+@pytest.mark.parametrize("rate", [3, 25, 60])
+def test_a_cut_is_found_at_its_frame(rate):
+    assert find_boundaries(chain(pan(0, 40), pan(1, 9), pan(2, 40)), rate) == [40, 49]
+
+
+@pytest.mark.parametrize("frames", [1, 4, 15, 40])
+def test_a_dissolve_is_one_boundary_within_it(frames):
+    [found] = find_boundaries(dissolved(pan(0, 80, speed=0.001), pan(1, 80, speed=0.001), frames), 30)
+    assert 80 - frames <= found <= 80
+
+
+@pytest.mark.parametrize("colour", [0, 255])
+def test_a_fade_out_and_in_is_one_boundary(colour):
+    frames = dissolved(dissolved(pan(0, 60), [BLACK + colour] * 24, 10), pan(1, 60), 10)
+    [found] = find_boundaries(frames, 30)
+    assert 50 <= found <= 74
+
+
+@pytest.mark.parametrize("strengths", [[1], [0.6], [1, 1], [1, 0.7, 0.4]])
+def test_a_flash_is_no_boundary(strengths):
+    frames = list(pan(0, 60))
+    for number, strength in enumerate(strengths, start=30):
+        frames[number] = (frames[number] + (255 - frames[number]) * float(strength)).astype(np.uint8)
+    assert find_boundaries(frames, 30) == []
+
+
+@pytest.mark.parametrize(
+    "frames",
+    [
+        lambda: pan(0, 90, speed=0.03),
+        lambda: ((own * (1 - number / 120)).astype(np.uint8) for number, own in enumerate(pan(0, 60))),
+        lambda: [BLACK] * 40,
+        lambda: [BLACK],
+    ],
+    ids=["a fast pan", "dimming", "black", "one frame"],
+)
+def test_one_shot_has_no_boundary(frames):
+    assert find_boundaries(frames(), 30) == []
+
+
+@pytest.mark.parametrize("window", [1, 37, 50, 134])
+def test_where_the_windows_end_changes_nothing(window, monkeypatch):
+    frames = [*dissolved(pan(0, 60), pan(1, 60), 12), *pan(2, 27)]
+    expected = find_boundaries(frames, 30)
+    monkeypatch.setattr(boundaries, "WINDOW", window)
+    assert find_boundaries(frames, 30) == expected and len(expected) == 2
+
+
+@given(st.sets(st.integers(1, 299)), st.floats(0, 5), st.floats(0.01, 20))
+def test_merging_and_splitting_keep_the_limits_and_leave_no_gap(cuts, shortest, longest):
+    times, edges = np.arange(301) / 30, [0, *sorted(cuts), 300]
+    merged, split = merge_short(edges, times, shortest), split_long(edges, times, longest)
+    assert {0, 300} <= set(merged) <= set(edges) <= set(split)
+    assert np.diff(times[merged]).min() >= shortest - 1e-3
+    assert np.diff(times[split]).min() > 0 and np.diff(times[split]).max() <= longest + 1 / 30 + 1e-3
+    assert merge_short(edges, times, 0) == edges == split_long(edges, times, 0)
+
+
+def test_shots_have_their_times_size_motion_and_thumbnails(decoder, tmp_path):
+    parts = [list(pan(0, 45, speed=0)), list(pan(1, 60, speed=0.01))]
+    still, moving = find_shots(decoder, Source(str(encode(tmp_path / "a.mp4", chain(*parts)))), Cutting())
+    assert (still.start, still.end, moving.start, moving.end) == (0, 1.5, 1.5, 3.5)
+    assert (still.width, still.height, still.fps) == (160, 90, 30)
+    assert still.motion < 0.005 < 0.03 < moving.motion
+    shown = np.asarray(Image.open(io.BytesIO(moving.thumbnail)).resize((160, 90)), float)
+    assert abs(np.argmin([np.abs(shown - own).mean() for own in parts[1]]) - 30) <= 8
+
+
+def test_a_shots_times_give_back_its_own_frames(decoder, tmp_path):
+    path = str(write_video(tmp_path / "a.mp4", numbered(90), rate=Fraction(30000, 1001)))
+    shots = find_shots(decoder, Source(path), Cutting(detect=False, longest=0.501))
+    found = [
+        numbers_in(decoder.decode(Source(path, own.start, own.end), [number_view(99)])[0]) for own in shots
+    ]
+    assert found == [list(range(*edges)) for edges in pairwise(range(0, 91, 15))]
+
+
+def test_a_rotated_video_and_an_image_have_their_upright_sizes(decoder, tmp_path):
+    [turned] = find_shots(
+        decoder, Source(str(write_video(tmp_path / "a.mp4", pan(0, 9), rotation=90))), Cutting()
+    )
+    assert (turned.width, turned.height) == (90, 160)
+    Image.fromarray(BLACK).save(tmp_path / "a.png")
+    [still] = find_shots(decoder, Source(str(tmp_path / "a.png")), Cutting(True, 1, 30))
+    assert (still.start, still.end, still.fps, still.width) == (0, 0, 0, 160)
+
+
+def test_a_scan_starts_again_if_its_process_dies(decoder, tmp_path):
+    path, attempts = str(write_video(tmp_path / "a.mp4", numbered(600))), []
+
+    def count(scan):
+        attempts.append(len(next(scan.blocks)))
+        if len(attempts) == 1:
+            decoder._child.signal_kill()
+        return attempts[-1] + sum(map(len, scan.blocks))
+
+    assert decoder.scan(Source(path), 192, count) == 600 and len(attempts) == 2
+
+
+def test_damage_in_mid_scan_is_an_error_and_the_decoder_goes_on(decoder, tmp_path):
+    good = write_video(tmp_path / "a.mp4", pan(0, 300))
+    content = bytearray(good.read_bytes())
+    content[len(content) // 3 : len(content) * 2 // 3] = bytes(len(content) * 2 // 3 - len(content) // 3)
+    (tmp_path / "bad.mp4").write_bytes(content)
+    with pytest.raises(DecodeError) as raised:
+        find_shots(decoder, Source(str(tmp_path / "bad.mp4")), Cutting())
+    assert raised.value.cause == Cause.DAMAGED
+    assert decoder.decode(Source(str(good)), [View(1, 8, (8, 8))])[0].mask.all()
+
+
+@pytest.mark.parametrize(
+    ("frames", "count", "expected"),
+    [(16, 1, [[2, 6, 10, 14]]), (16, 2, [[1, 3, 5, 7], [9, 11, 13, 15]]), (2, 2, [[0, 0, 1, 1]])],
+)
+def test_with_no_stride_a_clip_is_spread_over_its_part_of_the_video(
+    decoder, tmp_path, frames, count, expected
+):
+    source = Source(str(write_video(tmp_path / "a.mp4", numbered(frames))))
+    assert (
+        numbers_in(decoder.decode(source, [number_view(count, clip_frames=4, clip_stride=0)])[0]) == expected
+    )

@@ -1,0 +1,309 @@
+"""From footage to an index, a search, a corrected spreadsheet and a fine-tuned captioner."""
+
+import csv
+import json
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+
+import av
+import luigi
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+from PIL import Image, ImageDraw
+
+from benchmarks.footage import encode, pan
+from data.readers import read_corpus
+from pipeline.decoding.sound import read_wave
+from pipeline.features.failures import read_left_out
+from pipeline.features.store import open_store
+from pipeline.retrieval import detection
+from pipeline.retrieval.published import find_index
+from pipeline.retrieval.search import open_index
+from pipeline.runtime.errors import PipelineError
+from tasks import CaptionFiles, DetectShots, ExtractFeatures, IndexVideos, RunAll
+from tasks.commands import main
+from tests.pipeline.decoding.clips import tone, write_with_sound
+from tests.tasks.pictures import captured, damage
+
+SHAPES = {
+    "a red circle": lambda pen: pen.circle((50, 45), 35, fill="red"),
+    "a blue square": lambda pen: pen.rectangle((90, 15, 150, 75), fill="blue"),
+    "a green triangle": lambda pen: pen.polygon([(60, 8), (20, 82), (100, 82)], fill="green"),
+}
+
+
+def drawing(name):
+    picture = Image.new("RGB", (160, 90), "white")
+    SHAPES[name](ImageDraw.Draw(picture))
+    return picture
+
+
+@dataclass(frozen=True)
+class Archive:
+    footage: Path
+    work: Path
+    settings: str
+
+    def attempt(self, stage=IndexVideos, settings="", **flags):
+        flags = {
+            "dataset": self.footage,
+            "work_dir": self.work,
+            "set": f"{self.settings},{settings}",
+            **flags,
+        }
+        return captured(lambda: luigi.build([stage(**flags)], local_scheduler=True, log_level="WARNING"))
+
+    def run(self, *arguments, **flags):
+        done = self.attempt(*arguments, **flags)
+        assert done.succeeded, done.log
+        return done
+
+    def reelcap(self, *arguments):
+        return captured(lambda: main([*map(str, arguments), "--work-dir", str(self.work)]) == 0)
+
+    @property
+    def rows(self):
+        return pq.read_table(self.work / "index.parquet").to_pylist()
+
+    @property
+    def shots(self):
+        return [(row["file"], row["start"], row["end"]) for row in self.rows]
+
+
+@pytest.fixture
+def bare(tmp_path):
+    """Footage of two files and three shots, with an empty work folder."""
+    (tmp_path / "footage").mkdir()
+    encode(tmp_path / "footage/a.mp4", chain(pan(0, 45), pan(1, 10), pan(2, 35)))
+    encode(tmp_path / "footage/b.mp4", pan(3, 30))
+    return Archive(tmp_path / "footage", tmp_path / "work", "engine=torch")
+
+
+@pytest.fixture(scope="session")
+def first_index(reelcap, tiny_vlm, tmp_path_factory):
+    """With the real SigLIP, since a search means nothing without it."""
+    folder = tmp_path_factory.mktemp("index")
+    (folder / "footage/more").mkdir(parents=True)
+    encode(folder / "footage/shapes.mp4", (np.asarray(drawing(name)) for name in SHAPES for _ in range(45)))
+    write_with_sound(folder / "footage/more/=sound.mp4", tone(440, 2))
+    (folder / "footage/broken.mp4").write_bytes(b"")
+    settings = f"engine=torch,java=false,vlm.model={tiny_vlm},vlm.max_tokens=6"
+    done = reelcap("index", folder / "footage", "--work-dir", folder / "work", "--set", settings, check=False)
+    if "hub cannot be reached" in done.stderr:
+        pytest.skip("the Hugging Face hub cannot be reached")
+    assert done.returncode == 0, done.stderr
+    return Archive(folder / "footage", folder / "work", settings)
+
+
+@pytest.fixture
+def archive(first_index, tmp_path):
+    """A copy whose work folder still indexes the first one's footage."""
+
+    def copy(source, target):
+        return (
+            Path(target).hardlink_to(source)
+            if Path(source).stat().st_size > 1e7
+            else shutil.copy2(source, target)
+        )
+
+    shutil.copytree(first_index.work.parent, tmp_path, copy_function=copy, dirs_exist_ok=True)
+    shutil.rmtree(tmp_path / "work/journals")
+    return Archive(tmp_path / "footage", tmp_path / "work", first_index.settings)
+
+
+def test_the_table_has_a_row_a_shot_and_a_bad_file_is_listed(first_index):
+    assert first_index.shots == [
+        ("more/=sound.mp4", 0, 2),
+        *(("shapes.mp4", n, n + 1.5) for n in (0, 1.5, 3)),
+    ]
+    row = first_index.rows[1]
+    assert (row["width"], row["height"], row["fps"]) == (160, 90, 30) and row["motion"] < 0.005
+    assert row["caption"] == row["model_caption"] is not None
+    assert np.linalg.norm([own["embedding"] for own in first_index.rows], axis=1) == pytest.approx(
+        1, abs=1e-5
+    )
+    metadata = pq.read_schema(first_index.work / "index.parquet").metadata
+    assert metadata[b"embedding_model"] == b"google/siglip-base-patch16-224"
+    assert read_left_out(find_index(first_index.work)[0])["broken"].startswith("empty file")
+
+
+def test_words_find_their_shots_without_torch(first_index):
+    script = "import sys, tasks.commands as c; c.main(sys.argv[1:]); assert 'torch' not in sys.modules"
+    line = [
+        sys.executable,
+        "-c",
+        script,
+        "search",
+        *SHAPES,
+        "--work-dir",
+        first_index.work,
+        "--top",
+        "2",
+        "--json",
+    ]
+    hits = list(map(json.loads, subprocess.run(line, capture_output=True, check=True).stdout.splitlines()))
+    assert list(hits[0]) == ["query", "rank", "file", "start", "end", "score", "caption"]
+    assert [(own["query"], own["rank"], own["start"]) for own in hits[::2]] == [
+        (name, 1, 1.5 * number) for number, name in enumerate(SHAPES)
+    ]
+    assert all(best["score"] > second["score"] for best, second in zip(hits[::2], hits[1::2], strict=True))
+
+
+def test_an_image_finds_its_shot_and_bad_queries_are_refused(first_index, tmp_path):
+    drawing("a blue square").save(tmp_path / "example.png")
+    file, start, _, score, _ = first_index.reelcap("search", tmp_path / "example.png", "--top", 1).log.split(
+        "\t"
+    )
+    assert (file, start) == (str(first_index.footage / "shapes.mp4"), "1.5") and float(score) > 0.8
+    assert "absent.jpg: missing file" in first_index.reelcap("search", "absent.jpg").log
+    assert "has no words" in first_index.reelcap("search", " ?").log
+    assert len(open_index(first_index.work).search("very " * 999 + "\udce9", top=99)) == 4
+    with pytest.raises(PipelineError, match="has no index. Run `reelcap index FOLDER"):
+        open_index(tmp_path)
+
+
+def test_the_exported_text_tower_is_transformers(first_index):
+    import torch
+    from transformers import SiglipTextModel
+
+    encoder = open_index(first_index.work).text_encoder
+    tokens = encoder.tokenizer.encode("A dog, on a beach!").ids
+    assert (
+        tokens == encoder.tokenizer.encode("a dog on a beach").ids and len(tokens) == 64 and tokens[-1] == 1
+    )
+    expected = SiglipTextModel.from_pretrained("google/siglip-base-patch16-224")(torch.tensor([tokens]))
+    found = torch.from_numpy(encoder("a dog on a beach"))
+    assert torch.cosine_similarity(expected.pooler_output[0], found, dim=0) > 0.995
+
+
+def test_added_files_cost_only_themselves_and_removed_ones_leave(archive):
+    before = archive.rows
+    (archive.footage / "more/=sound.mp4").unlink()
+    (archive.footage / "shapes.mp4").rename(archive.footage / "renamed.mp4")
+    drawing("a red circle").save(archive.footage / "still.png")
+    log = archive.run().log
+    assert log.count("decoded 1") == 3 and "could not be read: 1" in log
+    assert archive.rows[:3] == [row | {"file": "renamed.mp4"} for row in before[1:]]
+    assert archive.shots[3:] == [("still.png", 0, 0)]
+    assert not archive.run().stages
+
+    assert archive.reelcap("clean", "--yes").succeeded
+    assert len(list(archive.work.glob("indexes/*/"))) == 1 and not archive.run().stages
+    assert open_index(archive.work).search("a blue square")[0].file == "renamed.mp4"
+
+
+def test_without_shots_and_captions_a_file_is_a_row(archive):
+    archive.run(settings="shots=false,index_captions=false")
+    assert archive.shots == [("more/=sound.mp4", 0, 2), ("shapes.mp4", 0, 4.5)]
+    assert [row["caption"] for row in archive.rows] == [None, None]
+
+
+def test_a_table_of_times_is_taken_as_the_shots(archive):
+    (table := archive.footage / "mine.csv").write_text(
+        "file,start,end\nshapes.mp4,1.01,3.99\nshapes.mp4,4,99\n"
+    )
+    archive.run(dataset=table)
+    assert archive.shots == [("shapes.mp4", 1.01, 3.99), ("shapes.mp4", 4, 4.5)]
+    assert "Starting CaptionFiles" not in archive.run(CaptionFiles, dataset=table).log
+    [captions] = (own for own in archive.work.glob("captions/*/captions.jsonl") if "3.99" in own.read_text())
+    assert [json.loads(line)["start"] for line in captions.read_text().splitlines()] == [1.01, 4]
+
+
+def test_a_users_page_is_kept_and_a_damaged_index_is_made_again(archive):
+    (archive.work / "index.html").write_text("edited")
+    damage(find_index(archive.work)[0] / "shots.npy")
+    assert "damaged. Run `reelcap index" in archive.reelcap("search", "a circle").log
+    assert "is kept as" in archive.run(settings="index_captions=false").log
+    assert (archive.work / "index.kept-1.html").read_text() == "edited"
+    assert archive.reelcap("search", "a circle").succeeded
+
+    (archive.footage / "index.html").write_text("mine")
+    with pytest.raises(PipelineError, match="index.html, which reelcap did not write"):
+        archive.attempt(work_dir=archive.footage)
+
+
+def test_the_loop_from_a_corrected_spreadsheet_to_a_new_index(archive, tmp_path):
+    assert archive.reelcap("export", "--index", "--to", sheet := tmp_path / "elsewhere/checked.csv").succeeded
+    header, *rows = csv.reader(sheet.read_text(encoding="utf-8-sig").splitlines(keepends=True))
+    for row in rows[1:]:
+        row[header.index("caption")] = "a red picture"
+    with sheet.open("w", newline="") as file:
+        csv.writer(file).writerows([header, *rows])
+    assert "may hold your corrections" in archive.reelcap("export", "--index", "--to", sheet).log
+
+    log = archive.run(RunAll, "vlm.learning_rate=0.02", dataset=sheet, preset="finetune").log
+    assert "3 of the 4 rows are checked or edited" in log
+    log = archive.run(model=archive.work / "models/vlm").log
+    assert [row["caption"] for row in archive.rows] == ["a red picture"] * 4
+    assert "Starting ExtractFeatures" not in log
+
+
+def test_shots_are_exported_as_clips_with_sound_and_sidecars(first_index, tmp_path):
+    assert first_index.reelcap("export", "--index", "--to", clips := tmp_path / "clips").succeeded
+    with av.open(clips / "shapes.mp4_1.5-3.mp4") as container:
+        frames = np.stack([own.to_ndarray(format="rgb24") for own in container.decode(video=0)])
+        assert container.duration / av.time_base == pytest.approx(1.5, abs=0.01)
+    assert (
+        len(frames) == 45
+        and np.abs(frames - np.asarray(drawing("a blue square"), float)).mean((1, 2, 3)).max() < 5
+    )
+    assert np.corrcoef(read_wave(clips / "more/=sound.mp4_0-2.mp4", 0, 2), tone(440, 2))[0, 1] > 0.9
+    expected = [tuple(filter(None, [" ".join(row["caption"].split())])) for row in first_index.rows]
+    assert [item.captions for item in read_corpus(clips).items] == expected
+
+    (clips / "shapes.mp4_0-1.5.txt").write_text("mine")
+    assert first_index.reelcap("export", "--index", "--to", clips).succeeded
+    assert (clips / "shapes.mp4_0-1.5.txt").read_text() == "mine"
+
+
+def test_reelcap_shots_prints_every_shot_and_goes_on_after_a_bad_file(bare, reelcap):
+    done = reelcap("shots", "absent.mp4", "a.mp4", "--json", cwd=bare.footage, check=False)
+    assert done.returncode == 1 and "absent.mp4: missing file" in done.stderr
+    times = [(0, 1.5), (1.5, 1.8333), (1.8333, 3)]
+    assert list(map(json.loads, done.stdout.splitlines())) == [
+        {"file": "a.mp4", "start": a, "end": b} for a, b in times
+    ]
+
+
+def test_caption_with_shots_gives_a_cue_for_each(bare, reelcap, tiny_run):
+    done = reelcap("caption", bare.footage / "a.mp4", "--shots", "--model", tiny_run.work / "models/sat-soft")
+    assert done.stdout.startswith("WEBVTT") and done.stdout.count("-->") == 3
+    assert "00:00:01.500 --> 00:00:01.833" in done.stdout
+
+
+def shots_in(work):
+    table = max(work.glob("shots/*/shots.csv"), key=lambda path: path.stat().st_mtime_ns)
+    return table, [(Path(own.media).name, own.start, own.end) for own in read_corpus(table).items]
+
+
+@pytest.mark.parametrize("executor", ["local", "dask"])
+def test_other_stages_run_on_shots(bare, executor):
+    bare.run(DetectShots, "shard_size=1", executor=executor)
+    table, shots = shots_in(bare.work)
+    assert shots == [("a.mp4", 0, 1.5), ("a.mp4", 1.5, 3), ("b.mp4", 0, 1)]  # the short one is merged
+    assert "DetectShots" not in bare.run(ExtractFeatures, "shots=true", backbone="grey").log
+    assert open_store(next(bare.work.glob("features/*/"))).ids == ["a@0-1.5", "a@1.5-3", "b"]
+    assert "3 items" in bare.run(ExtractFeatures, dataset=table, backbone="grey").log
+
+
+def test_a_stopped_detection_goes_on_from_its_last_shard_and_mends_a_damaged_one(bare, monkeypatch):
+    scanned, find_shots = [], detection.find_shots
+
+    def watched(decoder, source, cutting):
+        scanned.append(Path(source.path).name)
+        if len(scanned) == 2:
+            raise PipelineError("stopped")
+        return find_shots(decoder, source, cutting)
+
+    monkeypatch.setattr(detection, "find_shots", watched)
+    assert not bare.attempt(DetectShots, "shard_size=1").succeeded
+    bare.run(DetectShots, "shard_size=1")
+    assert scanned == ["a.mp4", "b.mp4", "b.mp4"]
+    damage(next(bare.work.glob("shards/shots-*/*/thumbnails.bin")))
+    shutil.copy(bare.footage / "b.mp4", bare.footage / "twin.mp4")
+    assert "4 shots in 3 files; decoded 1" in bare.run(DetectShots).log
