@@ -1,9 +1,9 @@
 """The time and memory of `reelcap index` on generated 720p footage, and the time of a search.
 
-    python -m benchmarks.index [--minutes 6,60] [--captioned 1] [--shots 100000] [--folder DIR]
+    python -m benchmarks.index [--minutes 1,6,60] [--captioned 1] [--shots 100000] [--folder DIR]
 
-The footage repeats two minutes of 4-second shots, at 30 frames a second. Each length has a new work folder,
-so it includes the exports. The searched index repeats the last one's rows, with noise in their embeddings.
+The footage repeats a minute of 4-second shots, at 30 frames a second. The first length also pays for the
+exports. The searched index repeats the last one's rows, with noise in their embeddings.
 """
 
 import argparse
@@ -28,16 +28,15 @@ from pipeline.retrieval.vectors import Vectors, VectorWriter
 from pipeline.storage.outputs import Draft, Outcome
 
 REELCAP = Path(sys.executable).with_name("reelcap")
-SIZE, RATE, SHOT_SECONDS, REPEATED_MINUTES = (720, 1280), 30, 4, 2
+SIZE, RATE, SHOT_SECONDS = (720, 1280), 30, 4
 
 
 def footage(folder: Path, minutes: int) -> Path:
-    own = min(minutes, REPEATED_MINUTES)
-    if not (sample := folder / f"sample-{own}.mp4").exists():
-        shots = (pan(seed, RATE * SHOT_SECONDS, SIZE) for seed in range(own * 60 // SHOT_SECONDS))
+    if not (sample := folder / "minute.mp4").exists():
+        shots = (pan(seed, RATE * SHOT_SECONDS, SIZE) for seed in range(60 // SHOT_SECONDS))
         encode(sample, chain.from_iterable(shots), RATE)
     (videos := folder / f"footage-{minutes}").mkdir(exist_ok=True)
-    remux(sample, videos / "footage.mp4", repeats=minutes // own)
+    remux(sample, videos / "footage.mp4", repeats=minutes)
     return videos
 
 
@@ -84,15 +83,16 @@ def search(work: Path, shots: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--minutes", default="6,60", help="the lengths to index without captions")
+    parser.add_argument("--minutes", default="1,6,60", help="the lengths to index without captions")
     parser.add_argument("--captioned", type=int, default=1, help="minutes to index with captions")
     parser.add_argument("--shots", type=int, default=100_000, help="rows to search")
     parser.add_argument("--folder", type=Path, help="where the temporary files go")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=options.folder) as name:
         folder = Path(name).absolute()
+        work = folder / "work"
         for minutes in map(int, options.minutes.split(",")):
-            index(footage(folder, minutes), work := folder / f"work-{minutes}", "index_captions=false")
+            index(footage(folder, minutes), work, "index_captions=false")
         search(work, options.shots)
         if options.captioned:
             index(footage(folder, options.captioned), work, "index_captions=true")

@@ -88,9 +88,13 @@ class CaptionFiles(ChoosesModel, CorpusStage):
         return self.card.captioner if self.model else CAPTIONER
 
     def made_from(self) -> dict[str, Any]:
-        items = [(item.id, item.media, item.category) for item in self.reading.catalogue.corpus.items]
-        has_times = any(item.start is not None or item.end is not None for item in self.reading.corpus.items)
-        own = {"items": digest(items), "model": self.model_hash, **({"version": 2} if has_times else {})}
+        items = self.reading.catalogue.corpus.items
+        own: dict[str, Any] = {
+            "items": digest([(item.id, item.media, item.category) for item in items]),
+            "model": self.model_hash,
+        }
+        if any(item.start is not None or item.end is not None for item in items):
+            own["version"] = 2  # which writes their times
         return {**self.partial_hashes("media"), **own}
 
     def workload(self) -> Workload:

@@ -102,7 +102,6 @@ CPU: Preset = {
     **for_each(
         "picknet", subsets=True, scheduled_sampling=0, halve_every=4, adaptation_epochs=1, beam_size=5
     ),
-    **for_each("sat-soft sat-hard", backbone="dinov2-small", frame_size=140),
     **for_each("sat-soft sat-hard", grid=4, batch_size=20, captions_per_video=5, length_penalty=0.5),
     **for_each("sat-soft sat-hard", dropout=0.3, feature_dropout=0.3, averaging=1, label_smoothing=0.1),
 }

@@ -42,12 +42,16 @@ def test_hard_attention_with_tails_is_soft_with_an_entropy_bonus():
     torch.testing.assert_close(network.loss(batch_of(videos, [[4, 5]])), expected)
 
 
-def test_the_expected_reinforce_gradient_is_the_gradient_of_the_expected_likelihood():
+@pytest.mark.parametrize("caption_baseline", [False, True])
+def test_the_expected_reinforce_gradient_is_the_gradient_of_the_expected_likelihood(caption_baseline):
     # The loss is a mean over the 3 words, and so is the reward: lambda_r = 3 makes the estimate unbiased.
-    network = network_of("sat-hard", sample_share=1.0, entropy=0.0, reinforce=3.0)
+    network = network_of(
+        "sat-hard", sample_share=1.0, entropy=0.0, reinforce=3.0, caption_baseline=caption_baseline
+    )
     videos, sentence, parameters = videos_for(network), [4, 5], list(network.parameters())
     batch = batch_of(videos, [sentence])
     exact, estimated = 0, 0
+    own = by_loops(network, videos.inputs["2d"].values[0, 0], sentence)[0].mean() if caption_baseline else 0
     for locations in product(range(4), repeat=3):
         likelihoods, alphas = by_loops(network, videos.inputs["2d"].values[0, 0], sentence, locations)
         probability = alphas[range(3), locations].prod()
@@ -56,7 +60,7 @@ def test_the_expected_reinforce_gradient_is_the_gradient_of_the_expected_likelih
         network.draw = lambda alpha, forced=forced: torch.tensor([[next(forced)]])
         network.baseline = torch.tensor(-1.7).double()
         estimated += probability.detach() * network.loss(batch)
-        torch.testing.assert_close(network.baseline, 0.9 * -1.7 + 0.1 * likelihoods.mean())
+        torch.testing.assert_close(network.baseline, 0.9 * -1.7 + 0.1 * (likelihoods.mean() - own))
     torch.testing.assert_close(
         torch.autograd.grad(estimated, parameters), torch.autograd.grad(exact, parameters)
     )
