@@ -90,6 +90,8 @@ def _list(folder: Path) -> tuple[list[Path], list[Path]]:
                 folders.append(folder / entry.name)
             elif f".{entry.name.rpartition('.')[2].lower()}" in ANNOTATION_SUFFIXES and entry.is_file():
                 files.append(folder / entry.name)
+    if (folder / "indexes" / "published.json").exists():  # a work folder among the footage, with its index
+        files = [path for path in files if path.name != "index.parquet"]
     counts = Counter(path.suffix for path in files)
     return [path for path in files if counts[path.suffix] <= _MAX_FILES_OF_A_KIND], folders
 

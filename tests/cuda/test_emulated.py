@@ -17,6 +17,7 @@ BACKBONES = (
     "dinov2-small",
     "inflated-resnet18",
     "x3d-xs",
+    "xclip-base",
     "detr",
     "cells",
     "whisper-tiny",

@@ -132,6 +132,10 @@ def test_the_table_has_a_row_a_shot_and_a_bad_file_is_listed(first_index):
     assert read_left_out(find_index(first_index.work)[0])["broken"].startswith("empty file")
 
 
+def test_an_index_among_the_footage_is_not_taken_for_its_annotations(first_index):
+    assert read_corpus(first_index.work.parent).format == "media"
+
+
 def test_words_find_their_shots_without_torch(first_index):
     script = "import sys, tasks.commands as c; c.main(sys.argv[1:]); assert 'torch' not in sys.modules"
     line = [
