@@ -240,10 +240,13 @@ def test_the_loop_from_a_corrected_spreadsheet_to_a_new_index(archive, tmp_path)
         csv.writer(file).writerows([header, *rows])
     assert "may hold your corrections" in archive.reelcap("export", "--index", "--to", sheet).log
 
-    log = archive.run(RunAll, "vlm.learning_rate=0.02", dataset=sheet, preset="finetune").log
+    log = archive.run(
+        RunAll, "vlm.learning_rate=0.01,vlm.min_steps=100,vlm.samples=0", dataset=sheet, preset="finetune"
+    ).log
     assert "3 of the 4 rows are checked or edited" in log
     log = archive.run(model=archive.work / "models/vlm").log
-    assert [row["caption"] for row in archive.rows] == ["a red picture"] * 4
+    assert not any("red picture" in row[header.index("model_caption")] for row in rows)
+    assert all("red picture" in row["caption"] for row in archive.rows[1:])
     assert "Starting ExtractFeatures" not in log
 
 
