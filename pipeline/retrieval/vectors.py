@@ -59,7 +59,9 @@ class Vectors:
         self, query: np.ndarray, top: int, hub_weight: float = HUB_WEIGHT
     ) -> tuple[np.ndarray, np.ndarray]:
         """The best rows, and their scores."""
-        rows = best_rows(self.shots @ query - hub_weight * self.shot_hubness, max(top, CANDIDATES))
+        # Not by `@`: the threads of BLAS go on spinning, and halve the speed of the next query's text tower.
+        cosines = np.einsum("sw,w->s", self.shots, query)
+        rows = best_rows(cosines - hub_weight * self.shot_hubness, max(top, CANDIDATES))
         scores = np.empty(len(rows))
         for place, row in enumerate(rows):
             own = slice(*self.offsets[row : row + 2])
