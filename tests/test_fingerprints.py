@@ -14,6 +14,7 @@ from types import SimpleNamespace
 import pytest
 
 import tasks
+from data.corpus import Item
 from models.backbones.card import BackboneCard, Preprocessing
 from models.backbones.registry import BACKBONES
 from models.captioners.spec import WEIGHTS_FILE, Stream
@@ -106,7 +107,7 @@ def write_model(folder, card):
 
 def captions_folder(card, folder):
     task = command(tasks.CaptionFiles, folder / "work", model=write_model(folder / "model", card))
-    item = SimpleNamespace(id="clip", media="clip.mp4", category=None)
+    item = Item("clip", "clip.mp4", "test", ())
     task.reading.catalogue = SimpleNamespace(corpus=SimpleNamespace(items=[item]))
     return task.folder.name
 

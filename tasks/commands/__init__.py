@@ -44,6 +44,7 @@ COMMANDS = {
     "list": listing,
     "doctor": doctor,
 }
+USAGE = "reelcap [--help] [--version] COMMAND ..."
 EPILOG = """\
 examples:
   reelcap caption holiday.mp4
@@ -54,9 +55,15 @@ FORMATTER = partial(argparse.RawDescriptionHelpFormatter, max_help_position=28)
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
-    parser = argparse.ArgumentParser("reelcap", epilog=EPILOG, formatter_class=FORMATTER)
-    parser.add_argument("--version", action="version", version=version("reelcap"))
-    commands = parser.add_subparsers(title="commands", dest="command", required=True, metavar="COMMAND")
+    parser = argparse.ArgumentParser(
+        "reelcap", USAGE, epilog=EPILOG, formatter_class=FORMATTER, add_help=False
+    )
+    # The usage line names these two, which leaves the screen to the commands.
+    parser.add_argument("-h", "--help", action="help", help=argparse.SUPPRESS)
+    parser.add_argument("--version", action="version", version=version("reelcap"), help=argparse.SUPPRESS)
+    commands = parser.add_subparsers(
+        title="commands", prog="reelcap", dest="command", required=True, metavar="COMMAND ..."
+    )
     for name, module in COMMANDS.items():
         own = commands.add_parser(
             name,

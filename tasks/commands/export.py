@@ -1,9 +1,9 @@
-"""Write features as files, or the index as a spreadsheet or clips."""
+"""Write features as files, or the index as a table or clips."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-USAGE = "(--backbone NAME | --store DIR | --index) --to PATH [options]"
+USAGE = "(--backbone NAME | --store DIR | --index) --to PATH"
 EXAMPLE = "reelcap export --backbone resnet50 --to features.parquet"
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from benchmarks.footage import remux
 from pipeline.decoding.process import DecoderProcess
 from pipeline.decoding.views import Source, View
 from tests.pipeline.decoding import clips
@@ -111,7 +112,7 @@ def test_a_short_video_is_padded_and_masked(decoder, tmp_path, length):
 
 
 def test_frames_hidden_by_an_edit_list_are_left_out(decoder, numbered_clip, tmp_path):
-    path = clips.remux(numbered_clip, tmp_path / "trimmed.mp4", shift=5)
+    path = remux(numbered_clip, tmp_path / "trimmed.mp4", shift=5)
     (samples,) = decoder.decode(Source(str(path)), [number_view(100)])
     assert numbers_in(samples) == list(range(5, 100))
     assert samples.times[0, 0] == 0
