@@ -22,7 +22,7 @@ from pipeline.features.array_files import files_by_name, is_channel_first, root_
 from pipeline.features.array_names import contested_names, possible_names
 from pipeline.features.cache import CacheIndex
 from pipeline.features.fingerprints import fingerprint_fields
-from pipeline.features.recipes import Recipe, folder_name
+from pipeline.features.recipes import Recipe, folder_name, precision_for
 from pipeline.features.weights import (
     check_obtainable,
     fetch_weights,
@@ -223,7 +223,11 @@ class ExtractedFeatures(FeatureStore):
     @property
     def recipe(self) -> Recipe:
         general, output_hash = self.settings.general, self.weights.record.partial_hashes["weights"]
-        return Recipe(self.stream, self.weights.folder, general.decoder, general.precision, output_hash)
+        return Recipe(self.stream, self.weights.folder, general.decoder, self.precision, output_hash)
+
+    @property
+    def precision(self) -> str:
+        return precision_for(self.stream.backbone, self.settings.general.precision)
 
     @property
     def is_test_only(self) -> bool:
@@ -241,8 +245,7 @@ class ExtractedFeatures(FeatureStore):
 
     @cached_property
     def identity(self) -> str:
-        general = self.settings.general
-        return digest(self.fields, self.weights.identity, general.decoder, general.precision)
+        return digest(self.fields, self.weights.identity, self.settings.general.decoder, self.precision)
 
     def changes(self, folder: Path, earlier: Record) -> list[str]:
         if not self.weights.complete():

@@ -25,6 +25,7 @@ from pipeline.settings.plugins import find_format, short_name, short_names, with
 from pipeline.settings.presets import (
     FEW_ITEMS,
     FINETUNE,
+    INT8,
     PRESET_CAPTIONERS,
     PRESETS,
     TRIAL,
@@ -36,6 +37,7 @@ from pipeline.settings.values import parse_assignments
 from pipeline.trained.folder import ModelCard, read_model, settings_layer
 
 INDEX_COMMANDS = ("DetectShots", "IndexVideos")
+IN_INT8 = ("CaptionFiles", "IndexVideos")  # unless the preset has a precision
 WITHOUT_CAPTIONS = (
     *("CaptionFiles", "DecodeVideos", "DetectRegions", "ExtractFeatures", "FetchWeights"),
     *INDEX_COMMANDS,
@@ -205,7 +207,9 @@ class Plan:
         self.named  # noqa: B018
         typed, flags = with_short_names(parse_assignments(self.assignments)), with_short_names(flags)
         config = with_short_names(layer_from_sections(config_sections()))
+        takes_int8 = self.command in IN_INT8 and "precision" not in self.preset_layer
         return {
+            self.command: INT8 if takes_int8 else {},
             "--init-from": settings_layer(self.start) if self.start else {},
             "--limit": TRIAL if self.subset.limit else {},
             "The index": INDEXING if self.is_index else {},

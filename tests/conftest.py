@@ -35,10 +35,11 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def own_rates(tmp_path_factory):
-    """The rates of tiny runs must not become this machine's."""
+def own_user_cache(tmp_path_factory):
+    """The rates and exports of tiny runs must not stay on this machine."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("REELCAP_RATES", str(tmp_path_factory.mktemp("rates")))
+        patch.setenv("REELCAP_ENGINES", str(tmp_path_factory.mktemp("engines")))
         yield
 
 

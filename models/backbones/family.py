@@ -11,8 +11,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from models.backbones.calibration import Run
 from models.backbones.card import Preprocessing
 from models.backbones.checkpoints import Checkpoint
+from models.backbones.int8 import quantise_linears
 from models.backbones.registry import BackboneSpec
 from models.tensors import Tensors
 
@@ -49,6 +51,10 @@ class Network(nn.Module):
 
     def prepare(self) -> None:
         """Rearrange the body for inference, once it has its weights."""
+
+    def quantise(self, run: Run) -> None:
+        """Put layers in place that export to int8, if the spec has_int8. `run` is the calibration."""
+        quantise_linears(getattr(self.body, "blocks", self.body), run)
 
     def unmet_need(self, frames: int, height: int, width: int) -> str:
         """What the network needs that an input of this size lacks, or "" if it can take it."""

@@ -5,7 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from models.backbones.calibration import Observed, Run, observe
+
 LARGEST = 63  # 7 bits: on a CPU without VNNI, sums of products of larger weights saturate
+LEAST_RANGE = 1e-4  # of an output's weights: on a dead channel's own scale, its bias would overflow 32 bits
 
 
 class _Product(torch.autograd.Function):
@@ -22,27 +25,42 @@ class _Product(torch.autograd.Function):
         return product.setType(values.type().with_sizes(shape))
 
 
+def rounded_weights(weight: Tensor) -> tuple[Tensor, Tensor]:
+    """The whole numbers for weights of (output, input), and each output's scale."""
+    scale = weight.abs().amax(1).clamp_min(LEAST_RANGE) / LARGEST
+    return (weight / scale[:, None]).round(), scale
+
+
 class Int8Linear(nn.Module):
-    """Each output has a scale of its own, and so has each token, since a few tokens' values are huge."""
+    """Each output has a scale of its own, and so has each token, since a few tokens' values are huge.
 
-    weight: Tensor
-    scale: Tensor
+    So are a few channels' values. With a calibration, half of their size moves into the weights, as in
+    SmoothQuant (Xiao et al., 2023), and the bias makes up for the mean error of the rounded weights.
+    """
 
-    def __init__(self, linear: nn.Linear) -> None:
+    def __init__(self, linear: nn.Linear, observed: Observed | None = None) -> None:
         super().__init__()
-        weight = linear.weight.detach().T  # (input, output)
-        self.register_buffer("scale", weight.abs().amax(0).clamp_min(1e-12) / LARGEST)
-        self.register_buffer("weight", (weight / self.scale).round().to(torch.int8).contiguous())
-        self.bias = linear.bias
+        weight, self.smoothing = linear.weight.detach(), None
+        self.bias = torch.zeros(len(weight)) if linear.bias is None else linear.bias.detach()
+        if observed:
+            self.smoothing = observed.input_largest.clamp_min(observed.input_largest.median() + 1e-6).rsqrt()
+            weight = weight / self.smoothing
+        whole, self.scale = rounded_weights(weight)
+        self.weight = whole.T.to(torch.int8).contiguous()  # (input, output)
+        if observed:
+            error = weight - whole * self.scale[:, None]
+            self.bias = self.bias + error @ (observed.input_mean * self.smoothing)
 
     def forward(self, tokens: Tensor) -> Tensor:
+        if self.smoothing is not None:
+            tokens = tokens * self.smoothing
         largest = tokens.abs().amax(-1, keepdim=True) + 1e-12
-        product = _Product.apply(tokens / largest, self.weight, self.scale) * largest
-        return product if self.bias is None else product + self.bias
+        return _Product.apply(tokens / largest, self.weight, self.scale) * largest + self.bias
 
 
-def quantise_linears(network: nn.Module) -> None:
-    for parent in list(network.modules()):
-        for name, child in parent.named_children():
-            if isinstance(child, nn.Linear):
-                setattr(parent, name, Int8Linear(child))
+def quantise_linears(network: nn.Module, run: Run | None = None) -> None:
+    linears = {name: layer for name, layer in network.named_modules() if isinstance(layer, nn.Linear)}
+    observed = observe(linears.values(), run) if run else {}
+    for name, linear in linears.items():
+        if not run or linear in observed:  # PyTorch's own attention reads its layers' weights, and calls none
+            network.set_submodule(name, Int8Linear(linear, observed.get(linear)))

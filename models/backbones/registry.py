@@ -31,6 +31,7 @@ class BackboneSpec:
     plugin: plugins.Plugin | None = None  # reelcap sets it for a backbone that is not its own
     has_language: bool = False  # whether it is the vision half of a vision-language model
     folder: Path | None = None  # where it was fetched to, once that is known
+    has_int8: bool = False  # if not, precision=int8 leaves it in float32
 
     @property
     def needs_weights(self) -> bool:
@@ -194,7 +195,9 @@ _SPECS = (
     _whisper("base"),
     BackboneSpec("grey", "pixels", ("pixels",), "", "It needs no weights.", "grey.Grey", preprocessing=GREY),
 )
-BACKBONES = {spec.name: spec for spec in _SPECS}
+_IN_INT8 = ("resnet18", "resnet34", "resnet50", "resnet101", "resnet152", "dinov2-small", "dinov2-base")
+_IN_INT8 += ("siglip-base", "xclip-base", "smolvlm")
+BACKBONES = {spec.name: replace(spec, has_int8=spec.name in _IN_INT8) for spec in _SPECS}
 
 
 def known_backbone(name: str) -> BackboneSpec | None:

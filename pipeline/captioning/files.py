@@ -56,7 +56,7 @@ def caption_files(
     names = {item: digest(keys[item.id], category) for item, category in categories.items()}
     requests = {name: (sources[keys[item.id]], categories[item]) for item, name in names.items()}
     settings = executor_config.general
-    options = EngineOptions.for_stage(settings, executor_config.work_dir)
+    options = EngineOptions.for_stage(settings)
     with open_cache(cache, attempt):
         caption = partial(_caption_requests, card.folder, cache, options, settings)
         job = CaptioningJob(requests, caption, cache, settings.shard_size)

@@ -26,6 +26,7 @@ from pipeline.runtime.devices import AdaptiveBatch, choose_device
 from pipeline.runtime.errors import PipelineError
 from pipeline.settings.general import General
 from pipeline.settings.plugins import load_typed
+from pipeline.settings.presets import INT8
 from pipeline.settings.resolve import resolve
 from pipeline.settings.values import parse_assignments
 from pipeline.trained.datastore import load_datastore
@@ -71,7 +72,9 @@ class TrainedModel:
         self.network.to(self.device)
         self.datastore = load_datastore(card.spec, card.folder)
         # On most CPUs half precision is several times slower, and float32 is what it approximates.
-        self.precision = "float32" if self.device.type == "cpu" else card.precision
+        self.precision = (
+            "float32" if self.device.type == "cpu" and card.precision != "int8" else card.precision
+        )
         self.streams = card.spec.inputs()
         self.recipes = {name: card.recipe(own, self.precision) for name, own in self.streams.items()}
         self.views = {name: recipe.view for name, recipe in self.recipes.items()}
@@ -208,7 +211,7 @@ class TrainedModel:
 def find_model(folder: Path | str | None, prompt: str = "", settings: str = "") -> ModelCard:
     """The model in a folder, or else the pretrained captioner with some settings, written as for --set."""
     if folder is None:
-        return with_prompt(cached_pretrained(resolve({"--set": parse_assignments(settings)})), prompt)
+        return with_prompt(cached_pretrained(resolve({"--set": parse_assignments(settings)}, INT8)), prompt)
     if settings:
         raise PipelineError(
             f"The model in {folder} has its own settings. Give a model or settings, not both."

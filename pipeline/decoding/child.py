@@ -46,7 +46,7 @@ class Child:
     def alive(self) -> bool:
         return self._process.returncode is None
 
-    def await_start(self) -> None:
+    def _await_start(self) -> None:
         self._set_deadline(START_SECONDS)
         try:
             while not self._read_line().endswith(b'{"ready": true}'):
@@ -63,6 +63,8 @@ class Child:
 
     def send_request(self, request: dict[str, Any], seconds: float) -> dict[str, Any]:
         """Sends a request and returns the response's header. The deadline also covers `read_into`."""
+        if not self.requests:
+            self._await_start()
         self.requests += 1
         self._set_deadline(seconds)
         line = json.dumps({**request, "seconds": seconds}, default=lambda number: number.item())

@@ -124,7 +124,7 @@ class DecoderProcess:
         self, request: dict[str, Any], seconds: float, receive: Callable[[Child, dict[str, Any]], T]
     ) -> T:
         try:
-            child = self._running_child()
+            child = self.start()
             response = child.send_request(request, seconds)
             if "cause" not in response:
                 return receive(child, response)
@@ -133,12 +133,12 @@ class DecoderProcess:
             raise
         raise _error_in(response)
 
-    def _running_child(self) -> Child:
+    def start(self) -> Child:
+        """Starts the process unless it is running, and does not wait for it."""
         if self._child and (not self._child.alive or self._child.requests >= FILES_PER_PROCESS):
             self.close()
         if self._child is None:
             self._child = Child()
-            self._child.await_start()
         return self._child
 
     def _deadline(self, source: Source, views: Sequence[View]) -> float:

@@ -26,17 +26,17 @@ log = logging.getLogger("reelcap")
 
 @dataclass(frozen=True)
 class EngineOptions:
-    """How backbones are run. The defaults suit a few files, for which nothing is worth preparing."""
+    """How backbones are run."""
 
-    engine: str = "torch"  # or "onnx", or "auto"
-    exports: Path = Path()  # the folder that keeps the ONNX exports
+    engine: str = "auto"  # or "onnx", or "torch"
+    exports: Path | None = None  # the folder that keeps the ONNX exports, in place of the user's cache
     batch_size: int = 0  # 0 suits the engine and the device
     # Kernels are chosen by shape and round differently, so with padding features never depend on the batch.
     pad: bool = False
 
     @classmethod
-    def for_stage(cls, settings: General, work_dir: Path) -> "EngineOptions":
-        return cls(settings.engine, work_dir / "engines", settings.extraction_batch, pad=True)
+    def for_stage(cls, settings: General) -> "EngineOptions":
+        return cls(settings.engine, batch_size=settings.extraction_batch, pad=True)
 
 
 class Engine:
@@ -55,7 +55,10 @@ class TorchEngine(Engine):
 
     def __init__(self, backbone: Backbone, precision: str = "float32") -> None:
         self.backbone, self.name = backbone, backbone.card.name
-        self.dtype, self.device = getattr(torch, precision), backbone.mean.device
+        self.device = backbone.mean.device
+        if precision == "int8":  # only ONNX Runtime has it. Both of these are nearer to float32 than it is
+            precision = "float16" if self.device.type == "cuda" else "float32"
+        self.dtype = getattr(torch, precision)
         self.uploads = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
         if self.device.type == "cpu" and self.dtype == torch.float16:
             log.warning(

@@ -16,8 +16,8 @@ from models.backbones.family import pooled_to
 from models.backbones.network import load_backbone
 from models.captioners.spec import Stream
 from pipeline.decoding.views import Samples, View
+from pipeline.features.engine_choice import choose_engine
 from pipeline.features.engines import Engine, EngineOptions, Pending
-from pipeline.features.onnx_engine import choose_engine
 from pipeline.features.recipes import Recipe
 from pipeline.features.store import Row
 from pipeline.runtime.devices import AdaptiveBatch
@@ -144,8 +144,8 @@ class Extractor:
             groups.setdefault((recipe.weights, recipe.view), []).append(recipe)
         load_once = cache(load_backbone)
         self.pad, self.passes = options.pad, []
-        for (weights, view), group in groups.items():
-            engine = choose_engine(load_once(weights).to(device), view.shape[1:], group[0].precision, options)
+        for (_, view), group in groups.items():
+            engine = choose_engine(group[0], device, options, load_once)
             batch = AdaptiveBatch(options.batch_size or engine.batch_size(view), f"samples of {engine.name}")
             self.passes.append((engine, batch, group))
 

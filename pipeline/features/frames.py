@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Container, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -78,6 +78,11 @@ class KeptFrames:
         return total
 
 
+def cached_decoder(settings: General, number: int = 0) -> AbstractContextManager[DecoderProcess]:
+    how = (settings.decoder, settings.decode_timeout)
+    return worker_cached((*how, number), partial(DecoderProcess, *how))
+
+
 def decode_ahead(
     jobs: Iterable[Job],
     settings: General,
@@ -111,11 +116,7 @@ def decode_ahead(
         return key, found
 
     with ExitStack() as stack:
-        how = (settings.decoder, settings.decode_timeout)
-        processes = [
-            stack.enter_context(worker_cached((*how, n), partial(DecoderProcess, *how)))
-            for n in range(workers)
-        ]
+        processes = [stack.enter_context(cached_decoder(settings, number)) for number in range(workers)]
         for process in processes:
             idle.put(process)
         threads = ThreadPoolExecutor(workers)

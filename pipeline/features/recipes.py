@@ -41,6 +41,11 @@ def view_for(stream: Stream, card: BackboneCard) -> View:
     )
 
 
+def precision_for(backbone: str, precision: str) -> str:
+    """The run's precision, as far as this backbone has it."""
+    return "float32" if precision == "int8" and not find_backbone(backbone).has_int8 else precision
+
+
 @dataclass(frozen=True)
 class Recipe:
     stream: Stream

@@ -68,7 +68,7 @@ def fill_shards(
 
     `failures` are those that decoding has met already.
     """
-    device, options = choose_device(settings.device), EngineOptions.for_stage(settings, work_dir)
+    device, options = choose_device(settings.device), EngineOptions.for_stage(settings)
     clock, kept = Stopwatch(), KeptFrames(work_dir / "frames", settings.decoder)
     views = {recipe: recipe.view for recipe in lacking}
 

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import zarr
 
 from models.errors import stage_command
 from pipeline.runtime.errors import PipelineError
@@ -19,6 +18,7 @@ from pipeline.storage.files import FORMAT_VERSION, check_version, link_or_copy
 
 if TYPE_CHECKING:
     import dask.array
+    import zarr  # at run time only where it is used, since captioning a file needs no store
 
 STORE = "features.zarr"
 
@@ -34,7 +34,9 @@ def axes_of(name: str, row: Row) -> tuple[str, ...]:
     return ("item", *named[name])
 
 
-def create_features(path: Path, rows: int, example: Row, shard_size: int) -> zarr.Array:
+def create_features(path: Path, rows: int, example: Row, shard_size: int) -> "zarr.Array":
+    import zarr
+
     shape = example["features"].shape
     return zarr.create_array(
         path,
@@ -63,6 +65,8 @@ def write_store(
     ready: Iterable[tuple[Path, SmallArrays]] = (),
 ) -> None:
     """Write a store of the `ready` shard files, which are linked as they are, followed by `rows`."""
+    import zarr
+
     group = zarr.create_group(path, attributes={"format_version": FORMAT_VERSION, **description})
     features = create_features(path / "features", len(ids), example, shard_size)
     small: list[SmallArrays] = []
@@ -124,6 +128,8 @@ class Store:
                 f"{path} is no feature store. Name a folder under the work folder's features/."
             )
         self.checksums = StoreChecksums(self.path)
+        import zarr
+
         group = zarr.open_group(self.path, mode="r")
         self.description: dict[str, Any] = group.attrs.asdict()
         version: Any = self.description.get("format_version", FORMAT_VERSION)

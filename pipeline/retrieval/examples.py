@@ -21,8 +21,8 @@ def _extractor(recipe: Recipe) -> Extractor:
     return Extractor([recipe], torch.device("cpu"), EngineOptions())
 
 
-def embed_example(file: Path, weights: Path) -> np.ndarray:
-    recipe = Recipe(IndexSettings().stream, weights)
+def embed_example(file: Path, weights: Path, precision: str) -> np.ndarray:
+    recipe = Recipe(IndexSettings().stream, weights, precision=precision)
     with naming(source := Source(str(file.expanduser()))), DecoderProcess() as decoder:
         [samples] = decoder.decode(source, [recipe.view])
     [(_, _, row)] = _extractor(recipe).extract([("", {recipe: samples})])

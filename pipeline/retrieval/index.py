@@ -116,4 +116,5 @@ def write_index(inputs: IndexInputs, folder: Path) -> Outcome:
     summary = f"{len(rows):,} shots of {files:,} files ({timedelta(seconds=round(seconds))})"
     needed = {"weights": inputs.weights, "text_encoder": inputs.text_encoder}
     details = {name: own.relative_to(inputs.work_dir).as_posix() for name, own in needed.items()}
+    details["precision"] = store.description["precision"]
     return Outcome(summary, {**details, "root": str(inputs.corpus.media_root), "left_out": len(causes)})

@@ -46,7 +46,8 @@ class Index:
             from pipeline.retrieval.examples import embed_example  # it imports torch
 
             check_whole(weights := self.work_dir / self.details["weights"], (), self.work_dir)
-            return self._hits(*self.vectors.rank(embed_example(query, weights), top, hub_weight=0))
+            example = embed_example(query, weights, self.details["precision"])
+            return self._hits(*self.vectors.rank(example, top, hub_weight=0))
         if not any(map(str.isalnum, query)):
             raise PipelineError(f"The query {query!r} has no words. Describe the shot, or name an image.")
         text = query.encode(errors="replace").decode()  # a shell may pass on bytes that are not UTF-8

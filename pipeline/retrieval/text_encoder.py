@@ -56,7 +56,7 @@ def _export(source: str, folder: Path) -> None:
     from models.backbones.int8 import quantise_linears
     from models.backbones.siglip_text import SiglipText
     from models.backbones.sources import read_repository
-    from pipeline.features.onnx_engine import export
+    from pipeline.features.onnx_export import export
 
     checkpoint = read_repository(source)
     network = SiglipText(checkpoint.tensors).eval().requires_grad_(False)

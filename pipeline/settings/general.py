@@ -16,8 +16,8 @@ class General:
     )
     precision: str = setting(
         "float32",
-        "Precision of feature extraction: float32, float16 or bfloat16",
-        choices=("float32", "float16", "bfloat16"),
+        "Precision of feature extraction: float32, float16, bfloat16 or int8",
+        choices=("float32", "float16", "bfloat16", "int8"),
     )
     min_count: int = setting(0, "Minimum count of a vocabulary word; 0 chooses it to suit the corpus")
     svo: str = setting("rules", "Subject-verb-object extractor: rules or spacy", choices=("rules", "spacy"))

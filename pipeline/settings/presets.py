@@ -14,6 +14,7 @@ FINETUNE = "finetune"
 FEW_ITEMS = 30  # scores on fewer are mostly noise, and bootstrap intervals are too narrow
 MBR_WORDS = 30  # in the mean caption, up to which `finetune` decodes by MBR. Longer samples seldom agree
 MANY_CAPTIONS = 5  # a clip, from which on it takes more samples
+INT8: Preset = {"precision": "int8"}  # for `finetune`, the pretrained captioner and the index
 TRIAL: Preset = {"min_steps": 10}  # under --limit, or a few items would be repeated for as long as many take
 
 
@@ -177,6 +178,6 @@ PRESETS: dict[str, Callable[[DataKind], Preset]] = {
     "gpu": lambda _: GPU,
     "paper": lambda data: paper_preset(data.format),
     "best": best,
-    FINETUNE: finetune,
+    FINETUNE: lambda data: INT8 | finetune(data),
 }
 PRESET_CAPTIONERS = {"best": "best", FINETUNE: "vlm"}  # what a preset trains if no captioner is named

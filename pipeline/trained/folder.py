@@ -18,7 +18,7 @@ from models.captioners.registry import EnsembleSpec, is_captioner, spec_class, s
 from models.captioners.spec import WEIGHTS_FILE, Spec, Stream
 from models.errors import stage_command
 from pipeline.corpus.text import VOCABULARY_FILE
-from pipeline.features.recipes import Recipe, folder_name
+from pipeline.features.recipes import Recipe, folder_name, precision_for
 from pipeline.features.weights import card_digest
 from pipeline.runtime.errors import USER_ERRORS, PipelineError
 from pipeline.settings.resolve import check_together, fields_of
@@ -56,7 +56,8 @@ class ModelCard:
     imported: tuple[str, ...]  # the backbones that the user's own features stood in for
 
     def recipe(self, stream: Stream, precision: str) -> Recipe:
-        return Recipe(stream, backbone_folder(self.folder, stream.backbone), self.decoder, precision)
+        weights = backbone_folder(self.folder, stream.backbone)
+        return Recipe(stream, weights, self.decoder, precision_for(stream.backbone, precision))
 
     @property
     def backbones(self) -> list[str]:

@@ -1,7 +1,6 @@
 """What stages will cost, and the rates that were measured on this machine."""
 
 import math
-import os
 import platform
 import shutil
 from collections.abc import Sequence
@@ -13,9 +12,8 @@ from data.corpus import Item
 from models.captioners.spec import Phase, Spec
 from pipeline.runtime.errors import PipelineError
 from pipeline.storage.files import digest, has_fields, read_json, write_json
+from pipeline.storage.user_cache import user_cache
 from pipeline.upkeep.status import format_bytes
-
-RATES = "~/.cache/reelcap/rates"
 
 
 @dataclass(frozen=True)
@@ -61,8 +59,7 @@ def videos_trained_on(spec: Spec, phase: Phase, items: Sequence[Item]) -> int:
 
 
 def rate_file(kind: str) -> Path:
-    folder = os.environ.get("REELCAP_RATES") or os.path.expanduser(RATES)  # noqa: PTH111 (it never raises)
-    return Path(folder) / f"{digest(platform.node(), kind)}.json"
+    return user_cache("rates") / f"{digest(platform.node(), kind)}.json"
 
 
 def read_rate(kind: str) -> dict[str, float]:

@@ -7,11 +7,12 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from pipeline.decoding.errors import Cause, DecodeError
+from pipeline.features.frames import cached_decoder
 from pipeline.runtime.errors import PipelineError
+from pipeline.settings.general import General
 from tasks.commands.files import find_files, format_entry, print_line
 
 if TYPE_CHECKING:
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
 EXAMPLE = "reelcap caption holiday.mp4 --model work/models/vlm"
 USAGE = "FILE... [options]"
 SMALLEST = 0.001  # WebVTT counts milliseconds
-MANY_FILES = 100  # from which on it is worth exporting the backbones to ONNX
 SEARCH_BATCH = 8  # few, so that the first captions come soon
 
 
@@ -83,18 +83,14 @@ def check(arguments: Namespace, file_count: int) -> None:
             )
 
 
-def open_model(arguments: Namespace, file_count: int) -> "TrainedModel":
+def open_model(arguments: Namespace) -> "TrainedModel":
     from pipeline.captioning import TrainedModel
     from pipeline.captioning.model import find_model
-    from pipeline.features.engines import EngineOptions
     from pipeline.settings.plugins import load_typed
 
     load_typed(captioner=",".join(arguments.captioner), backbone=",".join(arguments.backbone))
     card = find_model(arguments.model, arguments.prompt, ",".join(arguments.set))
-    if file_count < MANY_FILES:
-        return TrainedModel(card, arguments.device)
-    with TemporaryDirectory(prefix="reelcap-") as exports:
-        return TrainedModel(card, arguments.device, EngineOptions("auto", Path(exports)))
+    return TrainedModel(card, arguments.device)
 
 
 def lines_of_mode(model: "TrainedModel", file: Path, arguments: Namespace) -> Iterator[str]:
@@ -130,7 +126,6 @@ def output(model: "TrainedModel", files: Sequence[Path], arguments: Namespace) -
     """Yield the lines to print, and an error for each file that cannot be captioned."""
     from pipeline.captioning import UnreadableFile
     from pipeline.decoding.views import Source
-    from pipeline.settings.general import General
 
     if arguments.every or arguments.shots or arguments.stream or arguments.explain:
         for file in files:
@@ -159,7 +154,9 @@ def run(arguments: Namespace) -> int:
         return 1
 
     failed = len(absent)
-    with open_model(arguments, len(files)) as model:
+    with cached_decoder(General()) as decoder:
+        decoder.start()  # it is ready by the time that torch is imported
+    with open_model(arguments) as model:
         model.check_category(arguments.category)
         for line in output(model, [file for file in files if file not in absent], arguments):
             if isinstance(line, Exception):

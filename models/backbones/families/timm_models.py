@@ -8,9 +8,11 @@ from typing import Any
 import timm
 from torch import Tensor
 
+from models.backbones.calibration import Run
 from models.backbones.card import Preprocessing
 from models.backbones.checkpoints import Checkpoint, without_counters
 from models.backbones.family import Network, fold_batch_norms
+from models.backbones.int8_resnet import quantise_resnet
 from models.backbones.registry import BackboneSpec, hosted_at
 from models.errors import ModelError
 from models.tensors import Tensors
@@ -62,6 +64,9 @@ class TimmModel(Network):
     def prepare(self) -> None:
         if isinstance(self.body, timm.models.ResNet):
             fold_batch_norms(self.body)
+
+    def quantise(self, run: Run) -> None:
+        quantise_resnet(self.body, run)  # of timm's models, only the ResNets have has_int8
 
     def unmet_need(self, frames: int, height: int, width: int) -> str:
         if self.takes_any_size:

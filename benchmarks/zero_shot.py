@@ -1,0 +1,57 @@
+"""Zero-shot captions as whole processes, with their CIDEr: `reelcap caption` beside stock `transformers`.
+
+    python -m benchmarks.zero_shot DATASET [--clips 30] [--split val] [--rounds 2]
+
+Both sides have the same model, frames and prompt, and warm caches. reelcap searches with its three beams.
+"""
+
+import argparse
+import json
+import os
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from pycocoevalcap.cider.cider import Cider
+
+from benchmarks.turns import BIN, STOCK, by_turns, output_of
+from data.readers import read_corpus
+from data.tokens import tokenize
+from models.backbones.registry import find_backbone
+from models.captioners.vlm_spec import VlmSpec
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("dataset", type=Path)
+    parser.add_argument("--clips", type=int, default=30)
+    parser.add_argument("--split", default="val")
+    parser.add_argument("--rounds", type=int, default=2)
+    options, spec = parser.parse_args(), VlmSpec()
+    corpus = read_corpus(options.dataset)
+    items = {str(corpus.media_path(item)): item for item in corpus.split(options.split)[: options.clips]}
+    model = find_backbone(spec.family).weights
+    commands = {
+        "reelcap": [BIN / "reelcap", "caption", "--json"],
+        "transformers": [*STOCK, "captions", model, spec.caption_prompt, spec.frames],
+    }
+    outputs = {}
+
+    def caption(side: str) -> None:
+        outputs[side] = output_of(
+            [*commands[side], *items], cwd=folder, env=os.environ | {"HF_HUB_OFFLINE": "1"}
+        )
+
+    with tempfile.TemporaryDirectory() as folder:
+        for command in commands.values():  # which fills the caches
+            output_of([*command, next(iter(items))], cwd=folder)
+        by_turns({side: partial(caption, side) for side in commands}, options.rounds)
+    references = {file: [" ".join(tokenize(own)) for own in item.captions] for file, item in items.items()}
+    for side, output in outputs.items():
+        captions = {entry["file"]: entry["caption"] for entry in map(json.loads, output.splitlines())}
+        cider, _ = Cider().compute_score(references, {k: [" ".join(tokenize(captions[k]))] for k in items})
+        print(f"{side}: CIDEr {100 * cider:.1f}, as in {list(captions.values())[:3]}")
+
+
+if __name__ == "__main__":
+    main()
