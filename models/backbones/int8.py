@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from models.backbones.calibration import Observed, Run, observe
 
@@ -15,14 +16,40 @@ class _Product(torch.autograd.Function):
     """PyTorch only traces it. ONNX Runtime also rounds the input to 8 bits."""
 
     @staticmethod
-    def forward(ctx: Any, values: Tensor, weight: Tensor, scale: Tensor) -> Tensor:
-        return values @ (weight * scale)
+    def forward(ctx: Any, values: Tensor, weight: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
+        return values @ (weight * scale) + bias
 
     @staticmethod
-    def symbolic(graph: Any, values: Any, weight: Any, scale: Any) -> Any:
+    def symbolic(graph: Any, values: Any, weight: Any, scale: Any, bias: Any) -> Any:
         shape = [*values.type().varyingSizes()[:-1], weight.type().sizes()[1]]
-        product = graph.op("com.microsoft::DynamicQuantizeMatMul", values, weight, scale)
+        zeros = graph.op("Constant", value_t=torch.zeros(shape[-1], dtype=torch.int8))
+        product = graph.op("com.microsoft::DynamicQuantizeMatMul", values, weight, scale, zeros, bias)
         return product.setType(values.type().with_sizes(shape))
+
+
+class _Attention(torch.autograd.Function):
+    """ONNX Runtime's fused attention, in float32. Each tensor is (batch, token, width)."""
+
+    @staticmethod
+    def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor, heads: int) -> Tensor:
+        by_head = [own.unflatten(2, (heads, -1)).transpose(1, 2) for own in (query, key, value)]
+        return functional.scaled_dot_product_attention(*by_head).transpose(1, 2).flatten(2)
+
+    @staticmethod
+    def symbolic(graph: Any, query: Any, key: Any, value: Any, heads: int) -> Any:
+        attended = graph.op("com.microsoft::MultiHeadAttention", query, key, value, num_heads_i=heads)
+        return attended.setType(query.type())
+
+
+class FusedAttention(nn.Module):
+    """Stands in for timm's plain attention. It is the faster from about a thousand tokens on."""
+
+    def __init__(self, attention: Any) -> None:
+        super().__init__()
+        self.qkv, self.proj, self.heads = attention.qkv, attention.proj, attention.num_heads
+
+    def forward(self, tokens: Tensor, **_: object) -> Tensor:
+        return self.proj(_Attention.apply(*self.qkv(tokens).chunk(3, 2), self.heads))
 
 
 def rounded_weights(weight: Tensor) -> tuple[Tensor, Tensor]:
@@ -54,8 +81,11 @@ class Int8Linear(nn.Module):
     def forward(self, tokens: Tensor) -> Tensor:
         if self.smoothing is not None:
             tokens = tokens * self.smoothing
+            # The layers that widen come after a layer norm, which leaves all tokens of one size.
+            if len(self.scale) > len(self.smoothing):
+                return _Product.apply(tokens, self.weight, self.scale, self.bias)
         largest = tokens.abs().amax(-1, keepdim=True) + 1e-12
-        return _Product.apply(tokens / largest, self.weight, self.scale) * largest + self.bias
+        return _Product.apply(tokens / largest, self.weight, self.scale, 0 * self.bias) * largest + self.bias
 
 
 def quantise_linears(network: nn.Module, run: Run | None = None) -> None:

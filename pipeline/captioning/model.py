@@ -124,9 +124,10 @@ class TrainedModel:
             return {name: decoded[view] for name, view in self.views.items()}
 
         with closing(decode_ahead(jobs, how, None, self.device.type != "cpu", missing_ok)) as ahead:
-            extracted = self.extract(inputs_of(decoded) for _, decoded in ahead)
-            videos = zip(extracted, (category for _, category in requests), strict=True)
-            while group := list(islice(videos, batch_size)):
+            categories = (category for _, category in requests)
+            # The backbones finish a group before it is captioned, or their threads would stall PyTorch's.
+            while extracted := list(self.extract(inputs_of(own) for _, own in islice(ahead, batch_size))):
+                group = list(zip(extracted, categories, strict=False))
                 readable = [video for video in group if video[0]]
                 captions = in_batches(readable, batch, lambda part: self.generate(self._stack(part)))
                 yield from (next(captions) if rows else errors.popleft() for rows, _ in group)

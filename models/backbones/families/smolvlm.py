@@ -3,9 +3,11 @@
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
+from models.backbones.calibration import Run
 from models.backbones.card import Preprocessing
 from models.backbones.checkpoints import Checkpoint, rename_keys
 from models.backbones.families.siglip import timm_names
+from models.backbones.int8 import FusedAttention
 from models.backbones.registry import BackboneSpec
 from models.backbones.vision_language import VisionHalf
 from models.tensors import Tensors
@@ -46,6 +48,11 @@ class SmolVlm(VisionHalf):
     def preprocessing(self, checkpoint: Checkpoint) -> Preprocessing:
         square = (self.size, self.size)  # a frame is squeezed, not cropped or cut into tiles
         return Preprocessing(square, square, "lanczos", (127.5,) * 3, (127.5,) * 3)
+
+    def quantise(self, run: Run) -> None:
+        super().quantise(run)
+        for block in self.body.blocks:
+            block.attn = FusedAttention(block.attn)
 
     def unmet_need(self, frames: int, height: int, width: int) -> str:
         return "" if height == width == self.size else "the size that it was trained at"
