@@ -1,6 +1,6 @@
 """ResNet-50 alone in each engine, and the matrix product that limits it, by turns.
 
-    python benchmarks/engines.py [--rounds 8]
+    python -m benchmarks.engines [--rounds 8]
 
 Taking turns lets a shared machine's changes of speed fall on all alike. The weights are random.
 """
@@ -13,11 +13,14 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from benchmarks.turns import cpu_name
 from models.backbones.family import build_network
 from models.backbones.network import load_backbone
 from models.backbones.weights import fetch_backbone
+from models.captioners.spec import Stream
+from pipeline.features.engine_choice import choose_engine
 from pipeline.features.engines import Engine, EngineOptions, TorchEngine
-from pipeline.features.onnx_engine import choose_engine
+from pipeline.features.recipes import Recipe
 
 GFLOP_A_FRAME = 8.2
 FRAMES, BATCH = 16, 4
@@ -27,7 +30,9 @@ FRAMES, BATCH = 16, 4
 def compare(rounds: int, folder: Path) -> None:
     fetch_backbone("resnet50", "random", folder)
     backbone, frames = load_backbone(folder), list(np.zeros((FRAMES, 1, 224, 224, 3), np.uint8))
-    onnx = choose_engine(backbone, frames[0].shape, "float32", EngineOptions("onnx", folder / "engines"))
+    recipes = (Recipe(Stream("resnet50", "pooled"), folder, precision=own) for own in ("float32", "int8"))
+    options = EngineOptions("onnx", folder / "engines")
+    onnx, int8 = (choose_engine(recipe, torch.device("cpu"), options) for recipe in recipes)
     plain, matrix = build_network(backbone.spec, random=True), torch.randn(2048, 2048)
 
     def run(engine: Engine, size: int) -> float:
@@ -37,10 +42,12 @@ def compare(rounds: int, folder: Path) -> None:
 
     ways = {  # each returns the frames that it did, or had the arithmetic for
         "matrix product": lambda: sum(len(matrix @ matrix) ** 3 * 2e-9 for _ in range(8)) / GFLOP_A_FRAME,
+        "ONNX Runtime in int8": lambda: run(int8, FRAMES),
         "ONNX Runtime": lambda: run(onnx, FRAMES),
         "PyTorch, channels-last": lambda: run(TorchEngine(backbone), BATCH),
         "plain PyTorch": lambda: sum(len(plain(x)["pooled"]) for x in torch.zeros(4, BATCH, 3, 224, 224)),
     }
+    print(cpu_name())
     rates = np.zeros((rounds, len(ways)))
     for own in rates:
         for place, work in enumerate(ways.values()):

@@ -45,12 +45,17 @@ def restore_sigint() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
-def outputs_of(work: Path) -> dict[str, object]:
-    """Digests of each store's features and each model's weights, and the predictions and scores."""
-    found: dict[str, object] = {"results": json.loads((work / "results.json").read_text())}
+def features_of(work: Path) -> dict[str, object]:
+    found: dict[str, object] = {}
     for store in map(open_store, work.glob("features/[!.]*")):
         rows = (item_id.encode() + store[item_id].tobytes() for item_id in sorted(store.ids))
         found[store.path.parent.name] = hashlib.sha256(b"".join(rows)).hexdigest()
+    return found
+
+
+def outputs_of(work: Path) -> dict[str, object]:
+    """Digests of each store's features and each model's weights, and the predictions and scores."""
+    found = features_of(work) | {"results": json.loads((work / "results.json").read_text())}
     for model in work.glob("models/*"):
         weights = hashlib.sha256((model / "weights.safetensors").read_bytes()).hexdigest()
         found[model.name] = (weights, (work / f"{model.name}.predictions.json").read_text())

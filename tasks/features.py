@@ -285,6 +285,8 @@ class ExtractedFeatures(FeatureStore):
         from pipeline.features.extraction import assemble_store, extract, repair_cache
 
         self.suggest_gpu_preset()
+        if self.precision != self.settings.general.precision and self.stream.layer != "pixels":
+            log.info("%s has no int8 form, so it is extracted in float32.", self.stream.backbone)
         everyone = (self.clone(fields=fields) for fields in self.extracted_together)
         recipes = [task.recipe for task in everyone if not task.complete()]
         catalogue, work_dir, general = self.catalogue, self.plan.work_dir, self.settings.general

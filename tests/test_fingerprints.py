@@ -40,6 +40,7 @@ RUNS = {
     **{preset: (preset, DataKind()) for preset in PRESETS},
     **{f"{preset}, images": (preset, DataKind("", is_images=True)) for preset in ("cpu", "best")},
     **{f"paper, {name}": ("paper", DataKind(name, is_images=name == "flickr8k")) for name in BY_FORMAT},
+    "finetune, float32": ("finetune", DataKind(), "precision=float32"),  # as the releases ran it
 }
 
 CORPUS_HASHES = ("train", "val", "test", "test inputs", "media", "ids")
@@ -83,12 +84,12 @@ def command(kind, work, **flags):
 
 
 def stage_folders(run, work):
-    preset, data_kind = RUNS[run]
+    preset, data_kind, *settings = RUNS[run]
     captioners = PRESET_CAPTIONERS.get(preset, ",".join(PAPERS))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Plan, "data_kind", data_kind)
         commands = [
-            command(kind, work, preset=preset, captioners=captioners, set="java=false")
+            command(kind, work, preset=preset, captioners=captioners, set=",".join(["java=false", *settings]))
             for kind in (tasks.Report, tasks.DecodeVideos)
         ]
         stages = [stage for task in commands for stage in task.stages() if stage.subdirectory != "corpus"]

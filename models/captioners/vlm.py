@@ -96,7 +96,14 @@ class Vlm(Captioner):
         size = 1 if options.temperatures else max(1, SEARCH_TOKENS[prefix.device.type] // prefix.shape[1])
 
         found: list[list[Caption]] = []
-        with self.language.without_adapter() if self.variant == ZERO_SHOT else nullcontext():
+        # Not float16, in which a language model's largest activations may overflow.
+        has_bfloat16 = prefix.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
+        with (
+            self.language.without_adapter() if self.variant == ZERO_SHOT else nullcontext(),
+            torch.autocast("cuda", torch.bfloat16)
+            if has_bfloat16 and self.spec.mixed_precision
+            else nullcontext(),
+        ):
             for embeddings, mask in zip(prefix.split(size), is_real.split(size), strict=True):
                 encoded = decoder.encode(embeddings, mask)
                 if options.temperatures:

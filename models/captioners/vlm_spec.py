@@ -114,7 +114,7 @@ class VlmSpec(Spec):
             remarks["frame_rate"] = capped(self.frame_rate, "frames", self.frames)
         if not self.epochs:
             names = "seed min_steps batch_size captions_per_video learning_rate weight_decay clip_norm"
-            remarks |= no_effect(f"{names} mixed_precision consensus samples neighbours", "epochs is 0")
+            remarks |= no_effect(f"{names} consensus samples neighbours", "epochs is 0")
         return remarks
 
     def check(self) -> str:

@@ -3,6 +3,7 @@
 import luigi
 import pytest
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from data.demo import generate_demo
 from models.captioners.registry import CAPTIONERS
@@ -17,6 +18,7 @@ from pipeline.training.trainer import Trainer
 from pipeline.upkeep.machine import check_device
 from tasks import RunAll, Train
 from tests.tasks.folders import newest, read
+from tests.tiny_vlm import write_checkpoint
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 
@@ -81,3 +83,25 @@ def test_a_model_sees_the_same_features_on_the_cpu(folder):
             inputs = model.features(model.decode(Source(str(folder / "dataset/clips/clip0001.mp4")))).inputs
             found.append(torch.cat([own.values.flatten().cpu() for own in inputs.values()]))
     assert torch.cosine_similarity(*found, dim=0) > 0.999
+
+
+def test_the_pretrained_captioner_runs_in_half_precision_with_fused_attention(
+    folder, tmp_path, low_precision, monkeypatch
+):
+    monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", str(tmp_path / "assets"))
+    checkpoint = write_checkpoint(tmp_path / "vlm", head_width=16)  # fused kernels need a multiple of 8
+    source, found, dtypes = Source(str(folder / "dataset/clips/clip0001.mp4")), [], set()
+    for device in ("cpu", "cuda"):
+        with load_model(device=device, settings=f"vlm.model={checkpoint},vlm.max_tokens=6") as model:
+            assert model.precision == "int8"
+            videos = model.features(model.decode(source))
+            found.append(videos.inputs["frames"].values.flatten().float().cpu())
+    [(engine, _, _)] = model.extractor.passes
+    assert engine.dtype == torch.float16
+    assert torch.cosine_similarity(*found, dim=0) > 0.99
+
+    output = model.network.language.model.get_output_embeddings()
+    output.register_forward_hook(lambda _, inputs, logits: dtypes.add(logits.dtype))
+    with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]):
+        assert model.generate(videos)[0].text
+    assert dtypes == {torch.bfloat16 if low_precision == torch.bfloat16 else torch.float32}

@@ -2,7 +2,6 @@ import csv
 import io
 import json
 import shutil
-import tempfile
 from itertools import cycle, islice
 
 import pytest
@@ -10,7 +9,7 @@ from PIL import Image
 
 from pipeline.storage.files import link_or_copy
 from tasks.commands import main
-from tasks.commands.caption import MANY_FILES
+from tasks.commands.caption import SEARCH_BATCH
 
 
 @pytest.fixture
@@ -42,22 +41,21 @@ def test_text_has_a_line_for_each_file(caption, tiny_run):
     )
 
 
-def test_many_files_are_captioned_in_order_with_a_temporary_onnx_export(
+def test_many_files_are_captioned_in_order_with_an_export_in_the_users_cache(
     caption, tiny_run, tmp_path, monkeypatch, onnx_samples
 ):
-    (temporary := tmp_path / "temporary").mkdir()
-    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
+    monkeypatch.setenv("REELCAP_ENGINES", str(tmp_path / "cache"))
     clips, expected = predicted(tiny_run, "sat-soft"), {}
     assert len(set(clips.values())) > 1  # or a wrong order would not show
-    for number, clip in enumerate(islice(cycle(clips), MANY_FILES)):
+    for number, clip in enumerate(islice(cycle(clips), 2 * SEARCH_BATCH + 1)):
         shutil.copy(tiny_run.dataset / f"clips/{clip}.mp4", f"{number}.mp4")
         expected[f"{number}.mp4"] = clips[clip]
 
     status, out, errors = caption("--device", "cpu", *expected)
     assert (status, errors) == (0, "")
     assert [tuple(line.split("\t")) for line in out.splitlines()] == list(expected.items())
-    assert len(onnx_samples) == MANY_FILES
-    assert not list(tmp_path.rglob("*.onnx"))
+    assert len(onnx_samples) == len(expected)
+    assert [path.parents[1].name for path in tmp_path.rglob("*.onnx")] == ["cache"]
 
 
 def test_a_files_name_stays_one_cell_of_text(caption):

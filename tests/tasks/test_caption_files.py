@@ -10,7 +10,7 @@ from pipeline.captioning import TrainedModel
 from pipeline.decoding.errors import Cause, DecodeError
 from pipeline.decoding.process import DecoderProcess
 from pipeline.features.failures import read_left_out
-from pipeline.features.onnx_engine import ENGINE_FILE
+from pipeline.features.onnx_export import ENGINE_FILE
 from pipeline.runtime.errors import PipelineError
 from tasks import CaptionFiles
 from tasks.captions import CAPTIONS_FILE
@@ -106,7 +106,7 @@ def test_engine_auto_runs_the_backbone_in_onnx_runtime(run, tiny_run, tmp_path, 
     captions = captions_of(run(settings=",engine=auto,device=cpu"))
     assert captions.items() < predicted(tiny_run, "sat-soft").items()
     assert len(onnx_samples) == len(captions) == 5
-    assert len(list(tmp_path.glob(f"work/engines/*/{ENGINE_FILE}"))) == 1
+    assert not list(tmp_path.rglob(ENGINE_FILE))  # it is in the user's cache
 
 
 def test_bad_files_are_listed_and_only_passing_faults_are_tried_again(run, folder, monkeypatch):

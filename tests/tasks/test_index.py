@@ -19,16 +19,19 @@ from PIL import Image, ImageDraw
 from benchmarks.footage import encode, pan
 from data.readers import read_corpus
 from pipeline.decoding.sound import read_wave
+from pipeline.features.cache import MANIFEST_FILE
 from pipeline.features.failures import read_left_out
 from pipeline.features.store import open_store
 from pipeline.retrieval import detection
 from pipeline.retrieval.published import find_index
 from pipeline.retrieval.search import open_index
 from pipeline.runtime.errors import PipelineError
+from pipeline.settings.index import BACKBONE
 from tasks import CaptionFiles, DetectShots, ExtractFeatures, IndexVideos, RunAll
 from tasks.commands import main
 from tests.pipeline.decoding.clips import tone, write_with_sound
 from tests.tasks.pictures import captured, damage
+from tests.tasks.test_kills import kill_when, start
 
 SHAPES = {
     "a red circle": lambda pen: pen.circle((50, 45), 35, fill="red"),
@@ -92,7 +95,7 @@ def first_index(reelcap, tiny_vlm, tmp_path_factory):
     encode(folder / "footage/shapes.mp4", (np.asarray(drawing(name)) for name in SHAPES for _ in range(45)))
     write_with_sound(folder / "footage/more/=sound.mp4", tone(440, 2))
     (folder / "footage/broken.mp4").write_bytes(b"")
-    settings = f"engine=torch,java=false,vlm.model={tiny_vlm},vlm.max_tokens=6"
+    settings = f"java=false,vlm.model={tiny_vlm},vlm.max_tokens=6"
     done = reelcap("index", folder / "footage", "--work-dir", folder / "work", "--set", settings, check=False)
     if "hub cannot be reached" in done.stderr:
         pytest.skip("the Hugging Face hub cannot be reached")
@@ -129,6 +132,9 @@ def test_the_table_has_a_row_a_shot_and_a_bad_file_is_listed(first_index):
     )
     metadata = pq.read_schema(first_index.work / "index.parquet").metadata
     assert metadata[b"embedding_model"] == b"google/siglip-base-patch16-224"
+    assert json.loads(metadata[b"reelcap"])["embedding"]["precision"] == "int8"
+    [captioner] = first_index.work.glob("trained/vlm-*/model.json")
+    assert json.loads(captioner.read_text())["precision"] == "int8"
     assert read_left_out(find_index(first_index.work)[0])["broken"].startswith("empty file")
 
 
@@ -199,6 +205,24 @@ def test_added_files_cost_only_themselves_and_removed_ones_leave(archive):
     assert archive.reelcap("clean", "--yes").succeeded
     assert len(list(archive.work.glob("indexes/*/"))) == 1 and not archive.run().stages
     assert open_index(archive.work).search("a blue square")[0].file == "renamed.mp4"
+
+
+def test_a_killed_index_goes_on_from_its_last_shard(archive):
+    encode(archive.footage / "new.mp4", chain.from_iterable(pan(seed, 36) for seed in range(10, 18)))
+    shards, settings = f"shards/{BACKBONE}-*/[!.]*/{MANIFEST_FILE}", "index_captions=false,shard_size=1"
+    before, flags = (
+        len(list(archive.work.glob(shards))),
+        ["--dataset", archive.footage, "--work-dir", archive.work],
+    )
+    process = start(
+        "IndexVideos", *flags, "--set", f"{archive.settings},{settings},extraction_batch=1", cwd=archive.work
+    )
+    kill_when(process, lambda: len(list(archive.work.glob(shards))) > before)
+    saved = len(list(archive.work.glob(shards))) - before
+    assert 0 < saved < 8 and len(archive.rows) == 4  # the last index is still whole
+    done = archive.run(settings=settings)
+    assert "DetectShots" not in done.stages and f"decoded {8 - saved} " in done.log
+    assert [file for file, _, _ in archive.shots].count("new.mp4") == 8
 
 
 def test_without_shots_and_captions_a_file_is_a_row(archive):

@@ -7,15 +7,13 @@ from models.backbones.weights import fetch_backbone
 from models.captioners.spec import Stream
 from pipeline.decoding.views import Samples
 from pipeline.executors.worker_cache import clear_worker_cache
-from pipeline.features import onnx_engine
+from pipeline.features import engines
 from pipeline.features.engines import EngineOptions, TorchEngine
 from pipeline.features.extractor import Batcher, Extractor, read_layer
-from pipeline.features.onnx_engine import OnnxEngine, choose_engine
 from pipeline.features.recipes import Recipe
 from pipeline.features.shard_writer import fill_shards
 from pipeline.runtime.devices import AdaptiveBatch
 from pipeline.settings.general import General
-from tests.tasks.pictures import damage
 
 POOLED, GRID = Stream("resnet18", "pooled", 3, size=96), Stream("resnet18", "grid", 3, size=96, parts=2)
 
@@ -83,7 +81,9 @@ def test_several_backbones_each_run_once_on_the_videos_that_want_them(
     monkeypatch.setattr(
         TorchEngine, "launch", lambda *given: launched[given[0].name].append(given[2]) or launch(*given)
     )
-    extractor = Extractor([pooled, grey, grid], torch.device("cpu"), EngineOptions(batch_size=4, pad=pad))
+    extractor = Extractor(
+        [pooled, grey, grid], torch.device("cpu"), EngineOptions("torch", batch_size=4, pad=pad)
+    )
     found = list(extractor.extract(videos.items()))
 
     assert launched == {"resnet18": sizes, "grey": sizes}
@@ -115,57 +115,6 @@ def test_out_of_memory_it_goes_on_with_a_smaller_batch(weights):
         np.testing.assert_allclose(
             found[key][0]["features"], expected[key][0]["features"], rtol=1e-4, atol=1e-5
         )
-
-
-def test_onnx_is_prepared_once_agrees_with_torch_and_is_the_same_on_any_threads(
-    weights, tmp_path, monkeypatch
-):
-    items, found = {"a": samples_of(0, 3), "b": samples_of(1, 2)}, []
-    for threads in ("1", "2"):
-        monkeypatch.setenv("OMP_NUM_THREADS", threads)
-        engine = choose_engine(
-            load_backbone(weights), (1, 96, 96, 3), "float32", EngineOptions("auto", tmp_path)
-        )
-        assert isinstance(engine, OnnxEngine)
-        found.append(extract(weights, items, [POOLED, GRID], engine=engine)["b"])
-        monkeypatch.setattr(onnx_engine, "export", None)
-    for first, second, expected in zip(*found, extract(weights, items, [POOLED, GRID])["b"], strict=True):
-        assert np.array_equal(first["features"], second["features"])
-        np.testing.assert_allclose(first["features"], expected["features"], rtol=2e-3, atol=1e-4)
-
-
-@pytest.mark.parametrize("fault", ["does not export", "cosine of only"])
-def test_a_backbone_that_exports_wrongly_or_not_at_all_runs_in_torch(weights, tmp_path, monkeypatch, fault):
-    backbone, notes = load_backbone(weights), []
-    if fault == "does not export":
-        backbone.network.register_forward_pre_hook(lambda _, inputs: torch.special.i0e(inputs[0]))
-    else:  # a trace keeps what passes through NumPy as a constant
-        backbone.network.register_forward_pre_hook(
-            lambda _, inputs: inputs[0] + 50 * torch.from_numpy(inputs[0].numpy()[..., :1, :1].copy())
-        )
-    monkeypatch.setattr(onnx_engine.log, "warning", lambda line, *parts: notes.append(line % parts))
-    assert isinstance(
-        choose_engine(backbone, (1, 32, 32, 3), "float32", EngineOptions("auto", tmp_path)), TorchEngine
-    )
-    assert [fault in note for note in notes] == [True]
-
-
-def test_a_damaged_export_is_made_again(weights, tmp_path):
-    arguments = (load_backbone(weights), (1, 32, 32, 3), "float32", EngineOptions("auto", tmp_path))
-    choose_engine(*arguments)
-    [export] = tmp_path.glob("*/network.onnx")
-    whole = export.read_bytes()
-    damage(export)
-    assert isinstance(choose_engine(*arguments), OnnxEngine)
-    assert export.read_bytes() == whole
-
-
-@pytest.mark.parametrize(("wish", "precision"), [("torch", "float32"), ("auto", "bfloat16")])
-def test_onnx_is_not_used_unasked_or_in_low_precision(weights, tmp_path, wish, precision):
-    assert isinstance(
-        choose_engine(load_backbone(weights), (1, 32, 32, 3), precision, EngineOptions(wish, tmp_path)),
-        TorchEngine,
-    )
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
@@ -220,7 +169,7 @@ def test_on_mps_a_grid_is_pooled_to_sizes_that_do_not_divide_it(monkeypatch, sid
 
 def test_float16_on_a_cpu_is_said_to_be_slow(weights, monkeypatch):
     notes, backbone = [], load_backbone(weights)
-    monkeypatch.setattr(onnx_engine.log, "warning", notes.append)
+    monkeypatch.setattr(engines.log, "warning", notes.append)
     for precision in ("float32", "float16"):
         TorchEngine(backbone, precision)
     assert ["Set precision=float32" in note for note in notes] == [True]
