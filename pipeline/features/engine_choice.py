@@ -6,9 +6,11 @@ Exports are kept in the user's cache. With one there, the backbone is not built,
 import logging
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import torch
 
@@ -19,6 +21,7 @@ from pipeline.features.fingerprints import fingerprint_fields
 from pipeline.features.onnx_engine import OnnxEngine
 from pipeline.features.onnx_export import ENGINE_FILE, write_export
 from pipeline.features.recipes import VERSION, Recipe, folder_name
+from pipeline.runtime.errors import PipelineError
 from pipeline.storage.checksums import damaged_files
 from pipeline.storage.files import digest
 from pipeline.storage.locks import locked
@@ -26,71 +29,81 @@ from pipeline.storage.outputs import Draft, Record, read_record
 from pipeline.storage.user_cache import user_cache
 
 LIBRARIES = ("reelcap", "torch", "timm", "onnxruntime")
+ONNX_PRECISIONS = {
+    "int8": ("int8", "float32"),
+    "float32": ("float32",),
+}  # in the order in which they are tried
+MOVE_THE_CACHE = "Set the variable REELCAP_ENGINES to another folder."
 
 Load = Callable[[Path], Backbone]
 
 log = logging.getLogger("reelcap")
 
 
-def choose_engine(
-    recipe: Recipe, device: torch.device, options: EngineOptions, load: Load = load_backbone
-) -> Engine:
-    """`load` may share one backbone among several engines."""
-    if device.type == "cpu" and options.engine != "torch":
-        for precision in {"int8": ("int8", "float32"), "float32": ("float32",)}.get(recipe.precision, ()):
-            if engine := _onnx_engine(recipe, precision, options, load):
-                return engine
-    return TorchEngine(load(recipe.weights).to(device), recipe.precision)
+@dataclass(frozen=True)
+class Export:
+    recipe: Recipe
+    precision: str
+    is_forced: bool  # even if the backbone is faster in PyTorch
 
+    @property
+    def made_from(self) -> dict[str, Any]:
+        plugin = find_backbone(self.recipe.card.name).plugin
+        return {
+            "card": fingerprint_fields(self.recipe.card),
+            "plugin": plugin and plugin.source,
+            "shape": self.recipe.view.shape[1:],
+            "precision": self.precision,
+            "is_forced": self.is_forced,
+            "versions": [VERSION, *map(version, LIBRARIES)],
+        }
 
-def _onnx_engine(recipe: Recipe, precision: str, options: EngineOptions, load: Load) -> OnnxEngine | None:
-    card, shape, exports = recipe.card, recipe.view.shape[1:], options.exports or user_cache("engines")
-    plugin, is_forced = find_backbone(card.name).plugin, precision == "float32" and options.engine == "onnx"
-    cache_key = {
-        "card": fingerprint_fields(card),
-        "plugin": plugin and plugin.source,
-        "shape": shape,
-        "precision": precision,
-        "is_forced": is_forced,
-        "versions": [VERSION, *map(version, LIBRARIES)],
-    }
-    folder = exports / f"{folder_name(card.name)}-{precision}-{digest(cache_key)}"
+    def engine(self, exports: Path, load: Load) -> OnnxEngine | None:
+        """Open the export that this folder keeps, and make it first if there is none."""
+        card, weights = self.recipe.card, self.recipe.weights
+        folder = exports / f"{folder_name(card.name)}-{self.precision}-{digest(self.made_from)}"
+        with ThreadPoolExecutor(1) as thread:  # or damaged weights would be noticed only on another machine
+            check = thread.submit(card.checked_weights, weights)
+            if not (record := _whole_record(folder)):
+                if not (self.is_forced or load(weights).network.is_faster_in_onnx):
+                    return None
+                record = self._write(folder, load)
+            engine = OnnxEngine(card.name, folder / ENGINE_FILE) if ENGINE_FILE in record.sizes else None
+        check.result()
+        if not engine:
+            instead = "float32, not int8" if self.precision == "int8" else "PyTorch, not ONNX Runtime"
+            log.warning("%s runs in %s: %s.", card.name, instead, record.summary)
+        return engine
 
-    def exported(folder: Path) -> Record:
+    def _write(self, folder: Path, load: Load) -> Record:
         with locked(folder):
             if record := _whole_record(folder):  # another process made it while this one waited
                 return record
             draft = Draft(folder, resumable=False, rerun_token="")
-            backbone = (load_backbone if precision == "int8" else load)(recipe.weights)
-            return draft.publish(
-                "ExtractFeatures", cache_key, write_export(backbone, shape, precision, draft.path)
-            )
-
-    def opened(folder: Path, record: Record) -> OnnxEngine | None:
-        if ENGINE_FILE in record.sizes:
-            return OnnxEngine(card.name, folder / ENGINE_FILE)
-        instead = "float32, not int8" if precision == "int8" else "PyTorch, not ONNX Runtime"
-        log.warning("%s runs in %s: %s.", card.name, instead, record.summary)
-        return None
-
-    if record := _whole_record(folder):
-        with ThreadPoolExecutor(1) as thread:  # or a damaged model would fail only on another machine
-            check, engine = thread.submit(card.checked_weights, recipe.weights), opened(folder, record)
-        check.result()
-        return engine
-    if precision == "float32" and not (is_forced or load(recipe.weights).network.is_faster_in_onnx):
-        return None
-    try:
-        return opened(folder, exported(folder))
-    except OSError as error:  # a cluster's nodes may have no home folder to write to
-        log.warning(
-            "%s cannot keep exports (%s), so %s is exported each time. Point REELCAP_ENGINES elsewhere.",
-            *(exports, error.strerror, card.name),
-        )
-        with TemporaryDirectory(prefix="reelcap-") as spare:
-            return opened(folder := Path(spare, folder.name), exported(folder))
+            # Quantising changes a backbone, so that needs one of its own.
+            backbone = (load_backbone if self.precision == "int8" else load)(self.recipe.weights)
+            outcome = write_export(backbone, self.recipe.view.shape[1:], self.precision, draft.path)
+            return draft.publish("ExtractFeatures", self.made_from, outcome)
 
 
 def _whole_record(folder: Path) -> Record | None:
     record = read_record(folder)
     return None if not record or damaged_files(folder) else record
+
+
+def choose_engine(
+    recipe: Recipe, device: torch.device, options: EngineOptions, load: Load = load_backbone
+) -> Engine:
+    """`load` may share one backbone among several engines."""
+    has_onnx = device.type == "cpu" and options.engine != "torch"
+    for precision in ONNX_PRECISIONS.get(recipe.precision, ()) if has_onnx else ():
+        export = Export(recipe, precision, is_forced=precision == "int8" or options.engine == "onnx")
+        try:
+            engine = export.engine(options.exports or user_cache("engines"), load)
+        except (OSError, PipelineError) as error:  # a node's home folder may be read-only, or have no locks
+            log.warning("Exports cannot be kept, so each start makes its own (%s). %s", error, MOVE_THE_CACHE)
+            with TemporaryDirectory(prefix="reelcap-") as spare:
+                engine = export.engine(Path(spare), load)
+        if engine:
+            return engine
+    return TorchEngine(load(recipe.weights).to(device), recipe.precision)

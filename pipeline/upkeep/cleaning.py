@@ -24,6 +24,7 @@ from pipeline.upkeep.command_log import CommandLog, read_command_logs
 from pipeline.upkeep.status import check_work_dir, sizes_by_inode
 
 # The subdirectories that hold stage outputs. Those of CaptionFiles are an end product, and so stay.
+# Only earlier releases wrote to engines/.
 SUBDIRECTORIES = (
     *("demo", "corpus", "vocabulary", "triples", "weights", "decoding", "engines", "features"),
     *("training", "trained", "predictions", "scores", "reports", "captions", "shots", INDEXES),

@@ -1,8 +1,6 @@
 """The `reelcap` command. Each sub-command imports what it needs only when it runs."""
 
 import argparse
-import atexit
-import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -95,10 +93,6 @@ def flags_of_run(arguments: argparse.Namespace) -> list[str]:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    # Importing torch makes a million objects that last. Searching them for garbage, then and at the exit,
-    # would take a fifth of a short command's time.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
     arguments = parse(argv)
     TERMINAL.flags, TERMINAL.shows_splits = (), True
     try:

@@ -1,10 +1,12 @@
 """Caption videos and images."""
 
+import gc
 import math
 import os
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -83,14 +85,27 @@ def check(arguments: Namespace, file_count: int) -> None:
             )
 
 
+@contextmanager
+def lasting_objects() -> Iterator[None]:
+    """Torch's import makes many objects, and searching them for garbage takes a tenth of a short run."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@lasting_objects()
 def open_model(arguments: Namespace) -> "TrainedModel":
     from pipeline.captioning import TrainedModel
     from pipeline.captioning.model import find_model
     from pipeline.settings.plugins import load_typed
 
     load_typed(captioner=",".join(arguments.captioner), backbone=",".join(arguments.backbone))
-    card = find_model(arguments.model, arguments.prompt, ",".join(arguments.set))
-    return TrainedModel(card, arguments.device)
+    return TrainedModel(
+        find_model(arguments.model, arguments.prompt, ",".join(arguments.set)), arguments.device
+    )
 
 
 def lines_of_mode(model: "TrainedModel", file: Path, arguments: Namespace) -> Iterator[str]:
