@@ -34,7 +34,7 @@ def output_of(command: Sequence[object], **options: Any) -> str:
 
 
 def by_turns(sides: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
-    """Print and return each side's median seconds. The first side is reelcap's."""
+    """Print and return each side's median seconds. The others are compared with the last."""
     seconds: dict[str, list[float]] = {name: [] for name in sides}
     for _ in range(rounds):
         for name, work in sides.items():
@@ -42,9 +42,9 @@ def by_turns(sides: Mapping[str, Callable[[], object]], rounds: int) -> dict[str
             work()
             seconds[name].append(time.perf_counter() - started)
     medians = {name: statistics.median(own) for name, own in seconds.items()}
-    ours = next(iter(sides))
+    *_, other = sides
     print(f"{cpu_name()}; the median of {rounds} rounds")
     for name, own in seconds.items():
-        ratio = "" if name == ours else f"; {ours} is {medians[name] / medians[ours]:.2f}x as fast"
+        ratio = "" if name == other else f", {medians[other] / medians[name]:.2f}x as fast as {other}"
         print(f"{name}: {medians[name]:.2f} s ({min(own):.2f} to {max(own):.2f}){ratio}", flush=True)
     return medians

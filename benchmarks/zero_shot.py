@@ -2,7 +2,8 @@
 
     python -m benchmarks.zero_shot DATASET [--clips 30] [--split val] [--rounds 2]
 
-Both sides have the same model, frames and prompt, and warm caches. reelcap searches with its three beams.
+Both sides have the same model, frames and prompt, and warm caches. `transformers` is greedy, and reelcap
+has three beams unless it says otherwise.
 """
 
 import argparse
@@ -33,6 +34,7 @@ def main() -> None:
     model = find_backbone(spec.family).weights
     commands = {
         "reelcap": [BIN / "reelcap", "caption", "--json"],
+        "reelcap, greedy": [BIN / "reelcap", "caption", "--json", "--set", "vlm.beam_size=1"],
         "transformers": [*STOCK, "captions", model, spec.caption_prompt, spec.frames],
     }
     outputs = {}

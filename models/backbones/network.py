@@ -39,7 +39,9 @@ class Backbone(nn.Module):
         self._check(pixels)
         if self.card.preprocessing.bgr:
             pixels = pixels.flip(-1)
-        normalised = (pixels.contiguous() - self.mean) / self.std
+        # For a whole row of pixels, since steps of three channels are several times slower.
+        mean, std = (own.expand(pixels.shape[3:]).contiguous() for own in (self.mean, self.std))
+        normalised = (pixels.contiguous() - mean) / std
         # Only the axes move: in memory the channels stay last, which convolutions run fastest on.
         if self.spec.kind == "clip":
             inputs = normalised.permute(0, 4, 1, 2, 3)  # (batch, channels, time, height, width)
