@@ -1,4 +1,4 @@
-"""Linear layers that export to ONNX Runtime's dynamic int8 product."""
+"""A transformer's layers that export to ONNX Runtime's own: the dynamic int8 product, and fused attention."""
 
 from typing import Any
 

@@ -60,7 +60,7 @@ def write_export(backbone: Backbone, shape: tuple[int, ...], precision: str, fol
         return Outcome(f"it does not export ({str(error).strip().partition(chr(10))[0][:200]})")
     if not cosine >= LEAST_COSINE[precision]:
         return Outcome(f"its export has a cosine of only {cosine:.5f} with PyTorch")
-    import onnx
+    import onnx  # only here, since opening an export does not need it
 
     # Weights in a file of their own are mapped, which opens a session in half the time.
     apart = {"save_as_external_data": True, "location": WEIGHTS_FILE, "convert_attribute": True}

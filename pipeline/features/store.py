@@ -127,9 +127,9 @@ class Store:
             raise PipelineError(
                 f"{path} is no feature store. Name a folder under the work folder's features/."
             )
-        self.checksums = StoreChecksums(self.path)
         import zarr
 
+        self.checksums = StoreChecksums(self.path)
         group = zarr.open_group(self.path, mode="r")
         self.description: dict[str, Any] = group.attrs.asdict()
         version: Any = self.description.get("format_version", FORMAT_VERSION)

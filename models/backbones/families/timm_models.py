@@ -66,7 +66,10 @@ class TimmModel(Network):
             fold_batch_norms(self.body)
 
     def quantise(self, run: Run) -> None:
-        quantise_resnet(self.body, run)  # of timm's models, only the ResNets have has_int8
+        if isinstance(self.body, timm.models.ResNet):
+            quantise_resnet(self.body, run)
+        else:
+            super().quantise(run)
 
     def unmet_need(self, frames: int, height: int, width: int) -> str:
         if self.takes_any_size:
