@@ -5,7 +5,7 @@
 Both sides take every frame of the folder's first videos, with the same weights, which are downloaded and
 exported beforehand. With --peer the other is a checkout of v-iashin/video_features, whose dependencies must
 be importable. Without it, the other is a plain loop on torchvision or `transformers`. Its batch size is the
-one that is fastest on the shortest video.
+one that is fastest on the first eighth of the videos.
 """
 
 import argparse
@@ -84,14 +84,14 @@ class Comparison:
 
     def run(self) -> None:
         videos, precisions = list(self.lengths), self.options.precisions.split(",")
-        shortest, frames = [min(videos, key=self.lengths.__getitem__)], sum(self.lengths.values())
+        first, frames = videos[: 1 + len(videos) // 8], sum(self.lengths.values())
         print(f"{len(videos)} videos, {frames:,} frames, {self.device}")
         for precision in precisions:
-            self.ours(precision, shortest, frames=1)
+            self.ours(precision, first, frames=1)
         self.share_weights()
         best, *others = sizes = self.options.batch_sizes.split(",")
         if others:
-            trial = by_turns({f"batch {size}": partial(self.theirs, size, shortest) for size in sizes}, 1)
+            trial = by_turns({f"batch {size}": partial(self.theirs, size, first) for size in sizes}, 1)
             best = min(trial, key=trial.__getitem__).split()[1]
         sides = {f"reelcap in {own}": partial(self.ours, own, videos) for own in precisions}
         sides[f"the other at batch {best}"] = partial(self.theirs, best, videos)

@@ -70,13 +70,13 @@ class Int8Linear(nn.Module):
         weight, self.smoothing = linear.weight.detach(), None
         self.bias = torch.zeros(len(weight)) if linear.bias is None else linear.bias.detach()
         if observed:
-            self.smoothing = observed.input_largest.clamp_min(observed.input_largest.median() + 1e-6).rsqrt()
-            weight = weight / self.smoothing
+            smoothing = observed.input_largest.clamp_min(observed.input_largest.median() + 1e-6).rsqrt()
+            weight, self.smoothing = weight / smoothing, smoothing
         whole, self.scale = rounded_weights(weight)
         self.weight = whole.T.to(torch.int8).contiguous()  # (input, output)
         if observed:
             error = weight - whole * self.scale[:, None]
-            self.bias = self.bias + error @ (observed.input_mean * self.smoothing)
+            self.bias = self.bias + error @ (observed.input_mean * smoothing)
 
     def forward(self, tokens: Tensor) -> Tensor:
         if self.smoothing is not None:

@@ -195,8 +195,8 @@ _SPECS = (
     _whisper("base"),
     BackboneSpec("grey", "pixels", ("pixels",), "", "It needs no weights.", "grey.Grey", preprocessing=GREY),
 )
-_IN_INT8 = ("resnet18", "resnet34", "resnet50", "resnet101", "resnet152", "dinov2-small", "dinov2-base")
-_IN_INT8 += ("siglip-base", "xclip-base", "smolvlm")
+_IN_INT8 = {"resnet18", "resnet34", "resnet50", "resnet101", "resnet152", "dinov2-small", "dinov2-base"}
+_IN_INT8 |= {"siglip-base", "xclip-base", "smolvlm"}
 BACKBONES = {spec.name: replace(spec, has_int8=spec.name in _IN_INT8) for spec in _SPECS}
 
 
