@@ -18,17 +18,18 @@ def picknet(tiny_run):
 
 
 @pytest.fixture
-def cnn_inputs(picknet):
-    """The brightness of every frame that reaches the CNN, padding included."""
+def cnn_inputs(picknet, monkeypatch):
+    """The brightness of every frame that reaches the CNN."""
     brightness = []
-    [cnn] = [
-        engine.backbone for engine, _, recipes in picknet.extractor.passes if picknet.recipes["2d"] in recipes
-    ]
-    hook = cnn.register_forward_pre_hook(
-        lambda _, inputs: brightness.extend(inputs[0].flatten(1).float().mean(1).tolist())
-    )
-    yield brightness
-    hook.remove()
+    [cnn] = [engine for engine, _, recipes in picknet.extractor.passes if picknet.recipes["2d"] in recipes]
+    launch = cnn.launch
+
+    def noting(samples, size, read):
+        brightness.extend(sample.mean() for sample in samples)
+        return launch(samples, size, read)
+
+    monkeypatch.setattr(cnn, "launch", noting)
+    return brightness
 
 
 @pytest.fixture
