@@ -15,7 +15,8 @@ from pipeline.evaluation.sweeps import merged_assignments, sweep_points
 from pipeline.runtime.errors import PipelineError
 from pipeline.storage.files import write_text
 from pipeline.storage.outputs import Outcome
-from tasks.base import Command, RepeatedParameter, Stage, Task, verified
+from tasks.base import Command, Stage, Task, verified
+from tasks.parameters import RepeatedParameter
 from tasks.results import Score, ScoreFiles
 
 TEXT_FILE = "results.txt"

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 import luigi
-from luigi.parameter import ParameterVisibility
 
 from models import plugins
 from pipeline.corpus.subsets import Subset
@@ -36,6 +35,7 @@ from pipeline.storage.outputs import (
 from pipeline.upkeep.changes import fingerprint_changes
 from pipeline.upkeep.costs import Workload, save_rate
 from tasks.console import TERMINAL, run_side_by_side
+from tasks.parameters import CountParameter, PathParameter, RepeatedParameter, internal
 from tasks.plan import Plan, name_config_files
 from tasks.preview import preview
 from tasks.reasons import why
@@ -65,42 +65,6 @@ RUN_FLAGS = (
 )
 
 _shared_plan = lru_cache(maxsize=4)(Plan)
-
-
-class PathParameter(luigi.Parameter):
-    """A path, made absolute so that a task's id says which folder it means."""
-
-    def normalize(self, x: Any) -> str:
-        return str(Path(x).expanduser().absolute()) if x else ""
-
-    def _warn_on_wrong_param_type(self, param_name: str, param_value: Any) -> None:
-        """A Path is as good as a string."""
-
-
-class RepeatedParameter(luigi.Parameter):
-    """A list with commas, whose flag may be given more than once."""
-
-    @classmethod
-    def _parser_kwargs(cls, param_name: str, task_name: str | None = None) -> dict[str, Any]:
-        return {**super()._parser_kwargs(param_name, task_name), "action": "append"}
-
-    def parse(self, x: Any) -> str:
-        return x if isinstance(x, str) else ",".join(x)
-
-
-class CountParameter(luigi.IntParameter):
-    def __init__(self, description: str) -> None:
-        super().__init__(0, positional=False, description=description)
-
-    def parse(self, x: Any) -> int:
-        try:
-            return int(x)
-        except ValueError:
-            raise PipelineError(f"'{x}' is no whole number, as --limit, --folds and --fold take.") from None
-
-
-def internal(**options: Any) -> Any:
-    return luigi.Parameter("", description="set by reelcap", visibility=ParameterVisibility.HIDDEN, **options)
 
 
 class Task(luigi.Task):

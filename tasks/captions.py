@@ -15,9 +15,10 @@ from pipeline.storage.outputs import Outcome
 from pipeline.trained.folder import ModelCard, check_model, link_backbones, model_digests, read_model
 from pipeline.trained.pretrained import CAPTIONER, pretrained_card, write_pretrained
 from pipeline.upkeep.costs import Workload
-from tasks.base import PathParameter, RepeatedParameter, Stage, Task
+from tasks.base import Stage, Task
 from tasks.corpus import CorpusStage
 from tasks.features import Weights
+from tasks.parameters import PathParameter, RepeatedParameter
 
 CAPTIONS_FILE = "captions.jsonl"
 

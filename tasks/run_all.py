@@ -25,7 +25,8 @@ from pipeline.evaluation.sweeps import (
 from pipeline.runtime.errors import USER_ERRORS, PipelineError
 from pipeline.storage.files import digest, read_json, write_json
 from pipeline.trained.metadata import predictions_file
-from tasks.base import RepeatedParameter, Stage, internal, verified
+from tasks.base import Stage, verified
+from tasks.parameters import RepeatedParameter, internal
 from tasks.report import EndsInReport, MeanTables
 
 log = logging.getLogger("reelcap")
