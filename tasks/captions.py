@@ -62,6 +62,7 @@ class CaptionFiles(ChoosesModel, CorpusStage):
     """Caption every video and image of a folder."""
 
     subdirectory = "captions"
+    version = 3
     other_change = "the model changed"
 
     def check(self) -> None:
@@ -89,14 +90,8 @@ class CaptionFiles(ChoosesModel, CorpusStage):
         return self.card.captioner if self.model else CAPTIONER
 
     def made_from(self) -> dict[str, Any]:
-        items = self.reading.catalogue.corpus.items
-        own: dict[str, Any] = {
-            "items": digest([(item.id, item.media, item.category) for item in items]),
-            "model": self.model_hash,
-        }
-        if any(item.start is not None or item.end is not None for item in items):
-            own["version"] = 2  # which writes their times
-        return {**self.partial_hashes("media"), **own}
+        items = digest([(item.id, item.media, item.category) for item in self.reading.catalogue.corpus.items])
+        return {**self.partial_hashes("media"), "items": items, "model": self.model_hash}
 
     def workload(self) -> Workload:
         items = len(self.reading.corpus.items) if self.reading.is_readable else None

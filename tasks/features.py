@@ -10,26 +10,20 @@ from typing import Any
 
 import luigi
 
-from data.readers import annotation_files, id_aliases
-from models.backbones.card import CARD_FILE, WEIGHTS_FILE, BackboneCard
+from data.readers import id_aliases
+from models.backbones.card import CARD_FILE, WEIGHTS_FILE
 from models.backbones.registry import RANDOM_WEIGHTS, find_backbone
 from models.backbones.sizes import SIZES, sample_bytes
 from models.captioners.spec import Stream
 from pipeline.corpus.catalogue import Catalogue
 from pipeline.corpus.user_files import UserFiles, bytes_of, files_at
 from pipeline.executors.gpus import usable_gpus
-from pipeline.features.array_files import files_by_name, is_channel_first, root_of
+from pipeline.features.array_files import files_by_name, root_of
 from pipeline.features.array_names import contested_names, possible_names
 from pipeline.features.cache import CacheIndex
 from pipeline.features.fingerprints import fingerprint_fields
 from pipeline.features.recipes import Recipe, folder_name, precision_for
-from pipeline.features.weights import (
-    check_obtainable,
-    fetch_weights,
-    hash_weights,
-    is_downloaded,
-    size_and_time_hash,
-)
+from pipeline.features.weights import check_obtainable, fetch_weights, is_downloaded
 from pipeline.runtime.errors import PipelineError
 from pipeline.storage.files import digest
 from pipeline.storage.outputs import Outcome, Record
@@ -37,12 +31,12 @@ from pipeline.upkeep.changes import recipe_changes
 from pipeline.upkeep.costs import Workload
 from tasks.base import Stage, Task
 from tasks.corpus import CorpusStage
-from tasks.user_files import ConvertsUserFiles
+from tasks.user_files import ReadsUserFiles
 
 log = logging.getLogger("reelcap")
 
 
-class Weights(ConvertsUserFiles):
+class Weights(ReadsUserFiles):
     subdirectory = "weights"
     priority = 10  # so that weights that cannot be had stop the run before other work is done
 
@@ -84,12 +78,6 @@ class Weights(ConvertsUserFiles):
         source = self.source if is_usual else f"the weights of {self.backbone}"  # a URL may hold a token
         return Workload(self.identity, units=0, disk=disk, download=download, source=source)
 
-    def made_from_as_released(self) -> dict[str, Any]:
-        return {"backbone": self.backbone, "source": size_and_time_hash(Path(self.source))}
-
-    def is_equal(self, made: Path, released: Path) -> bool:
-        return hash_weights(BackboneCard.load(made)) == hash_weights(BackboneCard.load(released))
-
     def make(self, folder: Path) -> Outcome:
         return fetch_weights(self.backbone, self.plan.weights_source(self.backbone), folder)
 
@@ -125,7 +113,9 @@ class FeatureStore(CorpusStage):
         return ["DetectRegions" if self.stream.layer == "regions" else "ExtractFeatures"]
 
 
-class ImportedFeatures(ConvertsUserFiles, FeatureStore):
+class ImportedFeatures(ReadsUserFiles, FeatureStore):
+    version = 2
+
     def paths(self) -> tuple[Path, ...]:
         name = self.stream.backbone
         paths = []
@@ -161,7 +151,9 @@ class ImportedFeatures(ConvertsUserFiles, FeatureStore):
         found = zip(self.paths(), self.digests, strict=True)
         content = [own if root_of(path).is_dir() else [*own.values()] for path, own in found]
         patterns = [str(path.relative_to(root_of(path))) for path in self.paths() if root_of(path) != path]
-        return {**self.read_as(), "names": digest(self.names, *patterns), "content": digest(content)}
+        stream = {name: getattr(self.stream, name) for name in ("backbone", "layer", "count", "parts")}
+        files = {"names": digest(self.names, *patterns), "content": digest(content)}
+        return {**self.partial_hashes("ids"), "stream": stream, **files}
 
     @cached_property
     def identity(self) -> str:
@@ -169,26 +161,6 @@ class ImportedFeatures(ConvertsUserFiles, FeatureStore):
 
     def workload(self) -> Workload:
         return replace(super().workload(), units=bytes_of(self.files), disk=bytes_of(self.files))
-
-    def read_as(self) -> dict[str, Any]:
-        stream = {name: getattr(self.stream, name) for name in ("backbone", "layer", "count", "parts")}
-        is_corrected = self.stream.layer != "regions" and is_channel_first(self.paths()[0])
-        return {**self.partial_hashes("ids"), "stream": stream, **({"version": 2} if is_corrected else {})}
-
-    def made_from_as_released(self) -> dict[str, Any] | None:
-        is_contested = self.names[1]  # then a release may have given one array to two videos
-        if is_contested or not all(path.exists() for path in self.paths()):
-            return None
-        return {**self.read_as(), "files": list(map(size_and_time_hash, self.paths()))}
-
-    def changed_ns(self) -> int:
-        with_aliases = annotation_files(Path(self.dataset), self.plan.data_format[0]) if self.aliases else []
-        return max([super().changed_ns(), *(path.stat().st_ctime_ns for path in with_aliases)])
-
-    def is_equal(self, made: Path, released: Path) -> bool:
-        from pipeline.features.store import Store, are_equal
-
-        return are_equal(Store(made), Store(released))
 
     def make(self, folder: Path) -> Outcome:
         from pipeline.features.imported import import_store

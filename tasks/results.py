@@ -31,6 +31,7 @@ log = logging.getLogger("reelcap")
 
 class Predictions(CaptionerStage):
     subdirectory = "predictions"
+    version = 2
     resumable = True
 
     def commands(self) -> list[str]:

@@ -3,7 +3,7 @@
 import glob
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from zipfile import BadZipFile
@@ -103,10 +103,3 @@ def channel_axis(shape: tuple[int, ...]) -> int:
     is_square, is_wide = shape[-1] == shape[-2], shape[axis] >= MIN_CHANNELS
     is_map = (is_square and (is_wide or shape[-1] == 1)) if len(shape) == 3 else (is_square or is_wide)
     return axis if is_map else -1
-
-
-def is_channel_first(path: Path) -> bool:
-    """Whether the first array is. reelcap 0.1 took its last axis for the features."""
-    with suppress(PipelineError, *NOT_NUMBERS), open_arrays(path) as readers:
-        return bool(readers) and channel_axis(readers[min(readers)]().shape) >= 0
-    return False

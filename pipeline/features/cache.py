@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pipeline.corpus.corrections import CORRECTED_FILE
 from pipeline.decoding.errors import may_pass
 from pipeline.storage.checksums import damaged_files, read_checksums, write_checksums
 from pipeline.storage.files import (
@@ -100,8 +99,6 @@ def open_cache(cache: Path, attempt: Attempt) -> Iterator[None]:
         if attempt.rerun_token:
             start_anew(cache, attempt.rerun_token)
         cache.mkdir(exist_ok=True)
-        if not any(own.is_dir() for own in shards_in(cache)):
-            (cache / CORRECTED_FILE).touch()
         last_command = cache / LAST_COMMAND_FILE
         if attempt.is_part:
             last_command.unlink(missing_ok=True)

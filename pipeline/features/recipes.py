@@ -11,7 +11,7 @@ from pipeline.decoding.views import SoundView, View
 from pipeline.features.fingerprints import fingerprint_fields
 from pipeline.storage.files import digest
 
-VERSION = 1  # raised when decoding or extraction would give other features from the same recipe
+VERSION = 2  # Raise this when decoding or extraction gives different features for the same recipe.
 
 
 def folder_name(name: str) -> str:

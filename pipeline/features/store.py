@@ -4,7 +4,7 @@ import os
 import struct
 import sys
 from collections.abc import Iterable, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -199,18 +199,6 @@ class Store:
                 return os.preadv(file.fileno(), [space.view(np.uint8).data], offset) == length
         except FileNotFoundError:
             return False
-
-
-def are_equal(first: Store, second: Store) -> bool:
-    """Whether two stores hold the same rows in the same order."""
-    if (first.ids, first.features.shape) != (second.ids, second.features.shape):
-        return False
-    if first.small.keys() != second.small.keys():
-        return False
-    is_same = partial(np.array_equal, equal_nan=True)
-    return all(is_same(own, second.small[name]) for name, own in first.small.items()) and all(
-        is_same(first.read([row]), second.read([row])) for row in range(len(first))
-    )
 
 
 def open_store(path: Path | str) -> Store:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from models.captioners.spec import Stream
-from pipeline.features.array_files import is_channel_first, open_arrays
+from pipeline.features.array_files import open_arrays
 from pipeline.features.imported import report_axes, sample_row
 from pipeline.runtime.errors import PipelineError
 
@@ -51,7 +51,6 @@ def test_arrays_are_found_in_each_layout(tmp_path, layout):
         path = tmp_path if layout == "subfolder" else tmp_path / pattern
     with open_arrays(path) as readers:
         assert (readers["a"]() == VALUES).all()
-    assert not is_channel_first(path)
 
 
 @pytest.mark.parametrize(
