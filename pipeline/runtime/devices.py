@@ -9,13 +9,18 @@ from functools import cache
 from typing import TypeVar
 
 import torch
+from torch import nn
 from torch.nn import functional
 
 from pipeline.runtime.errors import PipelineError
 
 T = TypeVar("T")
+Network = TypeVar("Network", bound=nn.Module)
 
 ADVICE = "Install a build of torch that suits the card and its driver"
+# Only CUDA's allocator raises torch.OutOfMemoryError. These are in the plain RuntimeErrors of the others:
+# MPS and the CUDA driver, a single MPS buffer, cuBLAS and cuDNN, and the CPU's allocator.
+OUT_OF_MEMORY_MESSAGES = ("out of memory", "Invalid buffer size", "ALLOC_FAILED", "DefaultCPUAllocator")
 
 log = logging.getLogger("reelcap")
 
@@ -100,6 +105,26 @@ def restore_rng_states(states: dict[str, torch.Tensor], device: torch.device) ->
         torch.get_device_module(device).set_rng_state(states[device.type], device)
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """Return whether torch raised this error because a device has too little memory."""
+    return isinstance(error, torch.OutOfMemoryError) or (
+        isinstance(error, RuntimeError) and any(message in str(error) for message in OUT_OF_MEMORY_MESSAGES)
+    )
+
+
+def move_to_device(network: Network, device: torch.device, name: str) -> Network:
+    """Move a network to a device. If it does not fit, raise an error that calls it `name`."""
+    try:
+        return network.to(device)
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        raise PipelineError(
+            f"The device '{device}' has too little free memory for the weights of {name}. Close other "
+            "programs that use it, choose a smaller network, or set device=cpu."
+        ) from error
+
+
 @dataclass
 class AdaptiveBatch:
     """A batch size that is halved permanently whenever the device runs out of memory."""
@@ -111,13 +136,15 @@ class AdaptiveBatch:
         while True:
             try:
                 return attempt(self.size)
-            except torch.OutOfMemoryError:
-                pass  # its traceback holds the tensors, so they are free only outside this clause
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
+            # The error's traceback holds the tensors, so they are freed only after the except clause.
             if self.size == 1:
                 raise PipelineError(
                     f"The device has too little memory for even one of the {self.unit}. Free it of other "
                     "programs, or choose a smaller network or fewer frames."
                 )
             self.size = (self.size + 1) // 2
-            torch.cuda.empty_cache()
+            torch.cuda.empty_cache()  # MPS empties its cache by itself before it fails.
             log.warning("The device ran out of memory, and now takes %d %s at a time.", self.size, self.unit)

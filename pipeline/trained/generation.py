@@ -16,6 +16,7 @@ from pipeline.trained.datastore import Datastore
 from pipeline.trained.mbr import TEMPERATURES, Candidates, rank_candidates
 
 T = TypeVar("T")
+Result = TypeVar("Result")
 
 
 def _is_captions(value: object) -> bool:
@@ -59,13 +60,13 @@ def mbr_candidates(network: Captioner, videos: Videos, datastore: Datastore) -> 
 
 
 def in_batches(
-    items: Sequence[T], batch: AdaptiveBatch, caption: Callable[[Sequence[T]], list[Caption]]
-) -> Iterator[Caption]:
-    """Caption items in order, as many at a time as the device's memory allows."""
+    items: Sequence[T], batch: AdaptiveBatch, process: Callable[[Sequence[T]], list[Result]]
+) -> Iterator[Result]:
+    """Yield each item's result in order, processing as many at a time as the device's memory allows."""
     while items:
-        captions = batch.run(lambda size: caption(items[:size]))  # noqa: B023
-        items = items[len(captions) :]
-        yield from captions
+        results = batch.run(lambda size: process(items[:size]))  # noqa: B023
+        items = items[len(results) :]
+        yield from results
 
 
 def caption_split(

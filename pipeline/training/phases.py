@@ -1,7 +1,7 @@
 """The kinds of training phase. Each starts from the phase before it, and saves a network of its own."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -15,14 +15,14 @@ import zarr
 from models.captioners.layers import FeatureInput
 from pipeline.features.splits import BLOCK, Split
 from pipeline.labels.triples import read_triples
-from pipeline.runtime.devices import AdaptiveBatch, choose_device
+from pipeline.runtime.devices import AdaptiveBatch, choose_device, move_to_device
 from pipeline.runtime.errors import PipelineError
 from pipeline.runtime.progress import progress
 from pipeline.storage.files import FORMAT_VERSION, remove_folder
 from pipeline.storage.locks import locked
 from pipeline.storage.outputs import Outcome
 from pipeline.trained.datastore import build_datastore
-from pipeline.trained.generation import mbr_candidates
+from pipeline.trained.generation import in_batches, mbr_candidates
 from pipeline.trained.mbr import DEFAULT_WEIGHT, Candidates, fit_neighbour_weight
 from pipeline.trained.metadata import MEMORY_STORE
 from pipeline.trained.networks import save_network
@@ -48,7 +48,7 @@ class PhaseRun:
         self.network, self.metadata = initial_network(inputs, self.triples)
         if self.spec.standardise and not (inputs.previous or inputs.members or inputs.start):
             self.standardise()
-        self.network.to(self.device).variant = self.phase.variant
+        move_to_device(self.network, self.device, inputs.captioner).variant = self.phase.variant
 
     def standardise(self) -> None:
         """Give each FeatureInput the training split's moments of the input that it is named after."""
@@ -144,9 +144,13 @@ def prepare_mbr(run: PhaseRun) -> Outcome:
         return Outcome(f"{len(datastore.captions):,} items in the datastore", {"val_cider": None})
     validation = run.validation
     items = np.arange(0, len(validation.split), math.ceil(len(validation.split) / MBR_VALIDATION_ITEMS))
+
+    def rank(indices: Sequence[int]) -> list[Candidates]:
+        return list(mbr_candidates(run.network, validation.split.videos(np.array(indices)), datastore))
+
     candidates: list[Candidates] = []
     for part in progress(np.array_split(items, math.ceil(len(items) / BLOCK)), run.title, "batch"):
-        candidates += mbr_candidates(run.network, validation.split.videos(part), datastore)
+        candidates += in_batches(part.tolist(), validation.batch, rank)
     scores = [
         validation.cider.score([item] * len(own.tokens), own.tokens)
         for item, own in zip(items.tolist(), candidates, strict=True)

@@ -9,7 +9,14 @@ import torch
 from pipeline.executors import gpus
 from pipeline.executors.gpus import failing_gpus, locked_gpus, usable_gpus
 from pipeline.runtime import devices
-from pipeline.runtime.devices import choose_device, fault_of, restore_rng_states, rng_states
+from pipeline.runtime.devices import (
+    AdaptiveBatch,
+    choose_device,
+    fault_of,
+    move_to_device,
+    restore_rng_states,
+    rng_states,
+)
 from pipeline.runtime.errors import PipelineError
 from pipeline.upkeep.machine import check_device
 
@@ -148,3 +155,36 @@ def test_the_rng_state_is_that_of_the_device_that_trains(monkeypatch):
     )
     restore_rng_states(rng_states(torch.device("cuda:1")), torch.device("cuda:2"))
     assert cards == {0: 10, 1: 11, 2: 11}
+
+
+def fail(error):
+    raise error
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        torch.OutOfMemoryError(),
+        RuntimeError("MPS backend out of memory (MPS allocated: 8.9 GiB, max allowed: 9.07 GiB)."),
+        RuntimeError("Invalid buffer size: 12.00 GiB"),
+        RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
+    ],
+)
+def test_a_full_device_halves_a_batch_and_refuses_a_network(error):
+    batch = AdaptiveBatch(8, "videos")
+    assert batch.run(lambda size: fail(error) if size > 2 else size) == 2
+    with pytest.raises(PipelineError, match="too little memory for even one of the videos"):
+        batch.run(lambda size: fail(error))
+
+    network = torch.nn.Linear(1, 1)
+    network.to = lambda device: fail(error)
+    with pytest.raises(PipelineError, match="'mps' has too little free memory for the weights of marn"):
+        move_to_device(network, torch.device("mps"), "marn")
+
+
+def test_only_a_failed_allocation_halves_a_batch():
+    batch = AdaptiveBatch(2, "videos")
+    with pytest.raises(RuntimeError, match="cannot be multiplied"):
+        batch.run(lambda size: torch.ones(size, 3) @ torch.ones(size, 3))
+    assert batch.size == 2
+    assert len(batch.run(lambda size: torch.empty(2**60 if size > 1 else 1))) == 1
