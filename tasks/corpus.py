@@ -10,10 +10,8 @@ import luigi
 
 from data.corpus import Corpus, Item
 from data.readers import read_corpus
-from data.tokens import was_mistokenised
 from pipeline.corpus import shots
-from pipeline.corpus.catalogue import Catalogue, as_row, keys_of, media_hash, read_catalogue, write_catalogue
-from pipeline.corpus.corrections import with_corrections
+from pipeline.corpus.catalogue import Catalogue, as_row, keys_of, read_catalogue, write_catalogue
 from pipeline.corpus.shots import Cutting
 from pipeline.corpus.text import write_corpus_triples, write_vocabulary
 from pipeline.corpus.user_files import UserFiles, bytes_of, media_of
@@ -63,11 +61,6 @@ class ReadCorpus(ReadsUserFiles):
         return [media_of(self.corpus, self.plan.work_dir) if self.plan.is_demo else self.plan.media]
 
     @cached_property
-    def digests(self) -> list[dict[str, str]]:
-        [files] = self.files
-        return [with_corrections(files.digests(self.executor_config), files.root, self.plan.work_dir)]
-
-    @cached_property
     def annotations(self) -> str:
         return digest(self.corpus.format, list(map(as_row, self.corpus.items)))
 
@@ -90,8 +83,7 @@ class ReadCorpus(ReadsUserFiles):
         if self.complete():
             return self.catalogue
         [files] = self.files
-        known = with_corrections(files.known_digests(), files.root, self.plan.work_dir, examine=False)
-        return Catalogue(self.corpus, keys_of(self.corpus, known))
+        return Catalogue(self.corpus, keys_of(self.corpus, files.known_digests()))
 
     @cached_property
     def compared(self) -> dict[Path, list[str]]:
@@ -113,19 +105,6 @@ class ReadCorpus(ReadsUserFiles):
 
     def may_be_done(self) -> bool:
         return bool(self.of_these_annotations())
-
-    def released_cache_key(self, own: dict[str, Any]) -> dict[str, Any] | None:
-        released = [record for record in self.of_these_annotations() if "media" in record.made_from]
-        if not released:
-            return None
-        partial_hash = media_hash(keys_of(self.corpus, self.digests[0]))
-        same = [
-            old.made_from
-            for old in released
-            if old.partial_hashes["media"] == digest(old.token, partial_hash)
-        ]
-        times = digest({name: f"{stat.size}:{stat.mtime_ns}" for name, stat in self.files[0].stats.items()})
-        return max(same, key=lambda cache_key: cache_key["media"] == times, default=None)
 
     def make(self, folder: Path) -> Outcome:
         return write_catalogue(self.corpus, keys_of(self.corpus, self.digests[0]), folder)
@@ -230,16 +209,11 @@ class BuildVocabulary(CorpusStage):
     """Count the training split's words."""
 
     subdirectory = "vocabulary"
+    version = 2
     priority = 10  # so that a min_count that leaves no words stops the run before extraction
 
     def made_from(self) -> dict[str, Any]:
-        items = [] if self.plan.is_demo else self.plan.corpus.split("train")
-        is_corrected = any(was_mistokenised(caption) for item in items for caption in item.captions)
-        return {
-            **self.partial_hashes("train"),
-            **self.known_part(),
-            **({"version": 2} if is_corrected else {}),
-        }
+        return {**self.partial_hashes("train"), **self.known_part()}
 
     def known_part(self) -> dict[str, Any]:
         return {"min_count": self.settings.general.min_count}

@@ -30,7 +30,7 @@ class ReadsUserFiles(Stage):
 
     def released_cache_key(self, own: dict[str, Any]) -> dict[str, Any] | None:
         """What an output of the first releases was made from, if there is one of these very bytes."""
-        raise NotImplementedError
+        return None
 
     def may_be_done(self) -> bool:
         return any(self.siblings())

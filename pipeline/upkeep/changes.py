@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pipeline.corpus.catalogue import Catalogue
-from pipeline.corpus.corrections import SUFFIX
 from pipeline.settings.values import format_value
 
 # The keys of a fingerprint that hold a setting, and those that stand for something else of the user's.
@@ -76,15 +75,11 @@ def corpus_changes(old: Catalogue, new: Catalogue) -> list[str]:
         {item.media for item in own.corpus.items if item.id in own.keys} for own in (old, new)
     )
     edited = {after[name].media for name, key in new.keys.items() if key and old.keys.get(name, key) != key}
-    corrected = {
-        after[name].media for name, key in new.keys.items() if key.replace(SUFFIX, "") == old.keys.get(name)
-    } & edited
     added, removed = new_files - old_files, old_files - new_files
     counts = {
         ("file", "added"): len(added),
         ("file", "removed"): len(removed),
-        ("file", "changed"): len(edited - added - corrected),
-        ("file", "that this release decodes differently"): len(corrected),
+        ("file", "changed"): len(edited - added),
         ("item", "added"): sum(key not in before and own.media not in added for key, own in after.items()),
         ("item", "removed"): sum(
             key not in after and own.media not in removed for key, own in before.items()
