@@ -1,4 +1,4 @@
-"""Training on generated features, by the pipeline's own phases and with the presets' fixes."""
+"""Training on generated features, with the pipeline's phases."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,7 +18,6 @@ from pipeline.corpus.text import TRIPLES_FILE, VOCABULARY_FILE, write_corpus_tri
 from pipeline.features.splits import Split
 from pipeline.features.store import write_store
 from pipeline.settings.general import General
-from pipeline.settings.presets import FIXES
 from pipeline.trained.generation import generate_captions
 from pipeline.trained.networks import load_network
 from pipeline.training.inputs import TrainInputs
@@ -71,8 +70,7 @@ class Experiment:
     def train(
         self, captioner: str, after_phase: Callable[[Path], None] = lambda _: None, **settings: Any
     ) -> Captioner:
-        fixes = {key.partition(".")[2]: own for key, own in FIXES.items() if key.startswith(f"{captioner}.")}
-        spec = CAPTIONERS[captioner](**{**SMALL, **fixes, "seed": self.seed, **settings})
+        spec = CAPTIONERS[captioner](**{**SMALL, "seed": self.seed, **settings})
         triples, previous = self.folder / TRIPLES_FILE if spec.needs_triples else None, None
         if triples:
             write_corpus_triples(self.corpus, "rules", self.folder)

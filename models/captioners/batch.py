@@ -106,6 +106,3 @@ def packed(values: Tensor, words: Tensor) -> Tensor:
 def caption_index(words: Tensor) -> Tensor:
     """The caption that each packed word belongs to."""
     return packed(torch.arange(len(words), device=words.device)[:, None], words)
-
-
-Rows, Sizes = State, Dims  # their names in reelcap 0.1, which captioners written for it import

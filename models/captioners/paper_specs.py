@@ -22,8 +22,8 @@ CAM_FORMS = ("none-rnn", "frame-rnn", "visual-rnn", "vt-rnn", "cam-rnn")  # each
 
 @dataclass(frozen=True, kw_only=True)
 class StartSettings:
-    normalise: bool = setting(False, "Apply a layer norm to the projected features", extra=True)
-    zipf_start: bool = setting(False, "Initialise the output bias by Zipf's law", extra=True)
+    normalise: bool = setting(False, "Apply a layer norm to the projected features")
+    zipf_start: bool = setting(False, "Initialise the output bias by Zipf's law")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,7 +82,7 @@ class MarnSpec(StartSettings, Spec, ClipSettings, FrameSettings):
     memory_width: int = setting(
         64, "Hidden size of the memory decoder", phase="memory-decoder", least=1, most=MAX_WIDTH
     )
-    memory_epochs: int = setting(2, "Epochs to train the memory decoder", phase="memory-decoder", least=1)
+    memory_epochs: int = setting(6, "Epochs to train the memory decoder", phase="memory-decoder", least=1)
     memory_rate: float = setting(
         4e-3, "Learning rate of the memory decoder", phase="memory-decoder", least=1e-12
     )
@@ -90,10 +90,9 @@ class MarnSpec(StartSettings, Spec, ClipSettings, FrameSettings):
         None, "Weight of the memory decoder (lambda); auto tunes it on validation", phase="mix", most=1
     )
     mix_by: str = setting(
-        "cider",
+        "likelihood",
         "What lambda is tuned by: cider or likelihood",
         phase="mix",
-        extra=True,
         choices=("cider", "likelihood"),
     )
 
@@ -165,7 +164,7 @@ class PickNetSpec(StartSettings, Spec, FrameSettings):
     )
     category: bool = setting(False, "Use the video's category (the paper's +C)")
     scheduled_sampling: float = setting(0.25, "Final probability of scheduled sampling", most=1)
-    subsets: bool = setting(False, "Train the supervision phase on random subsets of the frames", extra=True)
+    subsets: bool = setting(False, "Train the supervision phase on random subsets of the frames")
 
     picker_width: int = setting(
         128, "Hidden size of the picker", phase="reinforcement", least=1, most=MAX_WIDTH
@@ -189,33 +188,27 @@ class PickNetSpec(StartSettings, Spec, FrameSettings):
         phase="reinforcement",
         choices=("cosine", "deviation"),
     )
-    calibrate: bool = setting(True, "Pick as many frames at test time as in training", phase="reinforcement")
     accumulate: bool = setting(
-        False,
+        True,
         "In use, pick a frame whenever the sum of P(pick) passes a whole number",
         phase="reinforcement",
-        extra=True,
     )
     picker_prior: bool = setting(
-        False,
+        True,
         "Start the picker's bias at a number of picks within the limits",
         phase="reinforcement",
-        extra=True,
     )
     graded_penalty: bool = setting(
-        False, "Multiply the penalty by the distance from the limits", phase="reinforcement", extra=True
+        True, "Multiply the penalty by the distance from the limits", phase="reinforcement"
     )
     draws: int = setting(
-        1,
+        4,
         "Sampled picks of each video; with several, each one's baseline is the others' mean reward",
         phase="reinforcement",
-        extra=True,
         least=1,
         most=1000,
     )
-    even_picks: bool = setting(
-        False, "Also report evenly spaced picks as a baseline", phase=SEARCH, extra=True
-    )
+    even_picks: bool = setting(True, "Also report evenly spaced picks as a baseline", phase=SEARCH)
     adaptation_epochs: int = setting(
         2, "Epochs of the adaptation phase, which trains picker and captioner", phase="adaptation", least=1
     )
@@ -256,8 +249,6 @@ class PickNetSpec(StartSettings, Spec, FrameSettings):
         remarks = super().remarks() | no_effect("attention_width", "it has no attention")
         if self.max_picks > self.frames:
             remarks["max_picks"] = f"is capped by frames={self.frames}"
-        if self.accumulate:
-            remarks |= no_effect("calibrate", "accumulate takes its place")
         if not self.diversity_reward:
             remarks |= no_effect("diversity", "diversity_reward is 0")
         return remarks
@@ -303,17 +294,16 @@ class SoftAttentionSpec(ShowAttendTellSpec):
 class HardAttentionSpec(ShowAttendTellSpec):
     network = "models.captioners.show_attend_tell:HardAttention"
 
-    reinforce: float = setting(0.1, "Weight of the REINFORCE term (lambda_r)")
-    entropy: float = setting(0.002, "Weight of the attention's entropy (lambda_e)")
+    reinforce: float = setting(6.4, "Weight of the REINFORCE term (lambda_r)")
+    entropy: float = setting(0.128, "Weight of the attention's entropy (lambda_e)")
     sample_share: float = setting(0.5, "Fraction of batches in which a location is sampled", most=1)
     caption_baseline: bool = setting(
-        False, "Add to REINFORCE's baseline each caption's reward under the expected context", extra=True
+        True, "Add to REINFORCE's baseline each caption's reward under the expected context"
     )
     inference: str = setting(
         "expected",
         "The context in use: expected, or the arg-max or a sampled location",
         phase=SEARCH,
-        extra=True,
         choices=("expected", "arg-max", "sampled"),
     )
 

@@ -19,7 +19,6 @@ from models.captioners.paper_specs import PickNetSpec
 from models.captioners.search import greedy_search
 from models.captioners.word_level import WordCaptioner, word_loss
 
-CALIBRATION_RATE = 0.1
 FIRST_SUM = 0.5  # of P(pick), so that the number of picks is their expected number, rounded
 
 
@@ -194,15 +193,10 @@ class PickNet(WordCaptioner):
         glances, real = batch.videos.inputs["glances"], batch.videos.inputs["2d"].mask
         draws = [self.picker(glances, sample=True) & real for _ in range(self.spec.draws)]
         rewards = torch.stack([self.reward(batch, picks, most) for picks in draws])  # (draw, video)
-        greedy = self.picker(glances) & real
         if len(draws) > 1:
             baseline = (rewards.sum(0) - rewards) / (len(draws) - 1)
         else:
-            baseline = self.reward(batch, greedy, most)
-        if self.spec.calibrate and self.picker.training:
-            # A policy that picks each frame one time in five earns its reward, yet by the likelier action
-            # it would pick none. So the threshold follows the sampled picks' number.
-            self.picker.threshold += CALIBRATION_RATE * (greedy.sum() / draws[0].sum()).log()
+            baseline = self.reward(batch, self.picker(glances) & real, most)
         log_pi = torch.stack([self.picker.log_prob(glances, picks) for picks in draws])
         return -((rewards - baseline) * log_pi).mean(), draws[0]
 

@@ -22,15 +22,13 @@ GRID_LAYERS = frozenset({"grid", "conv5"})  # whose samples have a cell axis
 MAX_SAMPLES, MAX_RATE, MAX_PIXELS, MAX_CELLS, MAX_WIDTH = 10_000, 1000, 8192, 256, 65_536
 
 
-def setting(default: Any, doc: str, *, phase: str = "", extra: bool = False, **limits: Any) -> Any:
+def setting(default: Any, doc: str, *, phase: str = "", **limits: Any) -> Any:
     """A field that users can set.
 
     `phase` is the first phase of training that it changes, and so the first that a new value does again.
-    An `extra` one is no part of a fingerprint while it has its default, so that adding it to the code
-    outdates nobody's trained models.
     `limits` are `choices`, a `form` (a pattern and its advice), or `least` (0 unless given) and `most`.
     """
-    return field(default=default, metadata={"doc": doc, "phase": phase, "extra": extra, **limits})
+    return field(default=default, metadata={"doc": doc, "phase": phase, **limits})
 
 
 def listed(text: str) -> list[str]:
@@ -185,7 +183,7 @@ class Spec:
     epochs: int = setting(6, "Most epochs to train; an epoch has every training caption once", least=1)
     patience: int = setting(4, "Epochs with no better validation CIDEr before early stopping", least=1)
     keep_last: bool = setting(
-        False, "Keep the last epoch's weights, not those with the best validation CIDEr", extra=True
+        False, "Keep the last epoch's weights, not those with the best validation CIDEr"
     )
     min_steps: int = setting(
         60, "Fewest batches in an epoch; a small data set is repeated to fill them", most=1_000_000
@@ -199,8 +197,8 @@ class Spec:
     clip_norm: float = setting(5.0, "Norm that gradients are clipped to; 0 is no clipping")
     mixed_precision: bool = setting(True, "Use mixed precision on CUDA; other devices train in float32")
     consensus: bool = setting(False, "Weight each caption by its CIDEr-D against the video's other captions")
-    label_smoothing: float = setting(0.0, "Label smoothing of the cross-entropy", extra=True, most=1)
-    averaging: float = setting(0.0, "Span in epochs of an EMA of the weights; 0 keeps no EMA", extra=True)
+    label_smoothing: float = setting(0.0, "Label smoothing of the cross-entropy", most=1)
+    averaging: float = setting(0.0, "Span in epochs of an EMA of the weights; 0 keeps no EMA")
 
     self_critical_epochs: int = setting(
         0, "Epochs of self-critical training (SCST) on CIDEr-D, after the other phases", phase="self-critical"
@@ -218,17 +216,15 @@ class Spec:
         0,
         "Number of samples for MBR decoding; 0 uses beam search alone",
         phase=MBR_PHASE,
-        extra=True,
         most=100_000,
     )
     neighbours: int = setting(
-        0, "Nearest training items whose captions also serve as MBR's references", phase=MBR_PHASE, extra=True
+        0, "Nearest training items whose captions also serve as MBR's references", phase=MBR_PHASE
     )
     whole_sentences: bool = setting(
         False,
         "Have MBR prefer a whole sentence, if enough training captions are English sentences",
         phase=MBR_PHASE,
-        extra=True,
     )
 
     @classmethod
@@ -312,8 +308,7 @@ class Spec:
         values = {
             f.name: getattr(self, f.name)
             for f in self.settings()
-            if (phases is None or f.metadata.get("phase", "") in ("", *phases))
-            and not (f.metadata.get("extra") and getattr(self, f.name) == f.default)
+            if phases is None or f.metadata.get("phase", "") in ("", *phases)
         }
         return values | ({"plugin": self.plugin.source} if self.plugin else {})
 

@@ -53,6 +53,7 @@ BY_CAPTIONER: dict[str, Values] = {
         "memory_width": 512,
         "memory_epochs": 100,
         "memory_rate": 1e-4,
+        "mix_by": "cider",
     },
     "saat": {
         "backbone": "inception-resnet-v2",
@@ -82,10 +83,14 @@ BY_CAPTIONER: dict[str, Values] = {
         "picker_epochs": 50,
         "adaptation_epochs": 50,
         "adaptation_rate": 1e-4,
-        "calibrate": False,
+        "accumulate": False,
+        "picker_prior": False,
+        "graded_penalty": False,
+        "draws": 1,
+        "even_picks": False,
     },
     "sat-soft": SHOW_ATTEND_TELL,
-    "sat-hard": SHOW_ATTEND_TELL,
+    "sat-hard": {**SHOW_ATTEND_TELL, "reinforce": 0.1, "entropy": 0.002, "caption_baseline": False},
 }
 
 BY_FORMAT: dict[str, Values] = {

@@ -49,15 +49,7 @@ def for_each(captioners: str, **values: object) -> Preset:
     return {f"{name}.{key}": value for name in captioners.split() for key, value in values.items()}
 
 
-# The departures from the papers without which their ideas do not work. docs/captioners.md has the reasons.
-FIXES: Preset = {
-    **for_each("picknet", accumulate=True, picker_prior=True, graded_penalty=True, draws=4, even_picks=True),
-    **for_each("marn", mix_by="likelihood", memory_epochs=6),
-    **for_each("sat-hard", reinforce=6.4, entropy=0.128, caption_baseline=True),
-}
-
 DEMO: Preset = {
-    **FIXES,
     "backbone": "resnet18",
     "frames": 4,
     "frame_size": 96,
@@ -92,7 +84,6 @@ DEMO: Preset = {
 
 
 CPU: Preset = {
-    **FIXES,
     "clip_size": 112,
     "consensus": True,
     **for_each("cam-rnn marn picknet", normalise=True, zipf_start=True, averaging=1, dropout=0.3, epochs=4),
@@ -108,7 +99,6 @@ CPU: Preset = {
 }
 
 GPU: Preset = {
-    **FIXES,
     "precision": "float16",
     "cache_gb": 16,
     "slurm.gpus": 1,

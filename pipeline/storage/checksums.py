@@ -1,14 +1,15 @@
-"""A folder's checksums, in the format that `sha256sum --check` reads. The first releases wrote none."""
+"""A folder's list of checksums, in the format that `sha256sum --check` reads."""
 
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from pipeline import upgrades
 from pipeline.runtime.errors import PipelineError
 from pipeline.storage.files import file_digest, write_text
 
 CHECKSUMS_FILE = "SHA256SUMS"
-LINE = re.compile(r"([0-9a-f]{64})  ((?!/|.*\.\./)[^\0]+)")  # the path must stay within the folder
+LINE = re.compile(r"([0-9a-f]{64})  ((?!/|.*\.\./)[^\0]+)")  # The path must stay within the folder.
 
 
 class DamagedFile(PipelineError):
@@ -20,11 +21,14 @@ def write_checksums(folder: Path, checksums: Mapping[str, str]) -> None:
 
 
 def read_checksums(folder: Path) -> dict[str, str]:
-    """Returns each file's SHA-256 by name. If the list is damaged, it gets an entry that fails."""
+    """Return each file's SHA-256 by name.
+
+    If the list is missing, empty or malformed, the result has an entry for CHECKSUMS_FILE that always fails.
+    """
     try:
         text = (folder / CHECKSUMS_FILE).read_text(encoding="utf-8", errors="replace")
-    except (FileNotFoundError, NotADirectoryError):
-        return {}
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        return {} if upgrades.predates_checksums(folder) else {CHECKSUMS_FILE: ""}
     lines = [LINE.fullmatch(line) for line in text.splitlines()]
     checksums = {line[2]: line[1] for line in lines if line}
     return checksums if lines and all(lines) else {**checksums, CHECKSUMS_FILE: ""}
@@ -35,6 +39,15 @@ def has_checksum(path: Path, checksum: str) -> bool:
 
 
 def damaged_files(folder: Path, is_wanted: Callable[[str], bool] = lambda name: True) -> list[str]:
-    """Returns the names of the wanted files that are missing or fail their checksums."""
-    checksums = read_checksums(folder).items()
-    return [name for name, sha in checksums if is_wanted(name) and not has_checksum(folder / name, sha)]
+    """Return the wanted files that are missing or fail their checksums. A damaged list is always included."""
+    return [
+        name
+        for name, checksum in read_checksums(folder).items()
+        if (name == CHECKSUMS_FILE or is_wanted(name)) and not has_checksum(folder / name, checksum)
+    ]
+
+
+def lists_all(folder: Path, names: set[str]) -> bool:
+    """Return whether the list of checksums is intact and covers these files, as a truncated one does not."""
+    listed = read_checksums(folder).keys()
+    return not listed or (CHECKSUMS_FILE not in listed and listed >= names)

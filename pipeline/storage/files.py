@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from pipeline import upgrades
 from pipeline.runtime.errors import PipelineError
 
 FORMAT_VERSION = 1  # of every record, shard, store, model and result that the pipeline writes
@@ -94,20 +95,22 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write_json(path: Path, content: dict[str, Any], indent: int | None = 2) -> None:
-    versioned = {"format_version": FORMAT_VERSION, **content}
+    versioned = {"format_version": upgrades.format_of(path).version, **content}
     write_text(path, json.dumps(versioned, indent=indent, ensure_ascii=False) + "\n")
 
 
 def read_json(path: Path) -> dict[str, Any] | None:
-    """Returns what `write_json` wrote, or None if the file is absent or damaged."""
+    """Return what `write_json` wrote, upgraded to the current format, or None if it is missing or damaged."""
     try:
         content = json.loads(path.read_text(encoding="utf-8"))
-        version = int(content.pop("format_version"))
+        if "format_version" not in content:
+            return None
+        content = upgrades.format_of(path).upgrade(content, path)
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
         return None
-    except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
+    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
         return None
-    check_version(version, path)
+    del content["format_version"]
     return content
 
 

@@ -1,8 +1,8 @@
 """File locks that are released when their process exits, however it exits.
 
-Each is two locks on one open file, always taken in this order. Earlier releases take only `flock`, which on
-GPFS holds within one node only. A byte-range lock holds across the nodes there. It is an open file
-description lock (`F_OFD_SETLK`), so, as with `flock`, closing another descriptor does not release it.
+Linux takes a byte-range lock, because on GPFS `flock` holds within one node only. It is an open file
+description lock (`F_OFD_SETLK`), so closing another descriptor does not release it. Other systems have
+no such lock, and take `flock`.
 """
 
 import errno
@@ -11,59 +11,39 @@ import logging
 import os
 import struct
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO, BinaryIO
+from typing import BinaryIO
 
 from pipeline.runtime.errors import PipelineError
 from pipeline.storage.mounts import warn_of_local_locks
 
 TAKEN = (errno.EAGAIN, errno.EACCES)
-UNSUPPORTED = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+UNSUPPORTED = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EINVAL)
 
 log = logging.getLogger("reelcap")
 
 
-def _flock(file: IO[bytes], shared: bool, wait: bool = False) -> bool:
+def _acquire(file: BinaryIO, shared: bool, wait: bool = False) -> bool:
+    """Lock an open file. Return False if the lock is held elsewhere."""
     try:
-        fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
+        if sys.platform == "linux":
+            # This is a struct flock. The zeros for whence, start, length and pid select the whole file.
+            request = struct.pack("hhqqi0q", fcntl.F_RDLCK if shared else fcntl.F_WRLCK, 0, 0, 0, 0)
+            fcntl.fcntl(file, fcntl.F_OFD_SETLKW if wait else fcntl.F_OFD_SETLK, request)
+        else:
+            fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
     except OSError as error:
         if error.errno in UNSUPPORTED:
             raise PipelineError(
                 f"The file system of {file.name} has no locks ({error.strerror}). Put the work folder on "
-                "another, or have it mounted with flock."
+                "another file system, or have this one mounted with locking enabled."
             ) from error
         if error.errno in TAKEN and not wait:
             return False
         raise
     return True
-
-
-def _lock_range(file: IO[bytes], shared: bool, wait: bool = False) -> bool:
-    """Takes the byte-range lock. Returns False if it is held elsewhere, and True where it is unsupported."""
-    if sys.platform != "linux":
-        return True
-    # struct flock: the type, then whence, start, length and pid, whose zeros mean the whole file.
-    request = struct.pack("hhqqi0q", fcntl.F_RDLCK if shared else fcntl.F_WRLCK, 0, 0, 0, 0)
-    try:
-        fcntl.fcntl(file, fcntl.F_OFD_SETLKW if wait else fcntl.F_OFD_SETLK, request)
-    except OSError as error:
-        if error.errno in TAKEN and not wait:
-            return False
-        if error.errno not in (*UNSUPPORTED, errno.EINVAL):
-            raise
-    return True
-
-
-def _flock_blocks_own_range(folder: Path) -> bool:
-    """Returns whether `flock` here is a byte-range lock with a different owner, which then suffices.
-
-    NFS gives both the same owner, but other file systems need not. A private temporary file is the probe.
-    """
-    with tempfile.TemporaryFile(dir=folder) as file:
-        return _flock(file, shared=False) and not _lock_range(file, shared=False)
 
 
 def _open(path: Path) -> BinaryIO:
@@ -83,10 +63,7 @@ def try_lock(path: Path, shared: bool = False, wait: bool = False) -> BinaryIO |
     while True:
         with ExitStack() as stack:
             file = stack.enter_context(_open(path))
-            if not _flock(file, shared, wait):
-                return None
-            is_ours = _lock_range(file, shared) or (not shared and _flock_blocks_own_range(path.parent))
-            if not (is_ours or (wait and _lock_range(file, shared, wait))):
+            if not _acquire(file, shared, wait):
                 return None
             with suppress(FileNotFoundError):  # a lock on a file that was since removed excludes nobody
                 if os.path.samestat(os.fstat(file.fileno()), path.lstat()):
@@ -99,7 +76,7 @@ def is_held(path: Path) -> bool:
     with suppress(FileNotFoundError):
         if path.is_file():
             with path.open("rb") as file:
-                return not (_flock(file, shared=True) and _lock_range(file, shared=True))
+                return not _acquire(file, shared=True)
     return False
 
 

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 MOUNTS = Path("/proc/self/mounts")
-# By type, the options that make both kinds of lock local. NFS's local_lock=flock or =posix leaves one kind.
+# These mount options, by file system type, make a byte-range lock local to one node.
 LOCAL_OPTIONS = {
     "lustre": ("localflock",),
     "gfs2": ("localflocks",),
-    **dict.fromkeys(("nfs", "nfs4"), ("nolock", "local_lock=all")),
+    **dict.fromkeys(("nfs", "nfs4"), ("nolock", "local_lock=all", "local_lock=posix")),
     **dict.fromkeys(("cifs", "smb3"), ("nobrl",)),
 }
 

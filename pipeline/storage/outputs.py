@@ -4,13 +4,17 @@ import logging
 import os
 import time
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from models.errors import stage_command
-from pipeline.runtime.errors import PipelineError
-from pipeline.storage.checksums import CHECKSUMS_FILE, damaged_files, read_checksums, write_checksums
+from pipeline.storage.checksums import (
+    CHECKSUMS_FILE,
+    damaged_files,
+    lists_all,
+    read_checksums,
+    write_checksums,
+)
 from pipeline.storage.files import (
     digest,
     file_digest,
@@ -56,17 +60,6 @@ class Record:
     seconds: float
 
 
-class _RequiredKeys(dict[str, Any]):
-    """A record's details or partial hashes, where a missing key means damage. Old ones have no checksum."""
-
-    path = Path()
-    stage = ""
-
-    def __missing__(self, key: str) -> Any:
-        command = stage_command(f"{self.stage} --rerun")
-        raise PipelineError(f"{self.path} is damaged: it lacks '{key}'. Run {command}.")
-
-
 def load_record(folder: Path) -> Record | None:
     """Returns the folder's record, or None if it is absent or damaged."""
     stored = read_json(folder / RECORD_FILE) or {}
@@ -75,20 +68,22 @@ def load_record(folder: Path) -> Record | None:
     }
     kinds = dict.fromkeys(("stage", "token", "output_hash", "summary"), str)
     kinds |= dict.fromkeys(("made_from", "partial_hashes", "sizes", "details"), dict)  # type: ignore[arg-type]
-    if not has_fields(saved, **kinds, seconds=(int, float)) or damaged_files(folder, RECORD_FILE.__eq__):
+    if not has_fields(saved, **kinds, seconds=(int, float)):
         return None
-    for part in ("details", "partial_hashes"):
-        saved[part] = entries = _RequiredKeys(saved[part])
-        entries.path, entries.stage = folder / RECORD_FILE, saved["stage"]
-    return Record(**saved)
+    return None if RECORD_FILE in damaged_files(folder, RECORD_FILE.__eq__) else Record(**saved)
 
 
 def read_record(folder: Path) -> Record | None:
-    """Returns the folder's record if every file that it lists exists with the recorded size."""
-    existed, record = (folder / RECORD_FILE).exists(), load_record(folder)
-    if existed and record is None:
+    """Return the folder's record if every file that it lists has a checksum and the recorded size."""
+    if not (folder / RECORD_FILE).exists():
+        return None
+    if not (record := load_record(folder)):
         log.warning("%s is damaged, so its stage counts as not done.", folder / RECORD_FILE)
-    return record if record and has_files(folder, record.sizes) else None
+        return None
+    if not lists_all(folder, {RECORD_FILE, *record.sizes}):
+        log.warning("%s is missing or damaged, so its stage counts as not done.", folder / CHECKSUMS_FILE)
+        return None
+    return record if has_files(folder, record.sizes) else None
 
 
 def output_files(folder: Path) -> list[str]:
@@ -101,7 +96,7 @@ def output_files(folder: Path) -> list[str]:
 def remove_damaged_files(folder: Path) -> list[str]:
     """Removes and returns an output's files that fail their checksums. Its stage then counts as not done."""
     damaged = damaged_files(folder)
-    remove_files(folder, [RECORD_FILE if name == CHECKSUMS_FILE else name for name in damaged])
+    remove_files(folder, damaged)
     return damaged
 
 
@@ -151,10 +146,8 @@ class Draft:
         for name in (folder.name, self.path.name):  # left by an interrupted removal
             sweep(folder.parent, name)
 
-    def publish(
-        self, stage: str, made_from: dict[str, Any], outcome: Outcome, equal: Record | None = None
-    ) -> Record:
-        """Moves the output into place. It takes an `equal` output's hashes, so later stages stay done."""
+    def publish(self, stage: str, made_from: dict[str, Any], outcome: Outcome, equal: None = None) -> Record:
+        """Write the output's record and checksums, and move it into place."""
         token = read_token(self.path)
         flush_files(self.path)
         sizes = {name: size for name, size in file_sizes(self.path).items() if name not in BOOKKEEPING}
@@ -172,8 +165,6 @@ class Draft:
             details=outcome.details,
             seconds=round(time.monotonic() - self.started, 2),
         )
-        if equal:
-            record = replace(record, output_hash=equal.output_hash, partial_hashes=dict(equal.partial_hashes))
         stored = {STORED_NAMES.get(name, name): value for name, value in asdict(record).items()}
         write_json(self.path / RECORD_FILE, stored)
         write_checksums(self.path, {**checksums, RECORD_FILE: file_digest(self.path / RECORD_FILE)})

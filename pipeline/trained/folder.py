@@ -23,7 +23,7 @@ from pipeline.features.weights import card_digest
 from pipeline.runtime.errors import USER_ERRORS, PipelineError
 from pipeline.settings.resolve import check_together, fields_of
 from pipeline.settings.values import parse_value
-from pipeline.storage.checksums import damaged_files
+from pipeline.storage.checksums import CHECKSUMS_FILE, damaged_files, lists_all
 from pipeline.storage.files import (
     digest,
     file_digest,
@@ -191,12 +191,14 @@ def _checked_spec(captioner: str, settings: Mapping[str, object]) -> Spec:
 def check_model(card: ModelCard) -> None:
     """Refuse a model whose files fail their checksums, and warn of edits since it was trained."""
     folder, plugin = card.folder, card.spec.plugin
+    required = {name for name in (MODEL_FILE, WEIGHTS_FILE) if (folder / name).exists()}
     damaged = damaged_files(folder, lambda name: not UNCHECKED.fullmatch(name))
+    if not lists_all(folder, required):
+        damaged = [CHECKSUMS_FILE]
     if others := [name for name in damaged if name != MODEL_FILE]:
         raise PipelineError(
-            f"{folder / others[0]} is missing or damaged: it fails its checksum. Copy the whole folder "
-            f"again, or run {stage_command('Train --rerun')}. If it is in a cache, delete that model's "
-            "folder."
+            f"{folder / others[0]} is missing or damaged. Copy the whole folder again, or run "
+            f"{stage_command('Train --rerun')}. If it is in a cache, delete that model's folder."
         )
     if damaged:  # it may be edited, to change the search for one
         log.warning("%s differs from the file that training wrote.", folder / MODEL_FILE)

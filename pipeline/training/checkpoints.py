@@ -11,8 +11,8 @@ from models.captioners.interface import Captioner
 from models.tensors import DamagedTensors, Tensors, load_tensors, serialise
 from pipeline.storage.files import write_bytes
 from pipeline.trained.metadata import checkpoint_path, checkpoints_in
+from pipeline.upgrades import CHECKPOINT
 
-CHECKPOINT_VERSION = 2  # version 1 is always at the end of an epoch, and has no EMA
 TENSOR_GROUPS = {"best": "best", "ema": "average", "rng": "chance"}  # the fields' names in the file
 
 log = logging.getLogger("reelcap")
@@ -43,7 +43,7 @@ def save_checkpoint(
     groups |= {f"optimiser/{index}": own for index, own in optimiser.state_dict()["state"].items()}
     tensors = {f"{group}/{name}": tensor for group, own in groups.items() for name, tensor in own.items()}
     path = checkpoint_path(folder, len(state.history), state.step)
-    write_bytes(path, serialise(tensors, with_checksum=True, format_version=CHECKPOINT_VERSION, **notes))
+    write_bytes(path, serialise(tensors, with_checksum=True, format_version=CHECKPOINT.version, **notes))
     for old in checkpoints_in(folder)[2:]:  # the one before stays, in case the newest is damaged
         old.unlink()
 
@@ -52,7 +52,7 @@ def resume(folder: Path, network: Captioner, optimiser: torch.optim.Optimizer) -
     """Load the newest checkpoint that is whole, if there is one."""
     for path in checkpoints_in(folder):
         try:
-            tensors, notes = load_tensors(path, CHECKPOINT_VERSION)
+            tensors, notes = load_tensors(path, CHECKPOINT.version)
         except DamagedTensors:
             log.warning("%s is damaged, so its epoch is trained again.", path)
             path.unlink()

@@ -108,7 +108,7 @@ def test_paths_in_the_work_folders_files_lead_nowhere(finished, tmp_path):
         checksums |= dict.fromkeys(names, hashlib.sha256(b"mine").hexdigest())
         edit_json(path, captioners=["../../thesis"], sizes=sizes, checksums=checksums)
     scores = finished.only("scores/*/record.json")
-    (scores.parent / "SHA256SUMS").unlink()  # as a release wrote it
+    (scores.parent / "SHA256SUMS").unlink()  # The list would reveal the edit of the record.
     edit_json(scores, sizes=read(scores)["sizes"] | dict.fromkeys(names[1:3], 4))
 
     finished.run(RunAll, "beam_size=2")

@@ -10,6 +10,8 @@ from models.captioners.picknet import cosine_diversity, deviation_diversity
 from models.captioners.search import greedy_search
 from tests.models.captioners.toys import batch_of, forced, network_of, overlap, videos_for
 
+AS_IN_THE_PAPER = {"accumulate": False, "picker_prior": False, "graded_penalty": False}
+
 
 def probability_of(network, glances, picks):
     probability, last = 1, glances[0]
@@ -20,7 +22,7 @@ def probability_of(network, glances, picks):
 
 
 def test_the_likelier_action_is_taken_and_only_picks_reach_the_encoder():
-    network = network_of("picknet", seed=2)
+    network = network_of("picknet", seed=2, **AS_IN_THE_PAPER)
     videos = videos_for(network, (9, 9, 9, 9))
     words, found = batch_of(videos).words, network.pick(videos)
     assert len({tuple(picks) for picks in found.tolist()}) > 1
@@ -48,7 +50,9 @@ def test_both_forms_of_diversity():
 
 
 def test_reward_and_its_limits():
-    network = network_of("picknet", min_picks=2, language_reward=1.5, diversity_reward=0.3, penalty=2.0)
+    network = network_of(
+        "picknet", min_picks=2, language_reward=1.5, diversity_reward=0.3, penalty=2.0, **AS_IN_THE_PAPER
+    )
     batch = batch_of(videos_for(network, (5, 5, 5, 1)))
     picks = torch.arange(5) < torch.tensor([[1], [3], [4], [1]])
     sentences = greedy_search(network, network.encode_picks(batch.videos, picks), 6)
@@ -80,7 +84,7 @@ def test_with_the_prior_accumulated_picks_start_in_the_middle_of_the_limits():
 
 
 def test_the_other_draws_as_a_baseline_leave_the_gradient_unbiased(monkeypatch):
-    network = network_of("picknet", min_picks=2, calibrate=False, draws=2)
+    network = network_of("picknet", min_picks=2, draws=2, **AS_IN_THE_PAPER)
     batch, picker = batch_of(videos_for(network, (3,)), [[4, 5]]), network.picker
     every = [torch.tensor([[True, *actions]]) for actions in product([False, True], repeat=2)]
     chances = [probability_of(network, batch.videos.inputs["glances"].values[0], own[0]) for own in every]
@@ -96,7 +100,7 @@ def test_the_other_draws_as_a_baseline_leave_the_gradient_unbiased(monkeypatch):
 
 
 def test_the_expected_reinforce_gradient_is_the_gradient_of_the_expected_reward(monkeypatch):
-    network = network_of("picknet", min_picks=2, calibrate=False)
+    network = network_of("picknet", min_picks=2, draws=1, **AS_IN_THE_PAPER)
     batch, picker = batch_of(videos_for(network, (5,)), [[4, 5]]), network.picker
     greedy = picker(batch.videos.inputs["glances"])
     exact, estimated = 0, 0
@@ -118,18 +122,17 @@ def test_the_limit_shrinks_from_half_the_frames(monkeypatch):
     assert [network.picker_loss(replace(batch, progress=p)) for p in (0, 0.25, 0.5, 0.99)] == [15, 11, 7, 7]
 
 
-def test_calibration_makes_greedy_picks_as_many_as_drawn_ones():
-    network = network_of("picknet", language_reward=0.0).train()
-    network.picker.policy[2].bias.data = torch.tensor([1.5, 0.0]).double()
-    batch = batch_of(videos_for(network, (30,) * 4))
-    assert network.pick(batch.videos).sum() == 4
-    drawn = [network.reinforce(batch, 7)[1].sum().item() for _ in range(60)]
-    assert network.pick(batch.videos).sum().item() == pytest.approx(sum(drawn) / 60, rel=0.3)
+def test_a_stored_threshold_decides_the_picks_unless_they_accumulate():
+    network = network_of("picknet", accumulate=False)
+    videos = videos_for(network, (30,))
+    assert network.pick(videos).sum() == 1
+    network.load_state_dict(network.state_dict() | {"picker.threshold": torch.tensor(-9.0)})
+    assert network.pick(videos).sum() == 30
 
 
 @pytest.mark.parametrize("variant", ["random", "even", "k-means"])
 def test_baselines_pick_as_many_real_frames_as_the_picker(variant):
-    network = network_of("picknet", seed=2)
+    network = network_of("picknet", seed=2, **AS_IN_THE_PAPER)
     videos = videos_for(network, (9, 7, 9, 2))
     own = network.pick(videos)
     network.variant = variant

@@ -4,7 +4,6 @@ import errno
 import fcntl
 import os
 import shutil
-import struct
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -73,29 +72,6 @@ def test_a_writer_waits_for_one_on_another_node(path, on_other_nodes, pool):
         assert is_held(path)
 
 
-def test_a_released_job_and_this_one_keep_each_other_out(path):
-    with path.open("a+b") as released:
-        with try_lock(path), pytest.raises(BlockingIOError):
-            fcntl.flock(released, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        fcntl.flock(released, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        assert (try_lock(path), is_held(path)) == (None, True)
-
-
-@on_linux
-@pytest.mark.parametrize("owner", ["the open file, as on NFS", "another"])
-def test_where_flock_is_a_byte_range_lock_a_process_does_not_wait_for_itself(path, monkeypatch, pool, owner):
-    def flock(file, operation):
-        kind = fcntl.F_RDLCK if operation & fcntl.LOCK_SH else fcntl.F_WRLCK
-        command = fcntl.F_SETLK if owner == "another" else fcntl.F_OFD_SETLK
-        fcntl.fcntl(file, command, struct.pack("hhqqi0q", kind, 0, 0, 0, 0))
-
-    monkeypatch.setattr(fcntl, "flock", flock)
-    other = f"import fcntl; fcntl.lockf(open({str(path)!r}), fcntl.LOCK_SH | fcntl.LOCK_NB)"
-    with pool.submit(try_lock, path, wait=True).result(30):
-        assert b"BlockingIOError" in subprocess.run([sys.executable, "-c", other], capture_output=True).stderr
-    assert list(path.parent.iterdir()) == [path]
-
-
 def refusing(code):
     def refuse(*arguments):
         raise OSError(code, os.strerror(code))
@@ -103,14 +79,16 @@ def refusing(code):
     return refuse
 
 
-@pytest.mark.parametrize("code", [errno.EINVAL, errno.ENOLCK])
-def test_flock_is_enough_where_there_are_no_byte_range_locks(path, monkeypatch, code):
-    monkeypatch.setattr(fcntl, "fcntl", refusing(code))
+def test_other_systems_exclude_with_flock(path, monkeypatch):
+    monkeypatch.setattr(sys, "platform", "darwin")
+    monkeypatch.setattr(fcntl, "fcntl", refusing(errno.EINVAL))
     assert_excludes(path)
 
 
-def test_a_file_system_without_locks_is_refused(path, monkeypatch):
-    monkeypatch.setattr(fcntl, "flock", refusing(errno.ENOSYS))
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EINVAL])
+def test_a_file_system_without_locks_is_refused(path, monkeypatch, code):
+    monkeypatch.setattr(fcntl, "flock", refusing(code))
+    monkeypatch.setattr(fcntl, "fcntl", refusing(code))
     with pytest.raises(PipelineError, match="has no locks"):
         try_lock(path)
 
@@ -164,6 +142,7 @@ def test_is_held_works_on_a_read_only_file_system(path):
         ("lustre rw,flock,lazystatfs", ""),
         ("nfs rw,vers=3,nolock,local_lock=all", "nolock"),
         ("nfs4 rw,local_lock=all", "local_lock=all"),
+        ("nfs4 rw,local_lock=posix", "local_lock=posix"),
         ("nfs4 rw,local_lock=flock", ""),
         ("nfs4 rw,local_lock=none", ""),
         ("cifs rw,nobrl", "nobrl"),

@@ -1,4 +1,4 @@
-"""A backbone, a data format, and a captioner as it was written for reelcap 0.1."""
+"""A backbone, a data format, and a captioner whose spec names its network."""
 
 from dataclasses import dataclass
 
@@ -7,9 +7,9 @@ from torch import nn
 from data.readers.entries import Entry, Format
 from models.backbones.family import Network, pooled_and_grid
 from models.backbones.registry import BUILT_IN, IMAGENET, BackboneSpec
-from models.captioners.base import Captioner
-from models.captioners.batch import Rows, Sizes
+from models.captioners.batch import Dims, State
 from models.captioners.spec import FrameSettings, Spec
+from models.captioners.word_level import WordCaptioner
 
 
 class Patches(Network):
@@ -41,14 +41,14 @@ class OldSpec(Spec, FrameSettings):
         return {"2d": self.frame_stream()}
 
 
-class Old(Captioner):
-    def __init__(self, spec, sizes: Sizes):
-        super().__init__(spec, sizes)
-        self.project = nn.Linear(self.sizes.features["2d"], spec.width)
-        self.embedding = nn.Embedding(sizes.words, spec.width)
-        self.output = nn.Linear(spec.width, sizes.words)
+class Old(WordCaptioner):
+    def __init__(self, spec, dims: Dims):
+        super().__init__(spec, dims)
+        self.project = nn.Linear(self.dims.features["2d"], spec.width)
+        self.embedding = nn.Embedding(dims.words, spec.width)
+        self.output = nn.Linear(spec.width, dims.words)
 
-    def encode(self, videos) -> Rows:
+    def encode(self, videos) -> State:
         return {"video": self.project(videos.inputs["2d"].values.mean(1))}
 
     def start(self, encoded):
