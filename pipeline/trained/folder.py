@@ -19,7 +19,7 @@ from models.captioners.spec import WEIGHTS_FILE, Spec, Stream
 from models.errors import stage_command
 from pipeline.corpus.text import VOCABULARY_FILE
 from pipeline.features.recipes import Recipe, folder_name, precision_for
-from pipeline.features.weights import card_digest
+from pipeline.features.weights import hash_weights
 from pipeline.runtime.errors import USER_ERRORS, PipelineError
 from pipeline.settings.resolve import check_together, fields_of
 from pipeline.settings.values import parse_value
@@ -229,7 +229,7 @@ def model_digests(card: ModelCard) -> list[str]:
     return [
         *_digests(card.folder, names),
         weights_digest(card),
-        *(card_digest(own.parent) for own in cards),
+        *(hash_weights(BackboneCard.load(path.parent)) for path in cards),
         *(plugin.source for plugin in plugins if plugin),
     ]
 
