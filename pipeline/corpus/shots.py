@@ -14,17 +14,18 @@ import numpy as np
 from PIL import Image
 
 from pipeline.decoding.process import DecoderProcess
+from pipeline.decoding.sampling import written_time
 from pipeline.decoding.views import Scan, Source
 from pipeline.runtime.processes import cores
 from pipeline.runtime.progress import stop_if_cancelled
 from pipeline.settings.general import General
 
-VERSION = 1  # raised when the same video would give other shots
+VERSION = 2  # Raise this when the same video would give other shots.
 SIDE = 192  # pixels along the long side of a scanned frame, and so of a thumbnail
 MOTION_SECONDS = 0.2  # between the frames whose difference measures motion
 THUMBNAIL_SECONDS = 0.25  # between the frames that a thumbnail is chosen from
 MAX_THREADS = 8  # of one decoder, past which the detector cannot keep up
-DIGITS = 4  # of a time, which then still names its frame
+DIGITS = 4  # Lengths that are equal to this many decimals count as equal.
 
 
 @dataclass(frozen=True)
@@ -69,10 +70,12 @@ def _shots_of(scan: Scan, cutting: Cutting) -> list[Shot]:
         deque(frames, maxlen=0)
         edges = [0, *boundaries, len(scan.times)]
         edges = split_long(merge_short(edges, times, cutting.shortest), times, cutting.longest)
+        # Frames that repeat a timestamp must not make a shot of no length.
+        edges = list({written_time(times[edge]): edge for edge in edges}.values()) if scan.end else edges
         return [
             Shot(
-                start=round(float(times[first]), DIGITS),
-                end=round(float(times[stop]), DIGITS),
+                start=written_time(times[first]),
+                end=written_time(times[stop]),
                 width=scan.size[1],
                 height=scan.size[0],
                 fps=round(float(rate), 3),

@@ -1,11 +1,12 @@
-"""The colours that FFmpeg's scaler does not convert: HDR video, and the YCgCo matrix."""
+"""The colours that FFmpeg's scaler does not convert as a player does: untagged HD, alpha, HDR and YCgCo."""
 
 import numpy as np
+from av import VideoFrame
 from av.video.codeccontext import VideoCodecContext
 
 # The numbers are those of ITU-T H.273.
-PQ, HLG = 16, 18  # transfer functions
-BT_709, YCGCO, BT_2020 = 1, 8, 9  # matrices, of which the last is a set of primaries too
+PQ, HLG = 16, 18  # These are transfer functions.
+BT_709, UNSPECIFIED, BT_601, YCGCO, BT_2020 = 1, 2, 6, 8, 9  # These are matrices; 1 and 9 are also primaries.
 FULL_RANGE = 2
 # The matrices that the scaler refuses, each with the nearest that it takes. YCgCo's planes are only resized.
 STAND_IN_MATRICES = dict.fromkeys((3, YCGCO, 15, 16, 17), BT_709) | dict.fromkeys(range(10, 15), BT_2020)
@@ -18,8 +19,23 @@ TO_BT_709 = np.array(
 )
 
 
+def default_matrix(width: int, height: int) -> int:
+    """Return the matrix that players assume for untagged video: BT.709 if it is HD, in any orientation."""
+    is_hd = max(width, height) >= 1280 or min(width, height) > 576
+    return BT_709 if is_hd else BT_601
+
+
+def is_untagged_hd(frame: VideoFrame) -> bool:
+    is_untagged = frame.colorspace == UNSPECIFIED and not (frame.format.is_rgb or frame.format.has_palette)
+    return is_untagged and default_matrix(frame.width, frame.height) == BT_709
+
+
+def has_alpha(frame: VideoFrame) -> bool:
+    return frame.format.has_palette or any(component.is_alpha for component in frame.format.components)
+
+
 def has_unusual_colours(codec: VideoCodecContext) -> bool:
-    return codec.pix_fmt == "pal8" or codec.colorspace in STAND_IN_MATRICES or codec.color_trc in (PQ, HLG)
+    return codec.colorspace in STAND_IN_MATRICES or codec.color_trc in (PQ, HLG)
 
 
 def tone_mapped(signal: np.ndarray, transfer: int, primaries: int) -> np.ndarray:

@@ -21,6 +21,7 @@ from pipeline.decoding.pictures import MAX_FRAME_PIXELS, check_size
 VIDEO_FORMATS = "mov,matroska,avi,flv,asf,mpeg,mpegts,ogg,gif,mxf,rm,dv,nut,ivf,wtv,yuv4mpegpipe"
 BARE_STREAMS = "h264,hevc,mpegvideo,m4v,obu,mjpeg,mpjpeg,jpeg_pipe"
 STILL_CODECS = ("mjpeg", "png", "bmp")
+ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
 # These leave the pixels' aspect to the codec, which may change it at any key frame.
 ASPECT_IN_STREAM = ("mpegts", "mpeg", "h264", "hevc", "mpegvideo", "m4v")
 AUDIO_FORMATS = "mp3,wav,flac,aac,ac3,aiff,amr,caf"  # opened only to be reported as audio
@@ -99,6 +100,12 @@ def margins(container: InputContainer, stream: VideoStream) -> tuple[int, ...]:
     sides = tuple(map(int, found.groups())) if found else ()
     fits = sum(sides[:2]) < stream.codec_context.width and sum(sides[2:]) < stream.codec_context.height
     return sides if any(sides) and fits else ()
+
+
+def alpha_decoder(stream: VideoStream) -> str | None:
+    """Return the name of the decoder for VP8 or VP9 with alpha, which FFmpeg's default decoders drop."""
+    tags = {name.lower(): value for name, value in stream.metadata.items()}
+    return ALPHA_DECODERS.get(stream.codec_context.name) if tags.get("alpha_mode") == "1" else None
 
 
 def pixel_aspect(stream: VideoStream | VideoCodecContext) -> float:

@@ -4,7 +4,7 @@ decord silently returns wrong frames for some ordinary files. So it only decodes
 and the checks on the file come from the index that PyAV uses too, and what it would get wrong is refused.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,9 +12,10 @@ import av
 import decord
 from PIL import Image
 
-from pipeline.decoding.colour import has_unusual_colours
+from pipeline.decoding.colour import has_alpha, has_unusual_colours, is_untagged_hd
 from pipeline.decoding.containers import (
     Orientation,
+    alpha_decoder,
     format_name,
     main_stream,
     margins,
@@ -23,7 +24,7 @@ from pipeline.decoding.containers import (
 )
 from pipeline.decoding.errors import Cause, DecodeError
 from pipeline.decoding.frame_index import frame_index
-from pipeline.decoding.pictures import DecodedPicture, PillowPicture
+from pipeline.decoding.pictures import NumberedPictures, PillowPicture
 
 FORMATS = ("mov", "avi", "matroska", "flv")  # decord cannot be kept from following a playlist's links
 SEEK_DISTANCE = 250  # frames
@@ -41,8 +42,12 @@ class DecordReader:
             self._stored_aspect = pixel_aspect(stream)
             is_cropped, turn = bool(margins(container, stream)), Orientation()
             has_odd_colours = has_unusual_colours(stream.codec_context)
-            with suppress(av.FFmpegError, StopIteration):  # PyAV's failure may be why decord is used
-                turn = Orientation.of(next(container.decode(stream)))
+            is_transparent, self._is_interlaced = bool(alpha_decoder(stream)), False
+            with suppress(av.FFmpegError, StopIteration):  # PyAV's failure may be why decord is used.
+                frame = next(container.decode(stream))
+                turn, self._is_interlaced = Orientation.of(frame), frame.interlaced_frame
+                has_odd_colours |= is_untagged_hd(frame)
+                is_transparent |= has_alpha(frame)
         index = frame_index(path)
         self.timeline = index.timeline
         frames = len(index.labels)
@@ -54,7 +59,8 @@ class DecordReader:
         _refuse_if(turn.mirrored, "a mirrored video")
         _refuse_if(turn != Orientation() and file_format != "mov", f"a rotated video in {file_format}")
         _refuse_if(is_cropped, "a video with a clean aperture")
-        _refuse_if(has_odd_colours, "HDR, a palette or this colour matrix")
+        _refuse_if(has_odd_colours, "HDR, untagged HD or this colour matrix")
+        _refuse_if(is_transparent, "alpha or a palette")
         _refuse_if(index.is_mended or index.is_gradual, "repeated timestamps or intra refresh")
         _refuse_if(index.hidden > 0, "a file with frames that are not to be shown")
         _refuse_if(frames > MAX_FRAMES_WITHOUT_SEEKING and not self._can_seek, "a long file of this kind")
@@ -64,7 +70,8 @@ class DecordReader:
             raise DecodeError(Cause.UNSUPPORTED, f"decord cannot open this {codec} video") from error
         _refuse_if(len(self._video) != frames, "a file whose header misstates its length")
 
-    def pictures(self, numbers: Sequence[int]) -> Iterator[tuple[int, DecodedPicture]]:
+    def pictures(self, numbers: Sequence[int], deinterlace: bool = False) -> NumberedPictures:
+        _refuse_if(deinterlace and self._is_interlaced, "interlaced video")
         position = 0
         for number in numbers:
             if self._can_seek and number - position > SEEK_DISTANCE:

@@ -1,13 +1,13 @@
 """A still image, read with Pillow as a video of one frame."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from pipeline.decoding.errors import Cause, DecodeError
-from pipeline.decoding.pictures import MAX_IMAGE_PIXELS, DecodedPicture, PillowPicture, check_size
+from pipeline.decoding.pictures import MAX_IMAGE_PIXELS, NumberedPictures, PillowPicture, check_size, on_white
 from pipeline.decoding.sampling import Timeline
 
 DRAFT_SIDE = 2048  # a huge JPEG is decoded at a half or less, while both sides stay at least this long
@@ -34,7 +34,7 @@ class ImageReader:
                 raise DecodeError(Cause.TRUNCATED, "the image ends before its last row") from error
             raise DecodeError(Cause.DAMAGED, f"the image cannot be read ({error})") from error
 
-    def pictures(self, numbers: Sequence[int]) -> Iterator[tuple[int, DecodedPicture]]:
+    def pictures(self, numbers: Sequence[int], deinterlace: bool = False) -> NumberedPictures:
         return ((number, PillowPicture(self._image)) for number in numbers)
 
     def close(self) -> None:
@@ -70,6 +70,4 @@ def _as_bytes(image: Image.Image) -> Image.Image:
 def _as_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I"):  # 16-bit grey, which convert() would clip to white
         image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-    if image.has_transparency_data:  # what lies under transparent pixels is arbitrary; viewers show white
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+    return on_white(image) if image.has_transparency_data else image.convert("RGB")

@@ -31,13 +31,19 @@ class DecodedPicture(Protocol):
         """Returns antialiased RGB pixels, uint8 (height, width, 3)."""
 
 
+NumberedPictures = Iterator[tuple[int, DecodedPicture]]
+
+
 class MediaReader(Protocol):
     """An open media file."""
 
     timeline: Timeline
 
-    def pictures(self, numbers: Sequence[int]) -> Iterator[tuple[int, DecodedPicture]]:
-        """Yields (number, picture) for ascending numbers, with a neighbour for a lost frame. Call once."""
+    def pictures(self, numbers: Sequence[int], deinterlace: bool = False) -> NumberedPictures:
+        """Yield (number, picture) for ascending numbers, with a neighbour in place of a lost frame.
+
+        Call it only once. To deinterlace, the numbers must be consecutive.
+        """
 
     def close(self) -> None: ...
 
@@ -53,6 +59,11 @@ class PillowPicture:
 
     def resized(self, height: int, width: int, interpolation: str) -> np.ndarray:
         return np.asarray(self.image.resize((width, height), Image.Resampling[interpolation.upper()]))
+
+
+def on_white(image: Image.Image) -> Image.Image:
+    """Return an RGB image with white behind the transparent pixels, as viewers show it."""
+    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
 
 
 def check_size(height: int, width: int, max_pixels: int = MAX_FRAME_PIXELS) -> None:

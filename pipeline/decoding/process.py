@@ -73,20 +73,18 @@ class DecoderProcess:
         """Returns the seconds between the source's start and end; 0 for an image. Raises DecodeError."""
         return self._with_retries(source, None, lambda child, response: response["duration"])
 
-    def scan(self, source: Source, side: int, consume: Callable[[Scan], T]) -> T:
-        """Has `consume` read all of a scan, anew after a failure. `side` is its frames' long side."""
+    def scan(self, source: Source, side: int, consume: Callable[[Scan], T], playback: bool = False) -> T:
+        """Pass every frame of the source to `consume`, which is called again after a failure.
+
+        `side` is the frames' long side in pixels. With `playback` the frames are meant to be watched: they
+        are deinterlaced, and a frame that is held at the source's start is included.
+        """
 
         def receive(child: Child, response: dict[str, Any]) -> T:
             child.read_into(times := np.empty(response["frames"]))
             return consume(Scan(times, response["end"], tuple(response["size"]), _blocks(child, len(times))))
 
-        return self._with_retries(source, None, receive, scan=side)
-
-    def was_misread(self, path: Path, by_decord: bool, with_sound: bool) -> bool:
-        """Returns whether reelcap 0.1 gave other samples of the file. Raises DecodeError."""
-        source, how = Source(str(path.absolute())), {"by_decord": by_decord, "with_sound": with_sound}
-        request = {"source": asdict(source), "decoder": "pyav", "misread": how}
-        return self._attempt(request, self._deadline(source, ()), lambda child, response: response["misread"])
+        return self._with_retries(source, None, receive, scan=side, playback=playback)
 
     def _with_retries(
         self,

@@ -3,21 +3,33 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from fractions import Fraction
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import cast
 
 import av
-import av.filter
 import numpy as np
+from av.video.codeccontext import VideoCodecContext
 from av.video.reformatter import Interpolation, VideoReformatter
+from PIL import Image
 
-from pipeline.decoding.colour import HLG, PQ, STAND_IN_MATRICES, YCGCO, from_ycgco, tone_mapped
+from pipeline.decoding.colour import (
+    BT_709,
+    HLG,
+    PQ,
+    STAND_IN_MATRICES,
+    YCGCO,
+    from_ycgco,
+    has_alpha,
+    is_untagged_hd,
+    tone_mapped,
+)
 from pipeline.decoding.containers import (
     ASPECT_IN_STREAM,
     Orientation,
+    alpha_decoder,
     main_stream,
     margins,
     open_container,
@@ -25,13 +37,16 @@ from pipeline.decoding.containers import (
     video_packets,
 )
 from pipeline.decoding.errors import Cause, DecodeError
+from pipeline.decoding.filters import cropped, deinterlaced
 from pipeline.decoding.frame_index import frame_index
-from pipeline.decoding.pictures import DecodedPicture, check_size
+from pipeline.decoding.pictures import NumberedPictures, check_size, on_white
 
 SEEK_DISTANCE = 250  # frames; over fewer, reading packets and dropping them is as quick as a seek
 MAX_LOST_SECONDS = 1.0  # a frame that does not decode is replaced by the next, or by one this near
 # Without these, colour is scaled at half the width and the picture comes out a level or so too dark.
 SCALER_FLAGS = Interpolation.FULL_CHR_H_INT | Interpolation.ACCURATE_RND
+# Screen recorders write 32-bit RGB with these codecs, and leave the fourth byte at zero.
+PADDED_RGB_CODECS = ("rawvideo", "huffyuv")
 
 Scalers = dict[tuple[int, int, str], tuple[VideoReformatter, VideoReformatter]]
 
@@ -60,6 +75,14 @@ class PyAVPicture:
         pixels = self._rgb(height, width, interpolation)
         return (pixels.swapaxes(0, 1) if turn.transposed else pixels)[:: turn.row_step, :: turn.column_step]
 
+    def opaque(self, codec: str) -> "PyAVPicture":
+        """Return the picture on white. Do this before resizing, or hidden colours bleed into the edges."""
+        alpha = self.frame.to_ndarray(format="rgba", threads=1)[..., 3]
+        if alpha.min() == 255 or (codec in PADDED_RGB_CODECS and not alpha.any()):
+            return self
+        image = Image.fromarray(np.dstack([self._rgb(*alpha.shape, "bilinear"), alpha]))
+        return replace(self, frame=av.VideoFrame.from_image(on_white(image)), matrix=None)
+
     def _rgb(self, height: int, width: int, interpolation: str) -> np.ndarray:
         frame, (scaler, packer) = self.frame, self.scalers[height, width, interpolation]
         flags = Interpolation[interpolation.upper()] | SCALER_FLAGS
@@ -83,18 +106,21 @@ class PyAVReader:
         self._open()
         self._aspects = [(-math.inf, pixel_aspect(self._stream))]  # each with the label from which it holds
 
-    def pictures(self, numbers: Sequence[int]) -> Iterator[tuple[int, DecodedPicture]]:
+    def pictures(self, numbers: Sequence[int], deinterlace: bool = False) -> NumberedPictures:
         scalers: Scalers = defaultdict(lambda: (VideoReformatter(), VideoReformatter()))
         orientation, matrix, sides = None, None, margins(self._container, self._stream)
-        for number, frame in self._frames(numbers):
-            check_size(frame.height, frame.width)  # the size can change in mid-stream
+        frames = self._frames(numbers)
+        for number, frame in deinterlaced(frames) if deinterlace else frames:
+            check_size(frame.height, frame.width)  # The size can change in mid-stream.
             orientation = orientation or Orientation.of(frame)
-            aspect = next(
-                own for label, own in reversed(self._aspects) if label <= self._index.labels[number]
-            )
+            label = self._index.labels[number]
+            aspect = next(aspect for since, aspect in reversed(self._aspects) if since <= label)
             if frame.colorspace in STAND_IN_MATRICES:
                 matrix, frame.colorspace = frame.colorspace, STAND_IN_MATRICES[frame.colorspace]
-            yield number, PyAVPicture(_cropped(frame, sides), orientation, aspect, matrix, scalers)
+            elif is_untagged_hd(frame):
+                frame.colorspace = BT_709
+            picture = PyAVPicture(cropped(frame, sides), orientation, aspect, matrix, scalers)
+            yield number, picture.opaque(self._codec.name) if has_alpha(frame) else picture
 
     def close(self) -> None:
         self._container.close()
@@ -103,9 +129,12 @@ class PyAVReader:
         self._container = open_container(self._path)
         self._stream = main_stream(self._container)
         self._aspect_may_change = self._container.format.name in ASPECT_IN_STREAM
-        self._stream.codec_context.thread_count = self._threads
+        self._codec = self._stream.codec_context
+        if name := alpha_decoder(self._stream):
+            self._codec = cast(VideoCodecContext, av.CodecContext.create(name, "r"))
+        self._codec.thread_count = self._threads
         # With a thread for each frame, the codec would report a new aspect some packets late.
-        self._stream.codec_context.thread_type = "SLICE" if self._aspect_may_change else "AUTO"
+        self._codec.thread_type = "SLICE" if self._aspect_may_change else "AUTO"
         self._packets = self._labelled_packets()
         self._furthest: int | None = None  # the highest label given to the decoder
 
@@ -137,8 +166,8 @@ class PyAVReader:
         can_seek = self._index.packet_labels is None and self._container.format.name != "mpeg"
         if can_seek and self._index.number(key) - reached > SEEK_DISTANCE and (packet := self._seek(key)):
             return chain([packet], self._packets)
-        if self._stream.codec_context.is_open:
-            self._stream.codec_context.flush_buffers()
+        if self._codec.is_open:
+            self._codec.flush_buffers()
         for packet in self._packets:
             if packet.pts == key:
                 return chain([packet], self._packets)
@@ -162,7 +191,7 @@ class PyAVReader:
         return None
 
     def _decode(self, packets: Iterator[av.Packet], wanted: set[int]) -> Iterator[av.VideoFrame]:
-        codec = self._stream.codec_context
+        codec = self._codec
         # H.264 marks non-reference frames, so the unwanted ones among them can be skipped.
         can_skip = self._index.in_display_order and codec.name == "h264"
         for packet in chain(packets, [None]):  # None flushes the frames that the decoder has buffered
@@ -183,17 +212,3 @@ class PyAVReader:
     def _note_aspect(self, label: int, aspect: float) -> None:
         if aspect != self._aspects[-1][1]:
             self._aspects.append((label, aspect))
-
-
-def _cropped(frame: av.VideoFrame, sides: Sequence[int]) -> av.VideoFrame:
-    if not sides:
-        return frame
-    left, right, top, bottom = sides
-    graph = av.filter.Graph()
-    source = graph.add_buffer(
-        width=frame.width, height=frame.height, format=frame.format, time_base=Fraction(1)
-    )
-    crop = graph.add("crop", f"iw-{left + right}:ih-{top + bottom}:{left}:{top}:exact=1")
-    graph.link_nodes(source, crop, graph.add("buffersink")).configure()
-    graph.vpush(frame)
-    return graph.vpull()

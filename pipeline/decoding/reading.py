@@ -14,7 +14,7 @@ from pipeline.decoding.errors import Cause, DecodeError
 from pipeline.decoding.files import IMAGE_KINDS, identify
 from pipeline.decoding.image_reader import ImageReader
 from pipeline.decoding.pictures import MediaReader, Renderer
-from pipeline.decoding.sampling import Timeline, choose_frames
+from pipeline.decoding.sampling import MIN_OVERLAP, PLAYBACK_OVERLAP, Timeline, choose_frames
 from pipeline.decoding.sound import read_sound
 from pipeline.decoding.views import Samples, Scan, SoundView, Source, View
 
@@ -55,15 +55,16 @@ def read_samples(source: Source, views: Sequence[View], decoder: str, threads: i
 
 
 @contextmanager
-def open_scan(source: Source, side: int, decoder: str, threads: int = 1) -> Iterator[Scan]:
-    """Scans with every frame squeezed to the shape of the first, whose long side becomes `side`."""
+def open_scan(source: Source, side: int, playback: bool, decoder: str, threads: int = 1) -> Iterator[Scan]:
+    """Yield a scan in which every frame has the shape of the first, with a long side of `side` pixels."""
     with closing(open_reader(Path(source.path), decoder, threads)) as reader:
-        first, timeline = _cut(reader, source)
-        pictures = (own for _, own in reader.pictures(range(first, first + len(timeline.times))))
+        first, timeline = _cut(reader, source, PLAYBACK_OVERLAP if playback else MIN_OVERLAP)
+        numbers = range(first, first + len(timeline.times))
+        pictures = (picture for _, picture in reader.pictures(numbers, deinterlace=playback))
         opening = next(pictures)
         size = opening.size[0], round(opening.size[1] * opening.pixel_aspect)
-        height, width = (max(1, round(own * side / max(size))) for own in size)
-        frames = (own.resized(height, width, "bilinear") for own in chain([opening], pictures))
+        height, width = (max(1, round(length * side / max(size))) for length in size)
+        frames = (picture.resized(height, width, "bilinear") for picture in chain([opening], pictures))
         blocks = iter(lambda: list(islice(frames, 1 + BLOCK_PIXELS // (height * width))), [])
         yield Scan(timeline.times, timeline.end, size, map(np.stack, blocks))
 
@@ -74,7 +75,7 @@ def read_duration(source: Source, decoder: str) -> float:
     return max(end - max(source.start or 0.0, 0.0), 0.0)
 
 
-def _cut(reader: MediaReader, source: Source) -> tuple[int, Timeline]:
+def _cut(reader: MediaReader, source: Source, min_overlap: float = MIN_OVERLAP) -> tuple[int, Timeline]:
     if isinstance(reader, ImageReader):  # a still has no time to cut
         return 0, reader.timeline
-    return reader.timeline.cut(source.start, source.end)
+    return reader.timeline.cut(source.start, source.end, min_overlap)

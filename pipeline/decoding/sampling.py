@@ -1,5 +1,6 @@
 """Chooses the frames of a view, by arithmetic on frame times that is the same for every decoder."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,9 +8,16 @@ import numpy as np
 from pipeline.decoding.errors import Cause, DecodeError
 from pipeline.decoding.views import View
 
-CLOCK_TICK = 1e-3  # seconds; Matroska and FLV round frame times to this
-ROUNDING = 1e-7  # seconds; keeps an instant on a frame's boundary from slipping into the frame before
-MIN_OVERLAP = 0.5  # seconds for which a frame from before a cut must stay on screen to be part of the cut
+# All of these are in seconds.
+CLOCK_TICK = 1e-3  # Shots' times are written at this precision, and so are frame times in Matroska and FLV.
+ROUNDING = 1e-7  # This keeps an instant on a frame's boundary from slipping into the frame before.
+MIN_OVERLAP = 0.5  # A frame from before a cut is sampled if it stays on screen for longer than this.
+PLAYBACK_OVERLAP = 0.05  # An exported clip keeps such a frame if it outlasts a frame of ordinary video.
+
+
+def written_time(seconds: float) -> float:
+    """Round a frame's time up to a millisecond, so that a player at that time shows this very frame."""
+    return math.ceil((seconds - ROUNDING) * 1000) / 1000
 
 
 @dataclass(frozen=True)
@@ -27,16 +35,24 @@ class Timeline:
         """Returns the frame on screen at each instant; the first or the last outside the timeline."""
         return np.maximum(np.searchsorted(self.times, instants + ROUNDING, side="right") - 1, 0)
 
-    def cut(self, start: float | None, end: float | None) -> tuple[int, "Timeline"]:
-        """Returns the number of the first frame between two times, and the timeline of that range."""
+    def cut(
+        self, start: float | None, end: float | None, min_overlap: float = MIN_OVERLAP
+    ) -> tuple[int, "Timeline"]:
+        """Return the number of the first frame between two times, and the timeline of that range.
+
+        A time less than a millisecond after a frame's means that frame's, which undoes `written_time`.
+        """
         start = 0.0 if start is None else max(start, 0.0)
         if not start < self.end:
             raise DecodeError(Cause.BAD_TIMES, f"it starts at {start:g} s in a video of {self.end:g} s")
         end = self.end if end is None else min(end, self.end)
         if not start < end:
             raise DecodeError(Cause.BAD_TIMES, f"it starts at {start:g} s and ends at {end:g} s")
-        first, stop = np.searchsorted(self.times, [start - CLOCK_TICK / 2, end - CLOCK_TICK / 2]).tolist()
-        if first > 0 and (first == stop or self.times[first] - start > MIN_OVERLAP):
+        first, stop = np.searchsorted(self.times, np.array([start, end]) - CLOCK_TICK + ROUNDING).tolist()
+        if first < stop:
+            start = min(start, float(self.times[first]))
+            end = min(end, float(self.times[stop])) if stop < len(self.times) else end
+        if first > 0 and (first == stop or self.times[first] - start > min_overlap):
             first -= 1
         if stop == 0 and self.times[0] >= end:  # it ends before a video that starts late
             return 0, Timeline(np.array([start]), end)

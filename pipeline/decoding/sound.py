@@ -43,9 +43,9 @@ def spectrogram(wave: np.ndarray, bands: int) -> np.ndarray:
     return levels.round().clip(0, 255).astype(np.uint8)[::-1]
 
 
-def _frames(container: InputContainer, since: float) -> Iterator[av.AudioFrame]:
-    """Yields the audio frames. Damaged ones are skipped, since the video may still be intact."""
-    stream = container.streams.best("audio")
+def _frames(container: InputContainer, track: int | None, since: float) -> Iterator[av.AudioFrame]:
+    """Yield a track's frames. Damaged ones are skipped, since the video may still be intact."""
+    stream = container.streams.best("audio") if track is None else container.streams.audio[track]
     if stream is None or stream.codec_context is None:
         return
     if since > 0:
@@ -60,30 +60,30 @@ def _frames(container: InputContainer, since: float) -> Iterator[av.AudioFrame]:
 
 
 def placed_sound(
-    path: Path, start: float, rate: int = SAMPLE_RATE, layout: str | None = None
+    path: Path, start: float, rate: int = SAMPLE_RATE, track: int | None = None
 ) -> Generator[tuple[int, np.ndarray], None, None]:
-    """Yields pieces of sound, (channel, sample), each with its place in samples from `start` seconds."""
+    """Yield pieces of sound, (channel, sample), each with its offset in samples from `start` seconds.
+
+    `track` is a position among the file's sound tracks. By default FFmpeg chooses the best one.
+    """
     is_joined = frame_index(path).is_joined  # then a timestamp may mean several times, and no seek is sure
     with open_container(path) as container:
         video = main_stream(container)
         origin = float((video.start_time or 0) * (video.time_base or 0)) - lead(container, video) + start
         form, place, shift = None, -round(start * rate), 0
-        for frame in _frames(container, origin - PRE_ROLL if start > PRE_ROLL and not is_joined else 0):
+        for frame in _frames(
+            container, track, origin - PRE_ROLL if start > PRE_ROLL and not is_joined else 0
+        ):
             stated = place if frame.time is None else round((frame.time - origin) * rate) + shift
             if is_joined and form and not -MAX_DRIFT <= (stated - place) / rate <= MAX_JUMP:
                 shift, stated = shift + place - stated, place
             if form != (form := (frame.format.name, frame.layout.name, frame.rate)):  # it may change
-                resampler, place = av.AudioResampler("fltp", layout, rate), stated
+                resampler, place = av.AudioResampler("fltp", rate=rate), stated
             elif stated - place > MAX_DRIFT * rate:  # the recording dropped out
                 place = stated
             for piece in resampler.resample(frame):
                 yield place, piece.to_ndarray()
                 place += piece.samples
-
-
-def cancels(mean_energy: float, first_energy: float) -> bool:
-    """Whether the channels' mean has all but lost the sound, as it has if one of two is inverted."""
-    return mean_energy < CANCELLED * first_energy
 
 
 def read_wave(path: Path, start: float, seconds: float) -> np.ndarray:
@@ -97,7 +97,9 @@ def read_wave(path: Path, start: float, seconds: float) -> np.ndarray:
             part = piece[:, max(-place, 0) : length - place]
             waves[:, max(place, 0) :][:, : part.shape[1]] = part.mean(0), part[0]
     waves = np.nan_to_num(waves)
-    return waves[1] if cancels(*np.square(waves).sum(1)) else waves[0]
+    mean_energy, first_energy = np.square(waves).sum(1)
+    # If one of two channels is inverted, their mean is almost silent.
+    return waves[1] if mean_energy < CANCELLED * first_energy else waves[0]
 
 
 def read_sound(path: Path, start: float, end: float, view: SoundView) -> Samples:

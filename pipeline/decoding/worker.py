@@ -10,13 +10,11 @@ import os
 import signal
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from pipeline.decoding.errors import Cause, DecodeError
-from pipeline.decoding.misread import was_misread
 from pipeline.decoding.reading import open_scan, read_duration, read_samples
 from pipeline.decoding.views import Source, view_from
 from pipeline.runtime.processes import end_with
@@ -48,10 +46,9 @@ def main(parent: int) -> None:
 
 def _answer(request: dict[str, Any]) -> Iterator[Part]:
     source = Source(**request["source"])
-    if "misread" in request:
-        yield {"misread": bool(was_misread(Path(source.path), **request["misread"]))}, []
-    elif "scan" in request:
-        with open_scan(source, request["scan"], request["decoder"], request["threads"]) as scan:
+    if "scan" in request:
+        side, playback = request["scan"], request["playback"]
+        with open_scan(source, side, playback, request["decoder"], request["threads"]) as scan:
             yield {"frames": len(scan.times), "end": scan.end, "size": scan.size}, [scan.times]
             yield from (({"shape": block.shape}, [block]) for block in scan.blocks)
     elif request["views"] is None:

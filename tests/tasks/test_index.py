@@ -295,7 +295,7 @@ def test_shots_are_exported_as_clips_with_sound_and_sidecars(first_index, tmp_pa
 def test_reelcap_shots_prints_every_shot_and_goes_on_after_a_bad_file(bare, reelcap):
     done = reelcap("shots", "absent.mp4", "a.mp4", "--json", cwd=bare.footage, check=False)
     assert done.returncode == 1 and "absent.mp4: missing file" in done.stderr
-    times = [(0, 1.5), (1.5, 1.8333), (1.8333, 3)]
+    times = [(0, 1.5), (1.5, 1.834), (1.834, 3)]
     assert list(map(json.loads, done.stdout.splitlines())) == [
         {"file": "a.mp4", "start": a, "end": b} for a, b in times
     ]
@@ -304,7 +304,7 @@ def test_reelcap_shots_prints_every_shot_and_goes_on_after_a_bad_file(bare, reel
 def test_caption_with_shots_gives_a_cue_for_each(bare, reelcap, tiny_run):
     done = reelcap("caption", bare.footage / "a.mp4", "--shots", "--model", tiny_run.work / "models/sat-soft")
     assert done.stdout.startswith("WEBVTT") and done.stdout.count("-->") == 3
-    assert "00:00:01.500 --> 00:00:01.833" in done.stdout
+    assert "00:00:01.500 --> 00:00:01.834" in done.stdout
 
 
 def shots_in(work):

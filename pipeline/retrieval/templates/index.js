@@ -12,9 +12,11 @@ const shots = index.shots.map(([file, start, end, caption], number) => {
 });
 let matches = shots, first = 0, pictures = new Map();
 
+// A time is rounded up to a millisecond. If it were rounded down, a player would show the shot before.
 function clock(seconds) {
-  const tenths = Math.round(seconds * 10), pad = (value, width) => value.padStart(width, "0");
-  const minutes = Math.floor(tenths / 600), rest = pad((tenths % 600 / 10).toFixed(1), 4);
+  const milliseconds = Math.ceil(seconds * 1000 - 1e-4), pad = (value, width) => value.padStart(width, "0");
+  const minutes = Math.floor(milliseconds / 60000);
+  const rest = pad((milliseconds % 60000 / 1000).toFixed(3), 6).replace(/0{1,2}$/, "");
   return minutes < 60 ? `${minutes}:${rest}` : `${Math.floor(minutes / 60)}:${pad(`${minutes % 60}`, 2)}:${rest}`;
 }
 

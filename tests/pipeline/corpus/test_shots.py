@@ -94,13 +94,18 @@ def test_shots_have_their_times_size_motion_and_thumbnails(decoder, tmp_path):
     assert abs(np.argmin([np.abs(shown - own).mean() for own in parts[1]]) - 30) <= 8
 
 
-def test_a_shots_times_give_back_its_own_frames(decoder, tmp_path):
-    path = str(write_video(tmp_path / "a.mp4", numbered(90), rate=Fraction(30000, 1001)))
-    shots = find_shots(decoder, Source(path), Cutting(detect=False, longest=0.501))
-    found = [
-        numbers_in(decoder.decode(Source(path, own.start, own.end), [number_view(99)])[0]) for own in shots
-    ]
-    assert found == [list(range(*edges)) for edges in pairwise(range(0, 91, 15))]
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.ts"])
+@pytest.mark.parametrize("rate", [Fraction(frames, 1001) for frames in (24000, 30000, 60000)], ids=str)
+def test_a_start_is_within_its_first_frame_and_gives_back_the_shots_frames(decoder, tmp_path, rate, name):
+    path = str(write_video(tmp_path / name, numbered(42), rate=rate))
+    times = decoder.scan(Source(path), 8, lambda scan: (scan.times, list(scan.blocks)))[0]
+    shots = find_shots(decoder, Source(path), Cutting(detect=False, longest=float(7.05 / rate)))
+    assert len(shots) == 6 and all(shot.end == later.start for shot, later in pairwise(shots))
+    firsts = [int(times.searchsorted(shot.start + 1e-9)) - 1 for shot in shots]
+    for shot, (first, stop) in zip(shots, pairwise([*firsts, 42]), strict=True):
+        assert shot.start == round(shot.start, 3) and shot.start - times[first] < 0.001
+        [samples] = decoder.decode(Source(path, shot.start, shot.end), [number_view(99)])
+        assert numbers_in(samples) == list(range(first, stop))
 
 
 def test_a_rotated_video_and_an_image_have_their_upright_sizes(decoder, tmp_path):

@@ -14,7 +14,6 @@ from PIL import Image
 from benchmarks.footage import remux
 from pipeline.decoding.colour import BT_2020, HLG, PQ, TO_BT_709, YCGCO
 from pipeline.decoding.errors import DecodeError
-from pipeline.decoding.misread import was_misread
 from pipeline.decoding.reading import read_samples
 from pipeline.decoding.sound import SAMPLE_RATE, read_wave
 from pipeline.decoding.views import Source, View
@@ -36,10 +35,6 @@ pytestmark = pytest.mark.slow
 FRAMES = list(numbered(80))
 WHOLE = View(1, (48, 80), (48, 80))
 COLOURS = enlarged(np.array([[[200, 40, 40], [40, 180, 60]], [[40, 60, 200], [128, 128, 128]]], np.uint8))
-
-
-def is_corrected(path):
-    return was_misread(path, by_decord=True, with_sound=True)
 
 
 def write_planes(path, planes, pixel_format, **tags):
@@ -83,7 +78,7 @@ def test_joined_streams_play_one_after_the_other(decoder, tmp_path, starts):
     (path := tmp_path / "joined.ts").write_bytes(b"".join(own.read_bytes() for own in shifted))
     assert numbers_in(decoder.decode(Source(path), [number_view(8)])[0]) == list(range(5, 80, 10))
     assert numbers_in(decoder.decode(Source(path, 1.4, 1.8), [number_view(20)])[0]) == list(range(35, 45))
-    assert decoder.duration(Source(path)) == pytest.approx(3.2) and is_corrected(path)
+    assert decoder.duration(Source(path)) == pytest.approx(3.2)
 
 
 def test_the_sound_of_joined_streams_follows_too(tmp_path):
@@ -101,7 +96,6 @@ def test_a_repeated_timestamp_leaves_the_other_times_alone(decoder, tmp_path):
             packet.stream = stream
             writing.mux(packet)
     assert numbers_in(decoder.decode(Source(path, 2, 3), [number_view(20)])[0]) == list(range(20, 30))
-    assert is_corrected(path) and not is_corrected(source)
 
 
 def test_times_count_from_the_start_of_the_file(decoder, tmp_path):
@@ -111,7 +105,7 @@ def test_times_count_from_the_start_of_the_file(decoder, tmp_path):
     assert numbers_in(decoder.decode(Source(path, 3, 4), [number_view(20)])[0]) == list(range(10, 20))
     assert numbers_in(decoder.decode(Source(path, 0, 1), [number_view(4)])[0]) == [0]
     assert numbers_in(decoder.decode(Source(path), [number_view(2)])[0]) == [5, 15]
-    assert not read_wave(path, 2, 0.9).any() and read_wave(path, 3, 1).max() > 0.2 and is_corrected(path)
+    assert not read_wave(path, 2, 0.9).any() and read_wave(path, 3, 1).max() > 0.2
 
 
 @pytest.mark.parametrize("suffix", ["mp4", "ts", "mkv"])
@@ -121,7 +115,6 @@ def test_intra_refresh(decoder, tmp_path, suffix):
     for first in (24, 50, 73):
         source = Source(path, first / 25, (first + 3) / 25)
         assert numbers_in(decoder.decode(source, [number_view(3)])[0]) == [first, first + 1, first + 2]
-    assert is_corrected(path)
 
 
 def test_a_palette_reaches_every_frame(decoder, tmp_path):
@@ -133,7 +126,7 @@ def test_a_palette_reaches_every_frame(decoder, tmp_path):
             container.mux(
                 stream.encode(av.VideoFrame.from_ndarray((picture[..., 0] // 255, palette), "pal8"))
             )
-    assert numbers_in(decoder.decode(Source(path), [number_view(2)])[0]) == [5, 15] and is_corrected(path)
+    assert numbers_in(decoder.decode(Source(path), [number_view(2)])[0]) == [5, 15]
 
 
 def test_a_stream_of_jpegs_is_a_video(decoder, tmp_path):
@@ -141,7 +134,7 @@ def test_a_stream_of_jpegs_is_a_video(decoder, tmp_path):
         for picture in FRAMES[:20]:
             Image.fromarray(picture).save(content := io.BytesIO(), "jpeg")
             file.write(content.getvalue())
-    assert numbers_in(decoder.decode(Source(path), [number_view(2)])[0]) == [5, 15] and is_corrected(path)
+    assert numbers_in(decoder.decode(Source(path), [number_view(2)])[0]) == [5, 15]
 
 
 @pytest.mark.parametrize("suffix", ["mp4", "mkv"])
@@ -178,7 +171,6 @@ def test_only_the_clean_aperture_is_shown(decoder, tmp_path):
     path.write_bytes(content[: start + size] + box + content[start + size :])
     [samples] = decoder.decode(Source(path), [WHOLE])
     assert samples.source_size == (48, 80) and (corners_of(samples.pixels[0, 0]) == CORNERS).all()
-    assert is_corrected(path)
 
 
 @pytest.mark.parametrize("rotation", [90, 180])
@@ -186,12 +178,11 @@ def test_rotation_in_matroska(decoder, tmp_path, rotation):
     path = write_video(tmp_path / "turned.mkv", [enlarged(CORNERS)] * 3, rotation=rotation)
     [samples] = decoder.decode(Source(path), [WHOLE])
     assert (corners_of(samples.pixels[0, 0]) == np.rot90(CORNERS, rotation // 90)).all()
-    assert is_corrected(path) and not was_misread(path, by_decord=False, with_sound=False)
 
 
 def assert_has_the_colours(decoder, path):
     pixels = decoder.decode(Source(path), [WHOLE])[0].pixels[0, 0].astype(int)
-    assert np.abs(pixels - COLOURS)[12::24, 20::40].max() <= 6 and is_corrected(path)
+    assert np.abs(pixels - COLOURS)[12::24, 20::40].max() <= 6
 
 
 @pytest.mark.parametrize("transfer", [PQ, HLG])
@@ -224,7 +215,6 @@ def test_ycgco(decoder, tmp_path):
 def test_sound_after_a_gap_keeps_its_time(tmp_path):
     path = write_parts(tmp_path / "gap.mkv", FRAMES[:50], [(0, tone(440, 1)[None]), (4, tone(440, 1)[None])])
     assert (np.abs(read_wave(path, 0, 5)).reshape(5, -1).max(1) > 0.2).tolist() == [1, 0, 0, 0, 1]
-    assert is_corrected(path) and not was_misread(path, by_decord=True, with_sound=False)
 
 
 @pytest.mark.parametrize("sign", [1, -1])
@@ -232,7 +222,7 @@ def test_an_inverted_channel_does_not_cancel_the_other(tmp_path, sign):
     path = write_parts(
         tmp_path / "stereo.mkv", FRAMES[:10], [(0, np.stack([tone(440, 1), sign * tone(440, 1)]))]
     )
-    assert read_wave(path, 0, 1).max() == pytest.approx(0.3, abs=0.01) and is_corrected(path) == (sign < 0)
+    assert read_wave(path, 0, 1).max() == pytest.approx(0.3, abs=0.01)
 
 
 @pytest.mark.parametrize(
@@ -243,7 +233,6 @@ def test_tiff_with_no_stated_white(pyav, tmp_path, values, dtype):
     Image.fromarray(np.array([values] * 3, dtype)).save(path := tmp_path / "scan.tif")
     [samples] = pyav.decode(Source(path), [View(1, 3, (3, 3))])
     assert samples.pixels[0, 0, 0, :, 0].tolist() == [0, 0 if np.isnan(values[0]) else 128, 255]
-    assert is_corrected(path)
 
 
 def test_heic_is_read_upright_or_names_the_install_command(pyav, tmp_path, monkeypatch):
@@ -257,8 +246,3 @@ def test_heic_is_read_upright_or_names_the_install_command(pyav, tmp_path, monke
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
     with pytest.raises(DecodeError, match="pip install pillow-heif"):
         read_samples(Source(path), [WHOLE], "pyav")
-
-
-@pytest.mark.parametrize("name, codec", [("a.mp4", "aac"), ("a.ts", "aac"), ("a.mkv", "libopus")])
-def test_ordinary_files_keep_their_features(tmp_path, name, codec):
-    assert not is_corrected(write_with_sound(tmp_path / name, tone(440, 3), codec, layout="stereo"))
