@@ -3,12 +3,8 @@
 `luigi --module tasks RunAll` runs everything. The names below are the stages that can be run alone.
 """
 
-from pipeline.settings.config_file import read_as_saved
-
-read_as_saved()  # before Luigi is imported
-
-# ruff: noqa: E402
-from tasks import journal  # noqa: F401  (it listens to Luigi's events)
+# config_file has to be the first to import Luigi, and journal listens to Luigi's events.
+from tasks import config_file, journal  # noqa: F401
 from tasks.ablation import Ablate
 from tasks.captions import CaptionFiles
 from tasks.console import set_up_luigi

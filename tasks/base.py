@@ -34,9 +34,10 @@ from pipeline.storage.outputs import (
 )
 from pipeline.upkeep.changes import fingerprint_changes
 from pipeline.upkeep.costs import Workload, save_rate
+from tasks.config_file import log_config_files
 from tasks.console import TERMINAL, run_side_by_side
 from tasks.parameters import CountParameter, PathParameter, RepeatedParameter, internal
-from tasks.plan import Plan, name_config_files
+from tasks.plan import Plan
 from tasks.preview import preview
 from tasks.reasons import why
 from tasks.signals import stoppable
@@ -112,7 +113,7 @@ class Task(luigi.Task):
             if self.reads_captions:
                 self.plan.explain_preset()
             self.check()
-            log.info("%s", name_config_files())
+            log_config_files()
         self.plugins = plugins.loaded()
         if self.is_command:
             if self.executor == "slurm":
@@ -354,10 +355,6 @@ class Stage(Task):
             raise DamagedFile(f"{self.folder / damaged[0]} is damaged: it fails its checksum.")
         self._is_verified = True
 
-    def equal_output(self, made: Path) -> Record | None:
-        """The record of an earlier output that is equal to the one just made, but has another fingerprint."""
-        return None
-
     def run(self) -> None:
         plugins.load_again(self.plugins)  # a Luigi worker that was spawned has none
         self.take_terminal()
@@ -372,8 +369,7 @@ class Stage(Task):
                 outcome = self.make(draft.path)
             if self.retry_failed:
                 outcome = replace(outcome, details={**outcome.details, "retried": self.invocation})
-            equal = self.equal_output(draft.path)
-            self._record = draft.publish(self.commands()[0], self.cache_key, outcome, equal)
+            self._record = draft.publish(self.commands()[0], self.cache_key, outcome)
         if not is_resumed:
             save_rate(workload, self._record.seconds, sum(self._record.sizes.values()))
         log.info("%s: %s (%.0f s)", self.title, self.summary, self._record.seconds)

@@ -1,12 +1,9 @@
 """What one command means: its data set, its settings and the captioners that it is about."""
 
 import logging
-from configparser import InterpolationError, InterpolationSyntaxError
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-
-import luigi
 
 from data.corpus import SPLITS, Corpus
 from data.readers import read_corpus, read_footage
@@ -35,6 +32,7 @@ from pipeline.settings.presets import (
 from pipeline.settings.resolve import Overrides, Settings, check_together, layer_from_sections, resolve
 from pipeline.settings.values import parse_assignments
 from pipeline.trained.folder import ModelCard, read_model, settings_layer
+from tasks.config_file import config_sections
 
 INDEX_COMMANDS = ("DetectShots", "IndexVideos")
 IN_INT8 = ("CaptionFiles", "IndexVideos")  # unless the preset has a precision
@@ -44,36 +42,6 @@ WITHOUT_CAPTIONS = (
 )
 
 log = logging.getLogger("reelcap")
-
-
-def config_files() -> list[Path]:
-    """The files that Luigi read its configuration from. Later ones win."""
-    paths = (Path(path).absolute() for path in luigi.configuration.get_config()._config_paths)
-    return list(dict.fromkeys(filter(Path.is_file, paths)))
-
-
-def name_config_files() -> str:
-    files = " and ".join(map(str, config_files()))
-    return f"Settings are read from {files}." if files else f"There is no {CONFIG} in {Path.cwd()}."
-
-
-def config_sections() -> dict[str, dict[str, str]]:
-    config = luigi.configuration.get_config()
-    if hasattr(config, "data"):  # Luigi's reader of TOML
-        return config.data
-
-    def value(section: str, name: str) -> str:
-        try:
-            return config.get(section, name, raw=section == "slurm")  # there % is Slurm's and $ the shell's
-        except InterpolationSyntaxError:  # a % that refers to no other setting
-            return config.get(section, name, raw=True)
-        except InterpolationError as error:
-            raise PipelineError(f"{CONFIG}: {error.message}. Define it, or write the value out.") from error
-
-    # Not `items`, which adds those of [DEFAULT] to every section.
-    return {
-        section: {name: value(section, name) for name in own} for section, own in config._sections.items()
-    }
 
 
 @dataclass(frozen=True)

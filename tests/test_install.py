@@ -41,7 +41,7 @@ def installed(tmp_path_factory):
         shutil.copytree(
             ROOT / package, folder / "source" / package, ignore=shutil.ignore_patterns("__pycache__")
         )
-    for name in ("setup.cfg", "setup.py", "pyproject.toml", "README.md", "reelcap.pth"):
+    for name in ("setup.cfg", "pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, folder / "source")
     venv.create(folder, symlinks=True)
     [site_packages] = folder.glob("lib/*/site-packages")

@@ -8,7 +8,7 @@ from luigi.cmdline_parser import CmdlineParser
 
 from pipeline.evaluation.tables import format_table
 from pipeline.settings.values import format_value
-from tasks.plan import name_config_files
+from tasks.config_file import log_config_files
 
 EXAMPLE = "reelcap settings --dataset clips --captioners marn --set width=512"
 USAGE = "[--json] [RunAll's flags]"
@@ -35,7 +35,7 @@ def run(arguments: Namespace) -> int:
         remark = runs[0].remarks.get(name, "")
         rows[name] = {"value": values[0] if len(values) == 1 else values, "origin": origin, "remark": remark}
 
-    log.info("%s", name_config_files())
+    log_config_files()
     if arguments.json:
         print(json.dumps(rows, ensure_ascii=False))
     else:
