@@ -7,7 +7,7 @@ PYTEST := pytest --numprocesses 2 --dist worksteal
 
 install: .venv/installed
 
-.venv/installed: setup.cfg pyproject.toml reelcap.pth
+.venv/installed: setup.cfg pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check $(PIP_FLAGS) --editable '.[dev]'
 	touch $@

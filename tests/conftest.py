@@ -1,7 +1,6 @@
 import csv
+import fcntl
 import os
-import subprocess
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,12 +8,12 @@ import pytest
 from hypothesis import settings
 
 from data.demo import draw_scene, generate_demo
+from tests.commands import BIN, run_script
 from tests.slurm import is_installed, running_slurm
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
-BIN = Path(sys.executable).parent
 PAPERS = ["cam-rnn", "marn", "saat", "picknet", "sat-soft", "sat-hard"]  # what a run trains unasked
 TINY = (
     "frame_size=64,clip_size=32,clip_frames=4,saat.detector_size=64,picknet.frames=8,width=32,embedding=32,"
@@ -34,12 +33,19 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.slow)
 
 
+@pytest.fixture(scope="session")
+def shared_folder(tmp_path_factory):
+    """A temporary folder that all of xdist's workers see."""
+    folder = tmp_path_factory.getbasetemp()
+    return folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+
+
 @pytest.fixture(scope="session", autouse=True)
-def own_user_cache(tmp_path_factory):
+def temporary_user_cache(tmp_path_factory, shared_folder):
     """The rates and exports of tiny runs must not stay on this machine."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("REELCAP_RATES", str(tmp_path_factory.mktemp("rates")))
-        patch.setenv("REELCAP_ENGINES", str(tmp_path_factory.mktemp("engines")))
+        patch.setenv("REELCAP_ENGINES", str(shared_folder / "engines"))
         yield
 
 
@@ -52,11 +58,8 @@ def real_data():
 
 
 def command(program, default_folder):
-    def run(*arguments, cwd=default_folder, check=True, env=None):
-        line = [BIN / program[0], *program[1:], *map(str, arguments)]
-        done = subprocess.run(
-            line, cwd=cwd, env={**os.environ, **(env or {})}, capture_output=True, text=True
-        )
+    def run(*arguments, cwd=default_folder, check=True, **options):
+        done = run_script(BIN / program[0], *program[1:], *arguments, cwd=cwd, **options)
         assert "Traceback" not in done.stderr, done.stderr
         assert done.returncode == 0 or not check, done.stderr
         return done
@@ -79,7 +82,6 @@ def reelcap(tmp_path_factory):
 class TinyRun:
     dataset: Path
     work: Path
-    log: str = ""
 
     @property
     def flags(self):
@@ -89,22 +91,32 @@ class TinyRun:
         return ["--dataset", dataset or self.dataset, "--work-dir", work, "--preset", "demo", "--set", TINY]
 
 
+def write_tiny_dataset(folder):
+    generate_demo(folder, 30)
+    table = folder / "captions.csv"
+    header, *rows = csv.reader(table.read_text().splitlines())
+    rows = [[*row, draw_scene(int(row[0].removeprefix("clip"))).action] for row in rows]
+    with table.open("w", newline="") as file:
+        csv.writer(file).writerows([[*header, "category"], *rows])
+
+
 @pytest.fixture(scope="session")
-def tiny_run(luigi, tmp_path_factory):
+def tiny_run(luigi, shared_folder):
     """One whole run of every captioner on 30 clips with categories. Tests copy it to change anything.
 
     REELCAP_TINY_RUN names a folder to keep it in from one pytest to the next.
     """
-    folder = Path(os.environ.get("REELCAP_TINY_RUN") or tmp_path_factory.mktemp("tiny"))
+    folder = Path(os.environ.get("REELCAP_TINY_RUN") or shared_folder / "tiny")
+    folder.mkdir(parents=True, exist_ok=True)
     run = TinyRun(folder / "dataset", folder / "work")
-    table = run.dataset / "captions.csv"
-    if not table.exists():
-        generate_demo(run.dataset, 30)
-        header, *rows = csv.reader(table.read_text().splitlines())
-        rows = [[*row, draw_scene(int(row[0].removeprefix("clip"))).action] for row in rows]
-        with table.open("w", newline="") as file:
-            csv.writer(file).writerows([[*header, "category"], *rows])
-    return TinyRun(run.dataset, run.work, luigi("RunAll", *run.flags).stderr)
+    with (folder / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # One worker makes the run, and the others wait for it.
+        if not (run.dataset / "captions.csv").exists():
+            write_tiny_dataset(run.dataset)
+        if not (shared_folder / "tiny-run-done").exists():
+            luigi("RunAll", *run.flags, fresh=True)
+            (shared_folder / "tiny-run-done").touch()
+    return run
 
 
 @pytest.fixture(scope="session")

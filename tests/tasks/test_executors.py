@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from benchmarks.kills import outputs_of
-from tests.conftest import BIN, TinyRun
+from tests.commands import BIN, start_luigi
+from tests.conftest import TinyRun
 from tests.processes import free_port, output_of, wait_for
 from tests.slurm import jobs
 from tests.tasks.folders import copy_of, newest, stages_in
-from tests.tasks.test_kills import start
 
 ONE_THREAD = {"OMP_NUM_THREADS": "1"}  # for results that are equal to the bit
 ON_SLURM = ["--executor", "slurm", "--set", "slurm.interface=lo,slurm.cpus=1,slurm.jobs=2"]
@@ -34,9 +34,10 @@ def test_dask_gives_the_local_features_weights_and_scores(tiny_run, expected, tm
 def test_slurm_gives_them_too_with_captioners_side_by_side(slurm, tiny_run, expected, tmp_path):
     work, seen = tmp_path / "it's a work folder", []
     flags = [*tiny_run.flags_for(work), *BOTH, *ON_SLURM, "--set", "slurm.extract.partition=cards"]
-    with start("RunAll", *flags, cwd=tmp_path) as driver:
-        wait_for(lambda: seen.append(jobs(columns="%P %j")) or driver.poll() is not None, 800)
-        assert driver.returncode == 0, driver.stderr.read()
+    with start_luigi("RunAll", *flags, cwd=tmp_path) as driver:
+        wait_for(lambda: seen.append(jobs(columns="%P %j")) or not driver.is_running(), 800)
+        done = driver.wait()
+    assert done.returncode == 0, done.stderr
     assert outputs_of(work) == expected
     kinds = [[job.rpartition("-")[0].replace("reelcap-", "") for job in now] for now in seen]
     assert {kind for now in kinds for kind in now} == {
@@ -66,13 +67,13 @@ def test_a_cancelled_training_job_is_submitted_again_and_resumes_in_mid_epoch(
     broken, unbroken = copy_of(tiny_run, tmp_path / "a"), copy_of(tiny_run, tmp_path / "b")
     command = ["Train", "--captioner", "sat-hard"]
     longer = ["--set", "epochs=1,min_steps=300,checkpoint_minutes=0.002"]
-    with start(*command, *broken.flags, *longer, *ON_SLURM, cwd=tmp_path) as driver:
+    with start_luigi(*command, *broken.flags, *longer, *ON_SLURM, cwd=tmp_path) as driver:
         wait_for(lambda: any(broken.work.glob("training/*.partial/epoch-00000_*.safetensors")))
         output_of("scancel", *jobs())
-        log = driver.stderr.read()
-    assert driver.returncode == 0, log
-    assert "CANCELLED" in log
-    assert "going on after batch" in log
+        done = driver.wait()
+    assert done.returncode == 0, done.stderr
+    assert "CANCELLED" in done.stderr
+    assert "going on after batch" in done.stderr
     luigi(*command, *unbroken.flags, *longer, env=ONE_THREAD)
     weights = (newest(run.work, "training/sat-hard-*") / "weights.safetensors" for run in (broken, unbroken))
     assert len({path.read_bytes() for path in weights}) == 1

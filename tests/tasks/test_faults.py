@@ -15,10 +15,10 @@ from benchmarks.kills import Campaign, outputs_of
 from pipeline.decoding.errors import Cause, DecodeError
 from pipeline.features.shards import read_shards, write_shard
 from pipeline.features.store import open_store
-from tests.conftest import BIN, TinyRun
+from tests.commands import BIN, start_luigi
+from tests.conftest import TinyRun
 from tests.processes import has_ended, wait_for
 from tests.tasks.folders import copy_of, newest, stages_in
-from tests.tasks.test_kills import start
 
 
 def extraction(run, work, dataset=None):
@@ -51,7 +51,7 @@ def stopped_decoder(driver):
     """As soon as it has started, so that it hangs with all the videos before it."""
 
     def find():
-        assert driver.poll() is None
+        assert driver.is_running()
         for child in psutil.Process(driver.pid).children(True):
             with suppress(psutil.NoSuchProcess):  # the driver's other children come and go
                 if "pipeline.decoding.worker" in child.cmdline():
@@ -79,17 +79,14 @@ def test_a_signal_ends_the_run_and_all_its_processes_while_a_decoder_hangs(
     tiny_run, unbroken, tmp_path, luigi, sent, workers, said
 ):
     command = extraction(tiny_run, tmp_path)
-    with start(*command, "--set", "decode_timeout=900", "--workers", workers, cwd=tmp_path) as driver:
+    with start_luigi(*command, "--set", "decode_timeout=900", "--workers", workers, cwd=tmp_path) as driver:
         stopped_decoder(driver)
         family = psutil.Process(driver.pid).children(True)
-        driver.send_signal(sent)
-        try:
-            log = driver.communicate(timeout=120)[1]
-        finally:
-            driver.kill()
-    assert driver.returncode != 0
-    assert said in log
-    assert "Traceback" not in log
+        os.kill(driver.pid, sent)
+        done = driver.wait(timeout=120)
+    assert done.returncode != 0
+    assert said in done.stderr
+    assert "Traceback" not in done.stderr
     wait_for(lambda: all(has_ended(member.pid) for member in family), 30)
     luigi(*command)
     assert store_of(tmp_path) == unbroken
@@ -130,11 +127,11 @@ def test_a_data_set_that_moves_in_mid_run_stops_it_and_no_video_is_called_broken
     tiny_run, unbroken, tmp_path, luigi
 ):
     run = TinyRun(shutil.copytree(tiny_run.dataset, tmp_path / "here"), tmp_path / "work")
-    with start(*extraction(run, run.work), "--set", "max_failures=1", cwd=tmp_path) as driver:
+    with start_luigi(*extraction(run, run.work), "--set", "max_failures=1", cwd=tmp_path) as driver:
         decoder = stopped_decoder(driver)
         moved = run.dataset.rename(tmp_path / "there")
         decoder.resume()
-        assert "was there when the run began" in driver.stderr.read()
+        assert "was there when the run began" in driver.wait().stderr
     luigi(*extraction(run, run.work, moved))
     assert store_of(run.work) == unbroken
 

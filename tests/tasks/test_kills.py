@@ -1,27 +1,19 @@
 """SIGKILL in the middle of real work, and two runs at once."""
 
-import subprocess
 import time
 
 import numpy as np
 
-from benchmarks.kills import restore_sigint
 from pipeline.features.store import open_store
-from tests.conftest import BIN
+from tests.commands import start_luigi as start
 from tests.tasks.folders import copy_of, newest, read, stages_in
 
 
-def start(*arguments, cwd):
-    line = [BIN / "luigi", "--module", "tasks", *map(str, arguments)]
-    return subprocess.Popen(line, cwd=cwd, stderr=subprocess.PIPE, text=True, preexec_fn=restore_sigint)
-
-
-def kill_when(process, has_happened):
-    while not has_happened():
-        assert process.poll() is None, process.stderr.read()
-        time.sleep(0.005)
-    process.kill()
-    process.communicate()
+def kill_when(command, has_happened):
+    with command:
+        while not has_happened():
+            assert command.is_running(), command.log
+            time.sleep(0.005)
 
 
 def test_extraction_resumes_from_its_last_shard(tiny_run, tmp_path, luigi, reelcap):
@@ -60,9 +52,11 @@ def test_training_resumes_to_the_result_of_an_unbroken_run(tiny_run, tmp_path, l
     kill_when(process, lambda: any(broken.work.glob("training/*.partial/epoch-00002.safetensors")))
     assert "going on after epoch" in luigi(*command, *broken.flags, *longer).stderr
 
-    twins = [start(*command, *unbroken.flags, *longer, cwd=tmp_path) for _ in range(2)]
-    logs = "".join(twin.communicate()[1] for twin in twins)
-    assert [twin.returncode for twin in twins] == [0, 0], logs
+    twin = [*command, *unbroken.flags, *longer]
+    with start(*twin, cwd=tmp_path) as first, start(*twin, cwd=tmp_path) as second:
+        twins = [first.wait(), second.wait()]
+    logs = "".join(done.stderr for done in twins)
+    assert [done.returncode for done in twins] == [0, 0], logs
     assert stages_in(logs).count("Train sat-hard-cross-entropy") == 1
 
     folders = [newest(run.work, "training/sat-hard-*") for run in (broken, unbroken)]

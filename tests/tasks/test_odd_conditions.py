@@ -8,9 +8,9 @@ import sys
 import pytest
 
 from pipeline.storage.locks import locked
-from tests.conftest import BIN
+from tests.commands import BIN, start_luigi
+from tests.processes import wait_for
 from tests.tasks.folders import read
-from tests.tasks.test_kills import start
 
 
 def with_mount(mount, *command):
@@ -28,11 +28,13 @@ def test_two_commands_publish_in_turn(finished, luigi, tmp_path, second):
     luigi("Report", *finished.flags(second))
     (finished.work / "run.json").unlink()
     with locked(finished.work / "runs/publishing"):
-        commands = [start("RunAll", *finished.flags(own), cwd=tmp_path) for own in ("", second)]
-        assert all(any("Waiting" in line for line in command.stderr) for command in commands)
+        commands = [start_luigi("RunAll", *finished.flags(text), cwd=tmp_path) for text in ("", second)]
+        wait_for(lambda: all("Waiting" in command.log for command in commands))
     for command in commands:
-        log = command.communicate(timeout=120)[1]
-        assert (command.returncode, "Traceback" in log, "kept" in log) == (0, False, False), log
+        with command:
+            done = command.wait(timeout=120)
+        log = done.stderr
+        assert (done.returncode, "Traceback" in log, "kept" in log) == (0, False, False), log
     assert read(finished.work / "run.json")["stamp"]
 
 
