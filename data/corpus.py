@@ -1,5 +1,6 @@
 """The common representation of every data set once it is read."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -25,7 +26,9 @@ class Corpus:
     format: str
     media_root: Path
     items: tuple[Item, ...]  # ids are unique
-    has_own_splits: bool = field(default=True, kw_only=True)  # or else reelcap made them
+    has_own_splits: bool = field(default=True, kw_only=True)  # If false, reelcap made the splits.
+    # If the items came from listing a folder, this has the cause for each path that was left out.
+    left_out: Mapping[str, str] = field(default_factory=dict, kw_only=True, hash=False)
 
     def split(self, name: str) -> list[Item]:
         return [item for item in self.items if item.split == name]

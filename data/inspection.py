@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from data.corpus import SPLITS, Corpus, Item
-from data.media import is_file, relative_media
+from data.media import is_file, list_media
 
 
 def inspect_corpus(corpus: Corpus) -> dict[str, Any]:
@@ -15,6 +15,7 @@ def inspect_corpus(corpus: Corpus) -> dict[str, Any]:
     root = corpus.media_root
     missing = [item.id for item in corpus.items if not is_file(corpus.media_path(item))]
     captioned = {item.media.removeprefix(f"{root.as_posix()}/") for item in corpus.items if item.captions}
+    listing = list_media(root, keep_copies=corpus.format != "media")
     splits = {name: corpus.split(name) for name in SPLITS}
     digests = _digests_of_possible_copies(corpus)
     repeated_clips = _across_splits(
@@ -33,7 +34,8 @@ def inspect_corpus(corpus: Corpus) -> dict[str, Any]:
         },
         "missing_media": len(missing),
         "missing_media_ids": missing,
-        "media_without_captions": [path for path in relative_media(root) if path not in captioned],
+        "media_without_captions": [path for path in listing.files if path not in captioned],
+        "left_out": listing.left_out,
         "items_without_captions": [item.id for item in corpus.items if not item.captions],
         "items_in_two_splits": [min((item.id for item in items), key=len) for items in repeated_clips],
         "sources_in_two_splits": sorted(sources),

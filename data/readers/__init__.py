@@ -8,11 +8,11 @@ from pathlib import Path
 
 from data.corpus import Corpus
 from data.errors import DataError
-from data.media import MediaFolder, is_file
+from data.media import MediaFolder, is_file, list_media, summarize_left_out
 from data.readers.discovery import candidates_by_level, default_media_root, recognise
 from data.readers.entries import Format, assemble, inspect_command
-from data.readers.media_only import read_media_folder
-from data.readers.registry import OWN_TABLE
+from data.readers.media_only import media_entries
+from data.readers.registry import BESIDE_MEDIA, OWN_TABLE
 from data.readers.shots import CHECKED, SHOTS
 from data.readers.sidecars import sidecar_of
 from data.stand_ins import advice_on_archives, stand_in
@@ -36,13 +36,16 @@ def read_corpus(
         if found is None:
             return _read_without_annotations(path, root)
         known, sources = found
-        entries = list(known.read(sources, MediaFolder(root)))
+        media = MediaFolder(root)
+        entries = list(known.read(sources, media))
         items = assemble(entries, path, known.least_groups)
         if items and not is_file(root / items[0].media) and (advice := advice_on_archives(root)):
             logger.warning("%s lacks %s.%s", root, items[0].media, advice)
     if not items:
         raise DataError(f"{sources.captions[0]} lists no clips or images. Add rows, or name another file.")
-    return Corpus(known.name, root, items, has_own_splits=any(entry.split for entry in entries))
+    left_out = media.listing.left_out if known in BESIDE_MEDIA else {}
+    has_splits = any(entry.split for entry in entries)
+    return Corpus(known.name, root, items, has_own_splits=has_splits, left_out=left_out)
 
 
 def read_footage(path: Path, media_dir: Path | None, data_format: Format | None, work_dir: Path) -> Corpus:
@@ -52,13 +55,11 @@ def read_footage(path: Path, media_dir: Path | None, data_format: Format | None,
             found = recognise(_absolute(path), data_format)
         is_table = found and found[0] in (OWN_TABLE, CHECKED)
         return read_corpus(path, media_dir, SHOTS if is_table else data_format)
-    root, work_dir = _absolute(media_dir or path), _absolute(work_dir)
-    ours = f"{work_dir.relative_to(root).as_posix()}/" if root in work_dir.parents else "/"
-    with _os_errors_explained():
-        items = assemble((own for own in read_media_folder(root) if not own.media.startswith(ours)), path)
-    if not items:
-        raise DataError(f"{root} holds no videos or images.{advice_on_archives(root) or ' Check the path.'}")
-    return Corpus("media", root, items)
+    root = _absolute(media_dir or path)
+    corpus = _read_media(root, _absolute(work_dir))
+    if not corpus.items:
+        raise DataError(f"{root} holds no videos or images.{_advice_on_empty(corpus)}")
+    return corpus
 
 
 def annotation_files(path: Path, data_format: Format | None = None) -> list[Path]:
@@ -83,19 +84,32 @@ def table_columns(path: Path, data_format: Format | None = None) -> dict[str, di
 
 
 def _read_without_annotations(folder: Path, root: Path) -> Corpus:
-    items = assemble(read_media_folder(root), folder)
+    corpus = _read_media(root)
     unread = next(candidates_by_level(folder))
     if unread:
-        beside = {sidecar_of(item.media, folder) for item in items}
+        beside = {sidecar_of(item.media, folder) for item in corpus.items}
         unread = [path for path in unread if path not in beside]
     hint = f" {inspect_command(unread[0])} says why that file is not read." if unread else ""
     hint = next((f" {path} is {what}." for path in unread if (what := stand_in(path))), hint)
-    if not items:
-        advice = advice_on_archives(folder) or " Check the path."
-        raise DataError(f"{folder} holds no known annotations, videos or images.{advice}{hint}")
+    if not corpus.items:
+        raise DataError(
+            f"{folder} holds no known annotations, videos or images.{hint}{_advice_on_empty(corpus)}"
+        )
     if unread:
         logger.warning("No captions were found in %s, so it is read as media alone.%s", folder, hint)
-    return Corpus("media", root, items)
+    return corpus
+
+
+def _read_media(root: Path, work_dir: Path | None = None) -> Corpus:
+    listing = list_media(root, work_dir=work_dir)
+    items = assemble(media_entries(root, listing.files), root)
+    return Corpus("media", root, items, left_out=listing.left_out)
+
+
+def _advice_on_empty(corpus: Corpus) -> str:
+    if corpus.left_out:
+        return f"{advice_on_archives(corpus.media_root)} {summarize_left_out(corpus.left_out)}"
+    return advice_on_archives(corpus.media_root) or " Check the path."
 
 
 def _absolute(path: Path) -> Path:

@@ -56,6 +56,8 @@ _IN_MINUTES = re.compile(r"(start|begin|end|stop)(time)?(in)?min(utes)?")
 _TIME_LIKE = re.compile(
     r"(start|begin|end|stop|time|timestamp|timecode|onset|offset).*|.*(start|timestamp|timecode)s?"
 )
+_PROMPT = re.compile(r"(video|image|text|positive)?prompts?\d*")
+_ANSWER = re.compile(r"(answer|response|completion|output|chosen|conversation|message)s?")
 _MSR_VTT = {"videoid", "starttime", "endtime", "url", "category"}
 
 
@@ -176,5 +178,10 @@ def _candidates(keys: Sequence[str], role: str) -> list[int]:
     for pattern in _ROLES[role]:
         if indices := [index for index, key in enumerate(keys) if re.fullmatch(pattern, key)]:
             return indices
-    is_webvid = role == "caption" and {"contenturl", "name"}.issubset(keys)
-    return [keys.index("name")] if is_webvid else []
+    if role != "caption":
+        return []
+    if {"contenturl", "name"}.issubset(keys):  # This is WebVid's header.
+        return [keys.index("name")]
+    # Trainers of video models call a caption a prompt. Beside an answer, a prompt is a question.
+    prompts = [index for index, key in enumerate(keys) if _PROMPT.fullmatch(key)]
+    return [] if any(map(_ANSWER.fullmatch, keys)) else prompts

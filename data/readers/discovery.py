@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from data.errors import DataError
+from data.litter import litter_cause
 from data.media import has_media_suffix, is_hidden, relative_media
 from data.readers import keyed
 from data.readers.entries import Format, Sources
@@ -77,7 +78,10 @@ def candidates_by_level(folder: Path) -> Iterator[list[Path]]:
     for _ in range(_LEVELS_SEARCHED):
         listings = [_list(parent) for parent in folders]
         yield sorted(path for files, _ in listings for path in files)
-        folders = [child for _, children in listings for child in children if os.access(child, os.R_OK)]
+        children = (child for _, subfolders in listings for child in subfolders)
+        folders = [
+            child for child in children if os.access(child, os.R_OK | os.X_OK) and not litter_cause(child)
+        ]
 
 
 def _list(folder: Path) -> tuple[list[Path], list[Path]]:

@@ -1,7 +1,6 @@
 """Captions in a file beside each video or image: text or JSON and, if they are asked for, subtitles."""
 
 import glob
-import html
 import logging
 import posixpath
 import re
@@ -14,13 +13,12 @@ from data.errors import DataError
 from data.media import MediaFolder, is_file, relative_media, without_media_suffix
 from data.readers.cells import CAPTION_KEYS, sentences
 from data.readers.entries import Entry, Format, Sources, located_at
-from data.readers.files import read_json, read_lines, read_text, take_sample
-from data.readers.media_only import read_media_folder
-from data.readers.times import format_time, parse_time
+from data.readers.files import read_json, read_lines, take_sample
+from data.readers.media_only import media_entries
+from data.readers.subtitles import read_cues
+from data.readers.times import format_time
 from data.splits import splits_of_folders
 
-_CUE = re.compile(r"^ *([\d:.,]+) *--> *([\d:.,]+).*((?:\n.*\S.*)*)", re.MULTILINE)
-_MARKUP = re.compile(r"</?[a-z\d][^>]*>|\{\\[^}]*\}", re.IGNORECASE)
 _LANGUAGE = re.compile(r"\.[a-z]{2,3}(-\w+)?$", re.IGNORECASE)
 _JSON_KEYS = [key for key in CAPTION_KEYS if key not in ("raw", "description")]  # downloaders write those too
 
@@ -65,14 +63,9 @@ def _cues(entry: Entry, folder: Path) -> list[Entry]:
     if len({path.stem for path in files}) > 1:
         raise DataError(f"{files[0]} and {files[-1]} are subtitles of one video. Keep one language there.")
     cues = []
-    for path in files[:1]:
-        for number, cue in enumerate(_CUE.finditer(read_text(path)), start=1):
-            where = f"{path}, cue {number}"
-            with located_at(where):
-                start, end = (parse_time(time, decimal_commas=True) or 0.0 for time in cue.group(1, 2))
-            if end > start and (text := " ".join(html.unescape(_MARKUP.sub("", cue[3])).split())):
-                name = f"{entry.id}_{format_time(start)}_{format_time(end)}"
-                cues.append(replace(entry, where=where, id=name, captions=[text], start=start, end=end))
+    for where, start, end, text in read_cues(files[0]) if files else ():
+        name = f"{entry.id}_{format_time(start)}_{format_time(end)}"
+        cues.append(replace(entry, where=where, id=name, captions=[text], start=start, end=end))
     return cues
 
 
@@ -82,7 +75,7 @@ def _read(
     (folder,) = sources.captions
     if not folder.is_dir():
         raise DataError(f"{folder} is one file. Give the folder that holds it.")
-    found = {entry: captioned(entry, folder) for entry in read_media_folder(media.root)}
+    found = {entry: captioned(entry, folder) for entry in media_entries(media.root, media.listing.files)}
     if not any(found.values()):
         raise DataError(f"No video or image has such a file of its own name in {folder}. Check the format.")
     if bare := [entry.media for entry, own in found.items() if not own]:

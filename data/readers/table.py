@@ -1,6 +1,7 @@
 """The user's own table: a media path and a caption per row, as CSV, TSV, JSON, Parquet or a workbook."""
 
 import logging
+import os
 import posixpath
 import re
 from collections.abc import Callable, Iterator
@@ -10,6 +11,7 @@ from pathlib import Path
 
 from data.errors import DataError
 from data.media import MediaFolder, has_media_suffix, is_file, media_stem, without_media_suffix
+from data.names import printable_name, real_name
 from data.readers import sheets
 from data.readers.clips import is_cut_already, read_clips
 from data.readers.columns import TIME_ROLES, find_columns, is_header, is_header_of_times
@@ -182,7 +184,7 @@ def _possible_ids(row: TableRow) -> list[str]:
     times = ""
     if row.start is not None or row.end is not None:
         times = f"_{format_time(row.start or 0)}_{'end' if row.end is None else format_time(row.end)}"
-    from_file = [name + times for name in (media_stem(row.typed_path), row.source, row.media)]
+    from_file = [printable_name(name) + times for name in (media_stem(row.typed_path), row.source, row.media)]
     return [row.name, row.name + times, *from_file] if row.name else from_file
 
 
@@ -198,7 +200,11 @@ def _locate(typed: str, folder: Path, below: str, media: MediaFolder) -> tuple[s
         raise DataError(f"{typed!r} is a URL, and media are local files. Download it and give its path.")
     if re.search("[\x00\n\ud800-\udfff]", typed) or typed.startswith('["'):
         raise DataError(f"{typed[:60]!r} is not one path. Name one file a row, and check the row's quotes.")
-    plain = posixpath.normpath(typed.replace("\\", "/"))
+    if "\\" in typed:  # It is part of a name or of an escape if such a file exists, and else a separator.
+        literal = real_name(typed).replace(os.sep, "/")
+        exists = is_file(folder / literal) or is_file(media.root / media.by_path(literal))
+        typed = literal if exists else typed.replace("\\", "/")
+    plain = posixpath.normpath(typed)
     plain = plain.removeprefix(f"{folder.as_posix()}/").removeprefix(f"{media.root.as_posix()}/")
     # train/metadata.csv means the files in train, never those of the same name in test.
     is_in_split_folder = folder != media.root and folder.name.lower() in (*SPLIT_SYNONYMS, *EVAL_NAMES)

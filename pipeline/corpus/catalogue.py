@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from data.corpus import SPLITS, Corpus, Item
+from data.media import summarize_left_out
 from data.splits import logger as splits_log
 from models.errors import stage_command
+from pipeline.corpus.left_out import LEFT_OUT_FILE, write_left_out
 from pipeline.decoding.views import Source
 from pipeline.runtime.errors import PipelineError
 from pipeline.storage.files import digest, has_fields, read_json, write_json
@@ -39,15 +41,16 @@ def _read_saved(folder: Path, media_root: Path) -> Corpus:
 @dataclass(frozen=True)
 class Catalogue:
     corpus: Corpus
-    keys: dict[str, str]  # by id; an item whose media are absent has none
+    keys: dict[str, str]  # These are by item id. An item whose file is missing has no key.
 
     def only(self, split: str) -> "Catalogue":
         items = tuple(self.corpus.split(split))
         keys = {item.id: self.keys[item.id] for item in items if item.id in self.keys}
-        return Catalogue(Corpus(self.corpus.format, self.corpus.media_root, items), keys)
+        corpus = Corpus(self.corpus.format, self.corpus.media_root, items, left_out=self.corpus.left_out)
+        return Catalogue(corpus, keys)
 
     def sources(self) -> dict[str, Source]:
-        """Returns the media to decode, by content key."""
+        """Return the media to decode, by content key."""
         return {
             self.keys[item.id]: Source(str(self.corpus.media_path(item)), item.start, item.end)
             for item in self.corpus.items
@@ -60,13 +63,13 @@ def as_row(item: Item) -> list[object]:
 
 
 def keys_of(corpus: Corpus, digests: Mapping[str, str]) -> dict[str, str]:
-    """Returns each item's content key, computed from the digests of the media files."""
+    """Return each item's content key, computed from the digests of the media files."""
     keys = {}
     for item in corpus.items:
         if item.media in digests:
             is_cut = item.start is not None or item.end is not None
-            own = digests[item.media]  # which is "" while it is not known
-            keys[item.id] = f"{own}-{digest(item.start, item.end)}" if own and is_cut else own
+            sha = digests[item.media]  # It is "" until the file has been hashed.
+            keys[item.id] = f"{sha}-{digest(item.start, item.end)}" if sha and is_cut else sha
     return keys
 
 
@@ -75,7 +78,7 @@ def media_hash(keys: Mapping[str, str]) -> str:
 
 
 def warn_of_duplicates(corpus: Corpus, keys: Mapping[str, str]) -> int:
-    """Warns of held-out items whose media duplicate an earlier split's. Returns the count in test."""
+    """Warn of held-out items whose media duplicate an earlier split's, and count those of the test split."""
     first: dict[str, Item] = {}
     counts = {}
     for split in SPLITS:
@@ -88,19 +91,25 @@ def warn_of_duplicates(corpus: Corpus, keys: Mapping[str, str]) -> int:
             splits_log.warning(
                 "%d of the %s items have the same bytes as an item of another split, so their scores are too "
                 "high (%s). Remove them, or put both into one split.",
-                *(len(copies), split, "; ".join(pairs + ["..."] * (len(copies) > MAX_SHOWN))),
+                *(len(copies), split, "; ".join(pairs) + ("; ..." if len(copies) > MAX_SHOWN else "")),
             )
     return counts["test"]
 
 
 def write_catalogue(corpus: Corpus, keys: Mapping[str, str], folder: Path) -> Outcome:
+    # Later stages repeat the list of what was left out, so they run again when it changes. That is quick for
+    # footage, whose results are all cached, but it must not make a captioner train again.
+    repeated = corpus.left_out if corpus.format == "media" else {}
     content = {"format": corpus.format, "items": [as_row(item) for item in corpus.items], "keys": keys}
-    write_json(folder / CORPUS_FILE, content, indent=None)
+    write_json(folder / CORPUS_FILE, {**content, "left_out": repeated}, indent=None)
+    if corpus.left_out:
+        write_left_out(folder, corpus.left_out)
+        log.warning("%s\nThis stage's %s lists them all.", summarize_left_out(corpus.left_out), LEFT_OUT_FILE)
 
     absent = [item for item in corpus.items if item.id not in keys]
     if absent:
         log.warning(
-            "%d of %d items have no media file (the first: %s). If they lie elsewhere, give --media-dir.",
+            "%d of %d items have no media file (the first: %s). If they are elsewhere, use --media-dir.",
             *(len(absent), len(corpus.items), corpus.media_path(absent[0])),
         )
     counts = Counter(item.split for item in corpus.items)
@@ -109,7 +118,7 @@ def write_catalogue(corpus: Corpus, keys: Mapping[str, str], folder: Path) -> Ou
         split: digest([(item.id, item.captions, item.category) for item in corpus.split(split)])
         for split in SPLITS
     }
-    partial_hashes["media"] = media_hash(keys)
+    partial_hashes["media"] = digest(media_hash(keys), repeated) if repeated else media_hash(keys)
     partial_hashes["ids"] = digest(sorted((item.id, Path(item.media).name) for item in corpus.items))
     partial_hashes["test inputs"] = digest([(item.id, item.category) for item in corpus.split("test")])
     sizes = ", ".join(f"{counts[split]:,} {split}" for split in SPLITS)
@@ -119,26 +128,27 @@ def write_catalogue(corpus: Corpus, keys: Mapping[str, str], folder: Path) -> Ou
 
 
 def read_catalogue(folder: Path, media_root: Path) -> Catalogue:
-    """Reads a saved catalogue. The media root is not saved, so that a data set can be moved."""
+    """Read a saved catalogue. The media root is not saved, so that a data set can be moved."""
     saved = read_json(folder / CORPUS_FILE)
     if saved is None or not has_fields(saved, format=str, items=list, keys=dict):
         raise PipelineError(f"{folder / CORPUS_FILE} is damaged. Run {stage_command('ReadCorpus --rerun')}.")
     items = tuple(Item(*row[:3], tuple(row[3]), *row[4:]) for row in saved["items"])  # type: ignore[call-arg]
-    return Catalogue(SavedCorpus(saved["format"], media_root, items, folder), saved["keys"])
+    corpus = SavedCorpus(saved["format"], media_root, items, folder, left_out=saved.get("left_out", {}))
+    return Catalogue(corpus, saved["keys"])
 
 
 def check_splits(corpus: Corpus, splits: Sequence[str], present: Collection[str] | None) -> None:
-    """Raises if one of the splits has no usable item. `present` names the media files that exist."""
+    """Raise if one of the splits has no usable item. `present` names the media files that exist."""
     for split in splits:
         items = corpus.split(split)
         if not any(item.captions for item in items):
-            lack = "has no captions" if items else "is empty"
+            problem = "has no captions" if items else "is empty"
             raise PipelineError(
-                f"The {split} split of the data set {lack}. Give it captioned items: a table may name "
+                f"The {split} split of the data set {problem}. Give it captioned items: a table may name "
                 "each row's split (train, val or test) in a 'split' column."
             )
         if present is not None and not any(item.media in present for item in items if item.captions):
             raise PipelineError(
                 f"The {split} split is empty, since none of its {len(items):,} items has a media file "
-                f"(the first: {corpus.media_path(items[0])}). Say where the media lie with --media-dir."
+                f"(the first: {corpus.media_path(items[0])}). Name the folder of the media with --media-dir."
             )

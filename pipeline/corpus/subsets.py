@@ -30,11 +30,14 @@ class Subset:
     def given(self) -> dict[str, int]:
         return {name: value for name, value in vars(self).items() if value}
 
-    def of(self, corpus: Corpus, present: Collection[str] = ()) -> Corpus:
-        """`present` names the media files that exist."""
+    def of(self, corpus: Corpus, present: Collection[str] = (), *, needs_splits: bool = True) -> Corpus:
+        """Return this part of the corpus. `present` names the media files that exist."""
         if self.folds:  # cross-validation never reads the test split
             corpus = replace(corpus, items=tuple(item for item in corpus.items if item.split != "test"))
         if self.limit:
+            splits = {item.split for item in corpus.items}
+            if needs_splits and self.limit < len(splits) and any(item.captions for item in corpus.items):
+                raise PipelineError(f"--limit {self.limit} leaves a split empty. Use at least {len(splits)}.")
             corpus = first_items(corpus, self.limit, present)
         return with_fold_as_test(corpus, self.fold, self.folds) if self.fold else corpus
 
@@ -46,11 +49,9 @@ def first_items(corpus: Corpus, limit: int, present: Collection[str]) -> Corpus:
         return item.media not in present, not item.captions
 
     splits = [items for split in SPLITS if (items := corpus.split(split))]
-    if limit < len(splits):
-        raise PipelineError(f"--limit {limit} leaves a split empty. Give at least {len(splits)}.")
     order = {}
     for items in splits:
-        for rank, item in enumerate(sorted(items, key=lambda own: (is_unusable(own), position(own.id)))):
+        for rank, item in enumerate(sorted(items, key=lambda item: (is_unusable(item), position(item.id)))):
             order[item.id] = (rank > 0, is_unusable(item), rank > 1, rank / len(items))
     kept = set(sorted(order, key=order.__getitem__)[:limit])
     return replace(corpus, items=tuple(item for item in corpus.items if item.id in kept))

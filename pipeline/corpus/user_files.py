@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -17,9 +17,9 @@ from pipeline.runtime.errors import PipelineError
 from pipeline.runtime.progress import counter
 from pipeline.storage.files import digest, file_digest, read_json, write_json
 
-DIGESTS = "digests"  # the subdirectory of the work folder that caches them
+DIGESTS = "digests"  # This subdirectory of the work folder caches the digests.
 FILES_PER_CALL = 256
-BYTES_FOR_WORKERS = 50e9  # less is hashed locally before jobs would even start
+BYTES_FOR_WORKERS = 50e9  # Fewer bytes can be hashed locally in the time that workers take to start.
 SAVE_SECONDS = 120
 
 
@@ -32,51 +32,63 @@ class Stat(NamedTuple):
     inode: int
 
 
-def digest_files(root: Path, names: Sequence[str]) -> dict[str, str]:
-    try:
-        return {name: file_digest(root / name)[:32] for name in names}
-    except OSError as error:
-        raise PipelineError(
-            f"{error.filename or root} cannot be read: {(error.strerror or str(error)).lower()}. "
-            "Put that right and run again."
-        ) from error
+def digest_files(root: Path, names: Sequence[str], skip_unreadable: bool = False) -> dict[str, str]:
+    digests = {}
+    for name in names:
+        try:
+            digests[name] = file_digest(root / name)[:32]
+        except OSError as error:
+            if not skip_unreadable:
+                cause = (error.strerror or str(error)).lower()
+                raise PipelineError(
+                    f"{root / name} cannot be read: {cause}. Fix that and run again."
+                ) from error
+    return digests
 
 
 class UserFiles:
-    """The named files that exist under `root`, with the work folder's cache of their digests."""
+    """The named files that exist under `root`, with the work folder's cache of their digests.
 
-    def __init__(self, root: Path, names: Iterable[str], work_dir: Path) -> None:
+    An unreadable file is an error, unless the files are media. Then it gets a stand-in digest that is never
+    cached, so the decoder reports it as it does any bad file, and the next run tries to hash it again.
+    """
+
+    def __init__(self, root: Path, names: Iterable[str], work_dir: Path, *, are_media: bool = False) -> None:
+        self.are_media = are_media
         self.root, self.cache_file = root, work_dir / DIGESTS / f"files-{digest(str(root))}.json"
         self.stats: dict[str, Stat] = {}
         for name in dict.fromkeys(names):
             with suppress(OSError, ValueError):
-                found = os.stat(os.path.join(root, name))  # noqa: PTH116, PTH118 (pathlib is slow)
-                if S_ISREG(found.st_mode):
-                    self.stats[name] = Stat(found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino)
-        self._cache: dict[str, list[int | str]] = {}  # by name: the file's Stat, then its digest
+                stat = os.stat(os.path.join(root, name))  # noqa: PTH116, PTH118 (pathlib is slow)
+                if S_ISREG(stat.st_mode):
+                    self.stats[name] = Stat(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)
+        self._cache: dict[str, list[int | str]] = {}  # Each value is a file's Stat and then its digest.
         self._cache_time = 0
         self._unread = list(self.stats)
 
     def unread(self) -> list[str]:
-        """Returns the files that have no digest yet, reloading the cache if another process changed it."""
-        with suppress(OSError, AttributeError, TypeError):  # a cache that is absent or damaged is no loss
+        """Return the files that have no digest yet, reloading the cache if another process changed it."""
+        with suppress(OSError, AttributeError, TypeError):  # A missing or damaged cache is rebuilt.
             if self._unread and self._cache_time != (changed := self.cache_file.stat().st_mtime_ns):
                 saved = (read_json(self.cache_file) or {}).get("digests", {})
-                unread = [name for name in self._unread if saved.get(name, [])[:-1] != [*self.stats[name]]]
+                unread = [name for name in self._unread if not self._is_current(saved, name)]
                 read = {name: self._cache[name] for name in self.stats.keys() - self._unread}
                 self._cache, self._cache_time, self._unread = saved | read, changed, unread
         return self._unread
+
+    def _is_current(self, cache: Mapping[str, list[int | str]], name: str) -> bool:
+        return cache.get(name, [])[:-1] == [*self.stats[name]]
 
     def is_much_to_read(self) -> bool:
         return sum(self.stats[name].size for name in self.unread()) > BYTES_FOR_WORKERS
 
     def forget(self) -> None:
-        """Clears the cache, so that every file is hashed again."""
+        """Clear the cache, so that every file is hashed again."""
         self.cache_file.unlink(missing_ok=True)
         self._cache, self._unread = {}, list(self.stats)
 
     def known_digests(self) -> dict[str, str]:
-        """Returns the digests that take no reading, and "" for the other files."""
+        """Return the digests that take no reading, and "" for the other files."""
         unread = set(self.unread())
         return {name: "" if name in unread else str(self._cache[name][-1]) for name in self.stats}
 
@@ -86,8 +98,11 @@ class UserFiles:
                 self._read(unread, executor_config)
             finally:
                 self._save()
-            self._unread = []
-        return {name: str(self._cache[name][-1]) for name in self.stats}
+                self._unread = [name for name in unread if not self._is_current(self._cache, name)]
+        return {
+            name: sha or f"unreadable{digest(str(self.root / name), self.stats[name])}"
+            for name, sha in self.known_digests().items()
+        }
 
     def _read(self, names: Sequence[str], executor_config: ExecutorConfig) -> None:
         saved_at = time.monotonic()
@@ -96,9 +111,8 @@ class UserFiles:
             counter("Hashing", "file", len(names)) as bar,
         ):
             for start in range(0, len(names), FILES_PER_CALL):
-                executor.submit(
-                    Call("decode", partial(digest_files, self.root, names[start : start + FILES_PER_CALL]))
-                )
+                batch = names[start : start + FILES_PER_CALL]
+                executor.submit(Call("decode", partial(digest_files, self.root, batch, self.are_media)))
             for call, result in executor.results():
                 digests = call.run() if isinstance(result, Lost) else result
                 self._cache |= {name: [*self.stats[name], sha] for name, sha in digests.items()}
@@ -108,21 +122,21 @@ class UserFiles:
                     saved_at = time.monotonic()
 
     def _save(self) -> None:
-        with suppress(OSError):  # a read-only work folder can still be found done
+        with suppress(OSError):  # A finished work folder may be read-only.
             self.cache_file.parent.mkdir(parents=True, exist_ok=True)
             write_json(self.cache_file, {"root": str(self.root), "digests": self._cache}, indent=None)
 
 
 def media_of(corpus: Corpus, work_dir: Path) -> UserFiles:
-    return UserFiles(corpus.media_root, (item.media for item in corpus.items), work_dir)
+    return UserFiles(corpus.media_root, (item.media for item in corpus.items), work_dir, are_media=True)
 
 
 def files_at(path: Path, work_dir: Path) -> UserFiles:
-    """Returns the file at `path` or, for a folder, its files."""
+    """Return the file at `path` or, for a folder, its files."""
     if path.is_dir():
         return UserFiles(path, sorted(file.name for file in path.glob("*")), work_dir)
     return UserFiles(path.parent, [path.name], work_dir)
 
 
 def bytes_of(files: Iterable[UserFiles]) -> int:
-    return sum(stat.size for own in files for stat in own.stats.values())
+    return sum(stat.size for group in files for stat in group.stats.values())

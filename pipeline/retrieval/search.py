@@ -1,4 +1,4 @@
-"""The search of an index, by words or by an example."""
+"""Searches an index by words or by an example."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 
+from data.names import real_name
 from pipeline.retrieval.published import TABLE_FILE, check_whole, find_index
 from pipeline.retrieval.text_encoder import NETWORK_FILE, TOKENIZER_FILE, TextEncoder
 from pipeline.retrieval.vectors import Vectors
@@ -15,7 +16,7 @@ from pipeline.runtime.errors import PipelineError
 
 @dataclass(frozen=True)
 class Hit:
-    file: str  # as in the table: relative to the index's root, unless it lies elsewhere
+    file: str  # The path is relative to the index's root, or absolute for a file outside it.
     start: float
     end: float
     score: float
@@ -39,23 +40,26 @@ class Index:
         return TextEncoder(folder)
 
     def search(self, query: str | Path, top: int = 10) -> list[Hit]:
-        """The best shots for some words or, given a Path, for an example image or clip."""
+        """Return the best shots for some words or, given a Path, for an example image or clip."""
         if top < 1:
-            raise PipelineError(f"top cannot be {top}. Ask for 1 shot or more.")
+            raise PipelineError(f"top must be 1 or more, not {top}.")
         if isinstance(query, Path):
-            from pipeline.retrieval.examples import embed_example  # it imports torch
+            from pipeline.retrieval.examples import embed_example  # It imports torch.
 
             check_whole(weights := self.work_dir / self.details["weights"], (), self.work_dir)
             example = embed_example(query, weights, self.details["precision"])
             return self._hits(*self.vectors.rank(example, top, hub_weight=0))
         if not any(map(str.isalnum, query)):
             raise PipelineError(f"The query {query!r} has no words. Describe the shot, or name an image.")
-        text = query.encode(errors="replace").decode()  # a shell may pass on bytes that are not UTF-8
+        text = query.encode(errors="replace").decode()  # A shell may pass bytes that are not UTF-8.
         return self._hits(*self.vectors.rank(self.text_encoder(text), top))
 
     def _hits(self, rows: np.ndarray, scores: np.ndarray) -> list[Hit]:
-        found = (self.table.slice(row, 1).to_pylist()[0] for row in rows)
-        return [Hit(**own, score=round(score, 4)) for own, score in zip(found, scores.tolist(), strict=True)]
+        shots = (self.table.slice(row, 1).to_pylist()[0] for row in rows)
+        return [
+            Hit(real_name(shot["file"]), shot["start"], shot["end"], round(score, 4), shot["caption"])
+            for shot, score in zip(shots, scores.tolist(), strict=True)
+        ]
 
 
 def open_index(work_dir: Path | str = "work") -> Index:

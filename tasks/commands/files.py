@@ -1,31 +1,45 @@
-"""What the commands that print a line for each file or shot share."""
+"""Helpers for the commands that print a line for each file or shot."""
 
 import json
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from data.media import find_media
+from data.media import UNLISTABLE, list_media
 from pipeline.storage.spreadsheets import FORMULA, tsv_row
 
 
 def find_files(paths: Sequence[Path]) -> tuple[list[Path], bool]:
-    """The files and the folders' media, and whether a folder had none, which is reported."""
-    found = {path: find_media(path) if path.is_dir() else [path] for path in paths}
-    for folder in (folder for folder, listed in found.items() if not listed):
-        print(f"Error: {folder} holds no videos or images. Check the path.", file=sys.stderr)
-    return [file for listed in found.values() for file in listed], not all(found.values())
+    """Return the named files and the named folders' media, and whether a folder was empty or unreadable.
+
+    Everything that is left out of a folder is listed on standard error.
+    """
+    files, has_failed = [], False
+    for path in dict.fromkeys(paths):
+        if not os.path.isdir(path):  # noqa: PTH112  Path.is_dir raises below an unreadable folder.
+            files.append(path)
+            continue
+        listing = list_media(path)
+        files += [path / name for name in listing.files]
+        for name, cause in listing.left_out.items():
+            print(f"Left out: {path / name}: {cause}", file=sys.stderr)
+            has_failed |= cause.startswith(UNLISTABLE)
+        if not listing.files:
+            print(f"Error: {path} holds no videos or images. Check the path.", file=sys.stderr)
+            has_failed = True
+    return files, has_failed
 
 
 def format_entry(file: Path, entry: dict[str, Any], as_json: bool) -> str:
     name = str(file)
     if as_json:
         return json.dumps({"file": name, **entry}, ensure_ascii=False)
-    name = f"./{name}" if FORMULA.match(name) else name  # unlike an apostrophe, this leaves it a path
-    return tsv_row([name, *map(str, entry.values())])
+    name = f"./{name}" if FORMULA.match(name) else name  # An apostrophe would break the path.
+    return tsv_row([name, *entry.values()])
 
 
 def print_line(line: str) -> None:
-    """A file's name need not be UTF-8. Its escapes are JSON's too."""
+    """Print a line, escaping as JSON does any bytes of a file's name that are not UTF-8."""
     print(line.encode(errors="backslashreplace").decode(), flush=True)

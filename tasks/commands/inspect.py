@@ -1,16 +1,21 @@
-"""Say what a data set holds, and what it lacks."""
+"""Say what a data set holds, and what is missing."""
 
 import json
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+
+from data.media import summarize_left_out
+from tasks.commands.files import print_line
 
 EXAMPLE = "reelcap inspect captions.csv"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("path", type=Path, help="a folder or an annotation file")
-    parser.add_argument("--media-dir", type=Path, help="where the media lie, if not with the annotations")
-    parser.add_argument("--format", default="", help="of the data set; detected if left out")
+    parser.add_argument(
+        "--media-dir", type=Path, help="the folder of the media, if not beside the annotations"
+    )
+    parser.add_argument("--format", default="", help="the data set's format; detected by default")
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
@@ -23,5 +28,7 @@ def run(arguments: Namespace) -> int:
     data_format, _ = find_format(arguments.format)
     summary = inspect_corpus(read_corpus(arguments.path, arguments.media_dir, data_format))
     summary["columns"] = table_columns(arguments.path, data_format)
-    print(json.dumps(summary, ensure_ascii=False) if arguments.json else format_inspection(summary))
+    print_line(json.dumps(summary, ensure_ascii=False) if arguments.json else format_inspection(summary))
+    if summary["left_out"] and not arguments.json:
+        print_line(summarize_left_out(summary["left_out"]))
     return 0

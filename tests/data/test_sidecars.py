@@ -63,3 +63,33 @@ def test_subtitles_in_two_languages_or_in_none_are_refused(tmp_path):
     write(tmp_path, {"a.en.srt": SRT, "a.fr.srt": SRT})
     with pytest.raises(DataError, match="Keep one language"):
         read_corpus(tmp_path, None, SUBTITLES)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "WEBVTT\n00:01.000\t-->\t00:02.500\nin\n1984\n\n00:03.000-->00:04.000\n \n1 < 2 > 0\n",
+        "WEBVTT\n\n00:01.000 --> 00:02.500\nin 1984\n00:03.000 --> 00:04.000\n1 < 2 > 0\n \nNOTE the end",
+        "\n1\n00:00:01,000 --> 00:00:02,500\nin\n\n1984\n2 \n00:00:03,000 --> 00:00:04,000\n\n1 < 2 > 0\n",
+        "0:0:1.0 --> 0:0:2.5\nin 1984\n\n00:00:03,000 --> 00:00:04,000 X1:4\n{\\an8}1 < 2 > 0",
+    ],
+)
+def test_cues_are_read_however_they_are_spaced(tmp_path, content):
+    write(tmp_path, {"a.mp4": "", "a.srt": content})
+    cues = [(item.start, item.end, *item.captions) for item in read_corpus(tmp_path, None, SUBTITLES).items]
+    assert cues == [(1, 2.5, "in 1984"), (3, 4, "1 < 2 > 0")]
+
+
+@pytest.mark.parametrize("times", ["00:01:61,000 --> 00:02:02,000", "00:01:01,000 -> 00:01:02,000"])
+def test_a_mistyped_cue_is_named(tmp_path, times):
+    write(tmp_path, {"a.mp4": "", "a.srt": SRT.replace("00:01:01,000 --> 00:01:02,000", times)})
+    with pytest.raises(DataError, match=f"a.srt, cue 2: '{times}' is not"):
+        read_corpus(tmp_path, None, SUBTITLES)
+
+
+def test_a_prompt_is_a_caption_unless_it_has_an_answer(tmp_path):
+    write(tmp_path, {"a.csv": f"video,negative_prompt,prompt\na.mp4,blurry,{CAT}"})
+    assert read_corpus(tmp_path / "a.csv").items[0].captions == (CAT,)
+    write(tmp_path, {"a.csv": f"video,prompt,response\na.mp4,What happens?,{CAT}"})
+    with pytest.raises(DataError, match="Head those two columns"):
+        read_corpus(tmp_path / "a.csv")

@@ -1,8 +1,12 @@
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
+
+import pytest
 
 from data.corpus import Corpus, Item
 from pipeline.corpus.subsets import Subset
+from pipeline.runtime.errors import PipelineError
 
 SPLITS = ["train"] * 80 + ["val"] * 5 + ["test"] * 15
 ITEMS = [Item(f"c{n}", f"c{n}.mp4", split, ("a cat",), group=f"v{n // 4}") for n, split in enumerate(SPLITS)]
@@ -23,3 +27,11 @@ def test_folds_keep_a_source_videos_clips_together_and_cover_the_training_split(
     for fold in folds:
         assert not {item.group for item in fold.split("train")} & {item.group for item in fold.split("test")}
         assert fold.split("val") == CORPUS.split("val")
+
+
+def test_only_a_command_that_uses_splits_needs_an_item_of_each():
+    assert len(Subset(1).of(CORPUS, PRESENT, needs_splits=False).items) == 1
+    footage = replace(CORPUS, items=tuple(replace(item, captions=()) for item in ITEMS))
+    assert len(Subset(2).of(footage, PRESENT).items) == 2
+    with pytest.raises(PipelineError, match="leaves a split empty"):
+        Subset(2).of(CORPUS, PRESENT)

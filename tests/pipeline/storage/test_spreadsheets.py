@@ -5,10 +5,10 @@ import json
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from pipeline.features.failures import read_left_out, write_left_out
+from pipeline.corpus.left_out import read_left_out, write_left_out
 from pipeline.labels.triple import Triple
 from pipeline.labels.triples import read_triples, write_triples
-from pipeline.storage.spreadsheets import from_text, tsv_table
+from pipeline.storage.spreadsheets import from_text, tsv_row, tsv_table
 from tasks.commands import main
 
 TEXT = st.text("=+-@'\"\t\r\n a", min_size=1, max_size=5)
@@ -49,3 +49,7 @@ def test_each_items_scores(tmp_path, capsys, monkeypatch):
     assert main(["score", str(tmp_path / "p.json"), "--dataset", str(tmp_path / "t.csv"), "--per-item"]) == 0
     header, row, *_ = cells_of(capsys.readouterr().out)
     assert (row[0], len(row)) == ("'=a\tb", len(header))
+
+
+def test_a_negative_number_is_not_escaped_as_text_is():
+    assert tsv_row([-0.25, "-0.25"]) == "-0.25\t'-0.25"

@@ -1,0 +1,43 @@
+"""Reads the cues of a SubRip (.srt) or WebVTT (.vtt) file."""
+
+import html
+import logging
+import re
+from collections.abc import Iterator
+from itertools import count
+from pathlib import Path
+
+from data.readers.files import read_text, unexpected_line
+
+_TIMES = r"[ \t]*-?\d+:[\w:.,]+[ \t]*[-\u2013\u2014]+ ?>.*"  # It matches mistyped times too.
+# This matches a cue's number, its times, and the line of spaces that YouTube adds.
+_CUE_START = re.compile(rf"^(?:[ \t]*\d+[ \t]*\n)?({_TIMES})(?:\n[ \t]+$)?", re.MULTILINE)
+# The library's pattern for tags would also remove the middle of "a < b > c".
+_MARKUP = re.compile(r"</?[a-z\d][^>]*>|\{\\[^}]*\}", re.IGNORECASE)
+
+logger = logging.getLogger(__name__)
+
+
+def read_cues(path: Path) -> Iterator[tuple[str, float, float, str]]:
+    """Yield ("FILE, cue N", start, end, text) for each cue that has text."""
+    import webvtt
+
+    content = read_text(path).lstrip()
+    if not content.startswith("WEBVTT"):  # SubRip has no blocks but cues, so its empty lines mean nothing.
+        content = "WEBVTT\n" + re.sub(r"\n\s*\n", "\n", content)
+    # The library skips a cue that it cannot parse. Numbering the cues shows which.
+    timings, numbers = _CUE_START.findall(content), count(1)
+    numbered = _CUE_START.sub(lambda cue: f"\n{next(numbers)}\n{cue[1].replace(',', '.')}", content)
+    cues = {
+        cue.identifier: cue for cue in webvtt.from_string("\n".join(map(str.strip, numbered.split("\n"))))
+    }
+    for number, timing in enumerate(timings, start=1):
+        where = f"{path}, cue {number}"
+        if (cue := cues.get(str(number))) is None:
+            raise unexpected_line(where, timing, "a start and an end, as in 00:01:05.500 --> 00:01:07.000")
+        start, end = cue.start_time.in_milliseconds() / 1000, cue.end_time.in_milliseconds() / 1000
+        text = " ".join(html.unescape(_MARKUP.sub("", cue.raw_text)).split())
+        if text and end > start:
+            yield where, start, end, text
+        elif text:
+            logger.warning("%s does not end after its start, and is left out.", where)
