@@ -27,6 +27,8 @@ class Corpus:
     media_root: Path
     items: tuple[Item, ...]  # ids are unique
     has_own_splits: bool = field(default=True, kw_only=True)  # If false, reelcap made the splits.
+    # These say how reelcap made the splits or, for a data set's own splits, what is wrong with them.
+    split_notes: tuple[str, ...] = field(default=(), kw_only=True)
     # If the items came from listing a folder, this has the cause for each path that was left out.
     left_out: Mapping[str, str] = field(default_factory=dict, kw_only=True, hash=False)
 

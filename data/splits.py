@@ -1,7 +1,6 @@
 """Parses split names, and assigns splits for data sets that have none."""
 
 import hashlib
-import logging
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -14,8 +13,6 @@ SPLIT_SYNONYMS = {
 }
 EVAL_NAMES = ("eval", "evaluation")  # val beside other splits. Alone, or in a longer name, it may be anything
 HELD_OUT_FRACTION = 0.1  # of the groups, for val and again for test
-
-logger = logging.getLogger(__name__)  # for all that is said of splits, which some commands do not show
 
 
 def parse_split(name: str) -> str:
@@ -52,20 +49,22 @@ def position(group: str) -> float:
     return int.from_bytes(digest[:6]) / 2**48
 
 
+def hashed_split(group: str) -> str:
+    """Return the split that a group's name hashes to."""
+    place = position(group)
+    return "test" if place < HELD_OUT_FRACTION else "val" if place < 2 * HELD_OUT_FRACTION else "train"
+
+
 def make_splits(groups: Iterable[str]) -> dict[str, str]:
     """Assigns each group a split, which does not change when other groups are added or removed.
 
     The one exception is a corpus so small that a split would be empty: it takes a group from the largest.
     """
     members: dict[str, list[str]] = {"train": [], "val": [], "test": []}
-    for place, group in sorted((position(group), group) for group in set(groups)):
-        split = "test" if place < HELD_OUT_FRACTION else "val" if place < 2 * HELD_OUT_FRACTION else "train"
-        members[split].append(group)
-    for split, groups_in_split in members.items():
+    for group in sorted(set(groups), key=lambda group: (position(group), group)):
+        members[hashed_split(group)].append(group)
+    for groups_in_split in members.values():
         largest = max(members.values(), key=len)
         if not groups_in_split and len(largest) > 1:
             groups_in_split.append(largest.pop(0))
-            logger.info(
-                "%s stands in for an empty %s split until there is more data", *groups_in_split, split
-            )
     return {group: split for split, groups_in_split in members.items() for group in groups_in_split}

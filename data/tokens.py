@@ -43,12 +43,5 @@ def tokenize(caption: str) -> list[str]:
     return _TOKEN.findall(text)
 
 
-def was_mistokenised(caption: str) -> bool:
-    """Whether reelcap 0.1 gave other tokens, so that its vocabulary of this caption is stale."""
-    return not caption.isascii() and bool(
-        "i\u0307" in caption.lower() or re.search("[\u200c\u200d]", "".join(tokenize(caption)))
-    )
-
-
 def detokenize(tokens: Iterable[str]) -> str:
     return _SPACE_IN_UNSPACED.sub("", " ".join(tokens))

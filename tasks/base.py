@@ -157,7 +157,7 @@ class Task(luigi.Task):
 
     def take_terminal(self) -> None:
         """Make the messages from here on suit this task."""
-        TERMINAL.flags, TERMINAL.shows_splits = self.flags(), self.reads_captions
+        TERMINAL.flags = self.flags()
 
     def named(self) -> str:
         """The captioners that the command names."""

@@ -12,7 +12,6 @@ from luigi.cmdline_parser import CmdlineParser
 from luigi.task_register import TaskClassNotFoundException
 from tqdm import tqdm
 
-from data.splits import logger as splits_log
 from models.errors import FLAGS_MARK, suggest
 from pipeline.runtime.errors import USER_ERRORS
 from tasks.help import replace_luigis_help
@@ -64,15 +63,12 @@ class Terminal(logging.Handler):
         super().__init__()
         self.warned: set[str] = set()
         self.flags: Sequence[str] = ()  # of the run that the messages are about
-        self.shows_splits = True
 
     def completed(self, message: str) -> str:
         """Put the run's flags into the commands that a message names, so that they can be pasted."""
         return message.replace(FLAGS_MARK, shlex.join(self.flags)) if self.flags else message
 
     def emit(self, record: logging.LogRecord) -> None:
-        if record.name == splits_log.name and not self.shows_splits:
-            return
         line = self.completed(record.getMessage())
         if record.levelno >= logging.WARNING:
             if line in self.warned:

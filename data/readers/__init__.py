@@ -2,15 +2,17 @@
 
 import logging
 import os
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from data.corpus import Corpus
 from data.errors import DataError
 from data.media import MediaFolder, is_file, list_media, summarize_left_out
 from data.readers.discovery import candidates_by_level, default_media_root, recognise
-from data.readers.entries import Format, assemble, inspect_command
+from data.readers.entries import Format, Sources, assemble
 from data.readers.media_only import media_entries
 from data.readers.registry import BESIDE_MEDIA, OWN_TABLE
 from data.readers.shots import CHECKED, SHOTS
@@ -23,37 +25,35 @@ logger = logging.getLogger(__name__)
 def read_corpus(
     path: Path, media_dir: Path | None = None, data_format: Format | None = None, *, sidecars: bool = True
 ) -> Corpus:
-    """The data set in a folder or an annotation file. Items whose media are absent are kept.
+    """Read the data set in a folder or an annotation file. Items whose media are missing are kept.
 
-    The format is detected unless one is given. Without `sidecars`, a folder of those is media alone.
+    The format is detected unless one is given. Without `sidecars`, caption files beside media are ignored.
     """
     with _os_errors_explained():
         path = _absolute(path)
-        found = recognise(path, data_format, sidecars)
+        annotations = recognise(path, data_format, sidecars)
         root = default_media_root(path) if media_dir is None else _absolute(media_dir)
         if not root.is_dir():
             raise DataError(f"{root} is not a folder. Give --media-dir the folder that holds the media.")
-        if found is None:
+        if annotations is None:
             return _read_without_annotations(path, root)
-        known, sources = found
+        data_format, sources = annotations
         media = MediaFolder(root)
-        entries = list(known.read(sources, media))
-        items = assemble(entries, path, known.least_groups)
-        if items and not is_file(root / items[0].media) and (advice := advice_on_archives(root)):
-            logger.warning("%s lacks %s.%s", root, items[0].media, advice)
-    if not items:
-        raise DataError(f"{sources.captions[0]} lists no clips or images. Add rows, or name another file.")
-    left_out = media.listing.left_out if known in BESIDE_MEDIA else {}
-    has_splits = any(entry.split for entry in entries)
-    return Corpus(known.name, root, items, has_own_splits=has_splits, left_out=left_out)
+        corpus = assemble(data_format.read(sources, media), data_format.name, root, data_format.least_groups)
+        if not corpus.items:
+            raise DataError(
+                f"{sources.captions[0]} lists no clips or images. Add rows, or name another file."
+            )
+        if not is_file(root / corpus.items[0].media) and (advice := advice_on_archives(root)):
+            logger.warning("%s is missing from %s.%s", corpus.items[0].media, root, advice)
+    return replace(corpus, left_out=media.listing.left_out) if data_format in BESIDE_MEDIA else corpus
 
 
 def read_footage(path: Path, media_dir: Path | None, data_format: Format | None, work_dir: Path) -> Corpus:
-    """What is to be indexed: a folder's media, whatever tables lie among them, or a table's rows."""
+    """Read what is to be indexed: a table's rows, or a folder's media whatever tables are among them."""
     if data_format or not path.is_dir():
-        with _os_errors_explained():
-            found = recognise(_absolute(path), data_format)
-        is_table = found and found[0] in (OWN_TABLE, CHECKED)
+        annotations = _recognise(path, data_format)
+        is_table = annotations and annotations[0] in (OWN_TABLE, CHECKED)
         return read_corpus(path, media_dir, SHOTS if is_table else data_format)
     root = _absolute(media_dir or path)
     corpus = _read_media(root, _absolute(work_dir))
@@ -63,24 +63,28 @@ def read_footage(path: Path, media_dir: Path | None, data_format: Format | None,
 
 
 def annotation_files(path: Path, data_format: Format | None = None) -> list[Path]:
-    """The files that read_corpus reads; none for a folder of media alone."""
-    with _os_errors_explained():
-        found = recognise(_absolute(path), data_format)
-    return [] if found is None else found[1].captions + found[1].companions
+    """Return the files that `read_corpus` reads. A folder of media alone has none."""
+    annotations = _recognise(path, data_format)
+    return annotations[1].captions + annotations[1].companions if annotations else []
 
 
 def id_aliases(path: Path, data_format: Format | None = None) -> dict[str, str]:
-    """Other names that predictions and features use for the data set's items, each with the item's id."""
+    """Return the item's id for each other name that predictions and features use for it."""
     with _os_errors_explained():
-        found = recognise(_absolute(path), data_format)
-        return {} if found is None else found[0].aliases(found[1])
+        annotations = _recognise(path, data_format)
+        return annotations[0].aliases(annotations[1]) if annotations else {}
 
 
 def table_columns(path: Path, data_format: Format | None = None) -> dict[str, dict[str, str]]:
-    """For each table of the data set, what each column is taken for; "" for one that is not read."""
+    """Return the role of each column in each table of the data set, or "" for a column that is not read."""
     with _os_errors_explained():
-        found = recognise(_absolute(path), data_format)
-        return {} if found is None else found[0].columns(found[1])
+        annotations = _recognise(path, data_format)
+        return annotations[0].columns(annotations[1]) if annotations else {}
+
+
+def _recognise(path: Path, data_format: Format | None) -> tuple[Format, Sources] | None:
+    with _os_errors_explained():
+        return recognise(_absolute(path), data_format)
 
 
 def _read_without_annotations(folder: Path, root: Path) -> Corpus:
@@ -89,7 +93,9 @@ def _read_without_annotations(folder: Path, root: Path) -> Corpus:
     if unread:
         beside = {sidecar_of(item.media, folder) for item in corpus.items}
         unread = [path for path in unread if path not in beside]
-    hint = f" {inspect_command(unread[0])} says why that file is not read." if unread else ""
+    hint = (
+        f" `reelcap inspect {shlex.quote(str(unread[0]))}` says why that file is not read." if unread else ""
+    )
     hint = next((f" {path} is {what}." for path in unread if (what := stand_in(path))), hint)
     if not corpus.items:
         raise DataError(
@@ -102,8 +108,7 @@ def _read_without_annotations(folder: Path, root: Path) -> Corpus:
 
 def _read_media(root: Path, work_dir: Path | None = None) -> Corpus:
     listing = list_media(root, work_dir=work_dir)
-    items = assemble(media_entries(root, listing.files), root)
-    return Corpus("media", root, items, left_out=listing.left_out)
+    return replace(assemble(media_entries(root, listing.files), "media", root), left_out=listing.left_out)
 
 
 def _advice_on_empty(corpus: Corpus) -> str:

@@ -2,19 +2,17 @@
 
 import logging
 import re
-import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from data.corpus import SPLITS, Item
+from data.corpus import SPLITS, Corpus, Item
 from data.errors import DataError
 from data.limits import MAX_CAPTION_CHARACTERS, MAX_ID_CHARACTERS
 from data.media import MediaFolder
 from data.readers.files import FileSample
-from data.splits import logger as splits_log
-from data.splits import make_splits
+from data.splits import hashed_split, make_splits
 
 _NOT_TEXT = re.compile("[\x00\ud800-\udfff]")
 # What a training script put around each caption.
@@ -71,24 +69,30 @@ def located_at(where: str) -> Iterator[None]:
         raise DataError(f"{where}: {error}") from error
 
 
-def inspect_command(path: Path) -> str:
-    return f"`reelcap inspect {shlex.quote(str(path))}`"
-
-
-def assemble(entries: Iterable[Entry], path: Path, least_groups: int = 0) -> tuple[Item, ...]:
-    """Joins the entries into one item for each id, in the order of first mention."""
+def assemble(entries: Iterable[Entry], format_name: str, media_root: Path, least_groups: int = 0) -> Corpus:
+    """Join the entries into a corpus with one item for each id, in the order of first mention."""
     rows_by_id: dict[str, list[Entry]] = {}
     for entry in entries:
         rows_by_id.setdefault(entry.id, []).append(entry)
     has_splits = any(row.split for rows in rows_by_id.values() for row in rows)
-    if not has_splits and (stretches := _stretches([rows[0] for rows in rows_by_id.values()], least_groups)):
+    notes = (
+        [] if has_splits else ["No splits are given, so they are made: about 80% train, 10% val and 10% test"]
+    )
+    if not has_splits and (grouping := _stretches([rows[0] for rows in rows_by_id.values()], least_groups)):
+        seconds, stretches = grouping
+        notes.append(
+            f"There are too few videos to split by, so clips are grouped by stretches of {seconds} s"
+        )
         rows_by_id = {n: [replace(row, group=stretches[n]) for row in rows] for n, rows in rows_by_id.items()}
     # Items with one file have one key, so that the file is not both trained and tested on.
     keys = {rows[0].media: _group(rows) or rows[0].id for rows in reversed(rows_by_id.values())}
     groups = {name: _group(rows) or keys[rows[0].media] for name, rows in rows_by_id.items()}
     made = {} if has_splits else make_splits(groups.values())
-    if made and any(row.captions for rows in rows_by_id.values() for row in rows):
-        splits_log.info("No splits are given, so they are made: about 80% train, 10% val and 10% test")
+    notes += [
+        f"{group} stands in for an empty {split} split until there is more data"
+        for group, split in made.items()
+        if split != hashed_split(group)
+    ]
 
     items: list[Item] = []
     repeated = []
@@ -107,32 +111,31 @@ def assemble(entries: Iterable[Entry], path: Path, least_groups: int = 0) -> tup
                 copy_id += "@"
             items.append(_join(copy_id, split, [row for row in rows if row.split == split]))
     if repeated:
-        splits_log.warning(
-            "Items in two splits, which flatters the scores: %d, such as %s. %s lists them.",
-            *(len(repeated), repeated[0], inspect_command(path)),
+        notes.append(
+            f"Items in two splits, which inflates the scores: {len(repeated)}, such as {repeated[0]}. "
+            "`reelcap inspect` lists them."
         )
     _warn_of_shared_media([rows[0] for rows in rows_by_id.values()])
-    return tuple(items)
+    split_notes = tuple(notes) if any(item.captions for item in items) else ()
+    return Corpus(format_name, media_root, tuple(items), has_own_splits=has_splits, split_notes=split_notes)
 
 
-def _stretches(clips: Sequence[Entry], least_groups: int) -> dict[str, str]:
-    """Groups clips by stretches of time, if they are cut from too few videos to be split by video."""
+def _stretches(clips: Sequence[Entry], least_groups: int) -> tuple[int, dict[str, str]] | None:
+    """Group clips by stretches of time, if they are cut from too few videos to be split by video.
+
+    Return the length of a stretch in seconds and each clip's group, or None if this is not needed.
+    """
     videos = {clip.media: clip.group or clip.media for clip in clips}
     is_by_video = all((clip.group or clip.media) == videos[clip.media] for clip in clips)
     if not (is_by_video and len(videos) == len(set(videos.values())) < least_groups):
-        return {}
+        return None
     for seconds in STRETCHES:
         groups = {
             clip.id: f"{videos[clip.media]}@{(clip.start or 0) // seconds * seconds:g}" for clip in clips
         }
         if len(set(groups.values())) >= ENOUGH_STRETCHES:
             break
-    if len(set(groups.values())) == len(videos):
-        return {}
-    splits_log.info(
-        "There are too few videos to split by, so clips are grouped by stretches of %d s", seconds
-    )
-    return groups
+    return None if len(set(groups.values())) == len(videos) else (seconds, groups)
 
 
 def _warn_of_shared_media(entries: Sequence[Entry]) -> None:

@@ -1,15 +1,18 @@
 """Captions in a file beside each video or image: text or JSON and, if they are asked for, subtitles."""
 
 import glob
+import hashlib
 import logging
 import posixpath
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
+from data.corpus import Corpus
 from data.errors import DataError
+from data.litter import EXPORT_FILE, exported_files
 from data.media import MediaFolder, is_file, relative_media, without_media_suffix
 from data.readers.cells import CAPTION_KEYS, sentences
 from data.readers.entries import Entry, Format, Sources, located_at
@@ -38,6 +41,33 @@ def sidecar_of(media: str, folder: Path) -> Path | None:
 
 def has_sidecars(folder: Path) -> bool:
     return any(sidecar_of(media, folder) for media in relative_media(folder))
+
+
+def captioned_by_user(corpus: Corpus) -> Corpus:
+    """Keep the items that have captions, except exported clips whose caption is still the model's."""
+    manifest = cache(exported_files)
+
+    def is_as_exported(media: str) -> bool:
+        path = sidecar_of(media, corpus.media_root)
+        return path is not None and any(
+            record.get("sha256") == hashlib.sha256(path.read_bytes()).hexdigest()
+            for folder in path.parents
+            if (record := manifest(folder).get(path.relative_to(folder).as_posix()))
+        )
+
+    captioned = [item for item in corpus.items if item.captions]
+    items = tuple(item for item in captioned if not is_as_exported(item.media))
+    if captioned and not items:
+        raise DataError(
+            f"None of the {len(captioned):,} captions in {corpus.media_root} was edited after the export, so "
+            f"all are the model's own words. Correct some, or delete {EXPORT_FILE} to accept them all."
+        )
+    if len(items) < len(captioned):
+        logger.warning(
+            "Exported captions that were not edited, and are not used: %d of %d. Delete %s to use them.",
+            *(len(captioned) - len(items), len(captioned), EXPORT_FILE),
+        )
+    return replace(corpus, items=items)
 
 
 def _captions(entry: Entry, folder: Path) -> list[Entry]:

@@ -1,15 +1,14 @@
 """The corpus as the stages see it: each item with a content key for its media."""
 
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
 from data.corpus import SPLITS, Corpus, Item
 from data.media import summarize_left_out
-from data.splits import logger as splits_log
 from models.errors import stage_command
 from pipeline.corpus.left_out import LEFT_OUT_FILE, write_left_out
 from pipeline.decoding.views import Source
@@ -77,6 +76,26 @@ def media_hash(keys: Mapping[str, str]) -> str:
     return digest(sorted(keys.items()))
 
 
+def with_copies_together(corpus: Corpus, keys: Mapping[str, str]) -> Corpus:
+    """Put copies of one file into the earliest of their splits, if reelcap made those.
+
+    A copy takes the rest of its group with it. If that would empty a split, nothing is moved.
+    """
+    if corpus.has_own_splits or not any(item.captions for item in corpus.items):
+        return corpus
+    splits = {item.id: item.split for item in corpus.items}
+    related = defaultdict(list)
+    for item in corpus.items:
+        related["key", keys.get(item.id) or item.id].append(item.id)
+        related["group", item.group or item.media].append(item.id)
+    while mixed := [ids for ids in related.values() if len({splits[name] for name in ids}) > 1]:
+        for ids in mixed:
+            splits |= dict.fromkeys(ids, min((splits[name] for name in ids), key=SPLITS.index))
+    if set(splits.values()) != {item.split for item in corpus.items}:
+        return corpus
+    return replace(corpus, items=tuple(replace(item, split=splits[item.id]) for item in corpus.items))
+
+
 def warn_of_duplicates(corpus: Corpus, keys: Mapping[str, str]) -> int:
     """Warn of held-out items whose media duplicate an earlier split's, and count those of the test split."""
     first: dict[str, Item] = {}
@@ -86,9 +105,9 @@ def warn_of_duplicates(corpus: Corpus, keys: Mapping[str, str]) -> int:
         copies = [(item, first[keys[item.id]]) for item in items if keys[item.id] in first]
         first = {keys[item.id]: item for item in items} | first
         counts[split] = len(copies)
-        if copies:
+        if any(item.captions for item, _ in copies):
             pairs = [f"{item.id} is {other.id} of {other.split}" for item, other in copies[:MAX_SHOWN]]
-            splits_log.warning(
+            log.warning(
                 "%d of the %s items have the same bytes as an item of another split, so their scores are too "
                 "high (%s). Remove them, or put both into one split.",
                 *(len(copies), split, "; ".join(pairs) + ("; ..." if len(copies) > MAX_SHOWN else "")),
@@ -97,6 +116,7 @@ def warn_of_duplicates(corpus: Corpus, keys: Mapping[str, str]) -> int:
 
 
 def write_catalogue(corpus: Corpus, keys: Mapping[str, str], folder: Path) -> Outcome:
+    corpus = with_copies_together(corpus, keys)
     # Later stages repeat the list of what was left out, so they run again when it changes. That is quick for
     # footage, whose results are all cached, but it must not make a captioner train again.
     repeated = corpus.left_out if corpus.format == "media" else {}

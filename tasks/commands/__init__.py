@@ -94,7 +94,7 @@ def flags_of_run(arguments: argparse.Namespace) -> list[str]:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse(argv)
-    TERMINAL.flags, TERMINAL.shows_splits = (), True
+    TERMINAL.flags = ()
     try:
         return COMMANDS[arguments.command].run(arguments)
     except KeyboardInterrupt:

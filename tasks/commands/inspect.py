@@ -1,6 +1,7 @@
 """Say what a data set holds, and what is missing."""
 
 import json
+import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
@@ -26,7 +27,10 @@ def run(arguments: Namespace) -> int:
     from pipeline.upkeep.inspection import format_inspection
 
     data_format, _ = find_format(arguments.format)
-    summary = inspect_corpus(read_corpus(arguments.path, arguments.media_dir, data_format))
+    corpus = read_corpus(arguments.path, arguments.media_dir, data_format)
+    for note in corpus.split_notes:
+        print(note, file=sys.stderr)
+    summary = inspect_corpus(corpus)
     summary["columns"] = table_columns(arguments.path, data_format)
     print_line(json.dumps(summary, ensure_ascii=False) if arguments.json else format_inspection(summary))
     if summary["left_out"] and not arguments.json:

@@ -36,6 +36,7 @@ def test_every_finding_is_listed(corpus):
         "missing_media": 1,
         "missing_media_ids": ["gone"],
         "media_without_captions": ["extra.mp4"],
+        "left_out": {},
         "items_without_captions": ["gone"],
         "items_in_two_splits": ["leak"],
         "sources_in_two_splits": ["leak", "long"],

@@ -1,10 +1,12 @@
+import hashlib
 import json
 
 import pytest
 
 from data.errors import DataError
+from data.litter import EXPORT_FILE
 from data.readers import read_corpus
-from data.readers.sidecars import SIDECARS, SUBTITLES
+from data.readers.sidecars import SIDECARS, SUBTITLES, captioned_by_user
 from tests.data.test_formats import CAT, DOG, write
 
 SRT = (
@@ -93,3 +95,13 @@ def test_a_prompt_is_a_caption_unless_it_has_an_answer(tmp_path):
     write(tmp_path, {"a.csv": f"video,prompt,response\na.mp4,What happens?,{CAT}"})
     with pytest.raises(DataError, match="Head those two columns"):
         read_corpus(tmp_path / "a.csv")
+
+
+def test_an_exported_caption_is_the_users_only_once_it_is_edited(tmp_path):
+    lines = [{"file": f"day/{name}.txt", "sha256": hashlib.sha256(CAT.encode()).hexdigest()} for name in "ab"]
+    files = {"day/a.mp4": "", "day/a.txt": CAT, "day/b.mp4": "", "day/b.txt": CAT}
+    write(tmp_path, files | {EXPORT_FILE: "\n".join(map(json.dumps, lines))})
+    with pytest.raises(DataError, match="None of the 2 captions"):
+        captioned_by_user(read_corpus(tmp_path))
+    write(tmp_path, {"day/b.txt": DOG})
+    assert [item.captions for item in captioned_by_user(read_corpus(tmp_path / "day")).items] == [(DOG,)]

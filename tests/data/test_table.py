@@ -414,3 +414,13 @@ def test_the_columns_roles_are_told(tmp_path):
             "Notes": "",
         }
     }
+
+
+@pytest.mark.parametrize("shown, start", [("h:mm", 65), ("[h]:mm", 65), ("h:mm:ss", 3900)])
+def test_a_workbooks_time_is_read_as_it_is_shown(tmp_path, shown, start):
+    book = openpyxl.Workbook()
+    book.active.append(["video", "caption", "start"])
+    book.active.append(["a.mp4", "a cat", datetime.time(1, 5)])
+    book.active["C2"].number_format = shown
+    book.save(tmp_path / "a.xlsx")
+    assert read_corpus(tmp_path / "a.xlsx").items[0].start == start

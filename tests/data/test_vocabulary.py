@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from data.errors import DataError
-from data.tokens import detokenize, tokenize, was_mistokenised
+from data.tokens import detokenize, tokenize
 from data.vocabulary import END, PAD, START, UNKNOWN, Vocabulary, build_vocabulary
 
 
@@ -75,13 +75,13 @@ def test_saving_and_loading(vocabulary, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "caption, tokens, is_corrected",
+    "caption, tokens",
     [
-        ("سگ\u200cها می\u200cدوند", ["سگ\u200cها", "می\u200cدوند"], True),
-        ("ශ්\u200dරී", ["ශ්\u200dරී"], True),
-        ("İki KEDİ", ["iki", "kedi"], True),
-        ("a \U0001f468\u200d\U0001f373 cooks\u200c \u200cfish", ["a", "cooks", "fish"], False),
+        ("سگ\u200cها می\u200cدوند", ["سگ\u200cها", "می\u200cدوند"]),
+        ("ශ්\u200dරී", ["ශ්\u200dරී"]),
+        ("İki KEDİ", ["iki", "kedi"]),
+        ("a \U0001f468\u200d\U0001f373 cooks\u200c \u200cfish", ["a", "cooks", "fish"]),
     ],
 )
-def test_joiners_and_the_dotted_i(caption, tokens, is_corrected):
-    assert (tokenize(caption), was_mistokenised(caption)) == (tokens, is_corrected)
+def test_joiners_and_the_dotted_i(caption, tokens):
+    assert tokenize(caption) == tokens

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 
+from data.corpus import Corpus, Item
 from data.readers import read_corpus
 from pipeline.corpus.catalogue import keys_of, read_catalogue, write_catalogue
 from pipeline.corpus.left_out import read_left_out
@@ -32,3 +33,15 @@ def test_a_media_file_that_cannot_be_read_is_hashed_once_it_can(tmp_path):
         weights.digests(None)
     (tmp_path / "b").rename(tmp_path / "in/b.mp4")
     assert media_of(corpus, tmp_path).digests(None) == dict.fromkeys(["a.mp4", "b.mp4"], first["a.mp4"])
+
+
+@pytest.mark.parametrize(
+    "has_own_splits, expected", [(False, "train train train test"), (True, "train test test test")]
+)
+def test_copies_share_a_split_that_reelcap_made(tmp_path, has_own_splits, expected):
+    rows = [("a", "train", "a"), ("copy", "test", "film"), ("next", "test", "film"), ("b", "test", "b")]
+    items = tuple(Item(name, f"{name}.mp4", split, ("a gull",), group=group) for name, split, group in rows)
+    corpus = Corpus("table", tmp_path, items, has_own_splits=has_own_splits)
+    outcome = write_catalogue(corpus, {"a": "1", "copy": "1", "next": "2", "b": "3"}, tmp_path)
+    assert " ".join(item.split for item in read_catalogue(tmp_path, tmp_path).corpus.items) == expected
+    assert outcome.details["copies"] == has_own_splits
