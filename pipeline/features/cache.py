@@ -56,7 +56,7 @@ def write_manifest(shard: Path, manifest: dict[str, Any], checksums: Mapping[str
 
 
 def shards_in(cache: Path) -> list[Path]:
-    return sorted(cache.glob("[!.]*"))
+    return sorted(path for path in cache.glob("[!.]*") if path.is_dir())
 
 
 class CacheIndex:
