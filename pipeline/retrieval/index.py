@@ -12,18 +12,21 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from data.corpus import Corpus
+from data.names import printable_name
 from data.readers.shots import MODEL_CAPTION
+from pipeline import upgrades
+from pipeline.corpus.catalogue import read_catalogue
 from pipeline.features.failures import read_left_out, write_left_out
 from pipeline.features.store import Store
 from pipeline.retrieval.detection import THUMBNAILS_FILE, read_properties
+from pipeline.retrieval.footage import write_sources
 from pipeline.retrieval.page import write_page, write_thumbnails
 from pipeline.retrieval.published import TABLE_FILE
 from pipeline.retrieval.text_encoder import BANK_FILE
 from pipeline.retrieval.vectors import VectorWriter
-from pipeline.storage.files import FORMAT_VERSION
 from pipeline.storage.outputs import Outcome
 
-BLOCK = 2048  # rows that are in memory at a time, and so a row group
+BLOCK = 2048  # This many rows are in memory at a time, and make up a row group.
 COLUMNS = {
     "file": pa.string(),
     "start": pa.float64(),
@@ -33,7 +36,7 @@ COLUMNS = {
     "height": pa.int32(),
     "fps": pa.float64(),
     "motion": pa.float64(),
-    MODEL_CAPTION: pa.string(),  # by which an edited caption is known, however the table was exported
+    MODEL_CAPTION: pa.string(),  # A caption that differs from this column was edited by the user.
 }
 
 
@@ -41,22 +44,17 @@ COLUMNS = {
 class IndexInputs:
     corpus: Corpus
     work_dir: Path
-    output: Path  # where the stage's folder will lie
+    output: Path  # The stage's folder will be moved to this path.
     shots: Path
     features: Path
     weights: Path
     text_encoder: Path
-    captions: Path | None  # the file that CaptionFiles wrote
+    captions: Path | None  # This is the file that CaptionFiles wrote.
     captioner: str
 
 
-def _printable(text: str) -> str:
-    """A file's name need not be UTF-8, and Parquet's strings have to be."""
-    return text.encode(errors="backslashreplace").decode()
-
-
 def _rows(inputs: IndexInputs, store: Store) -> Iterator[dict[str, Any]]:
-    """Each shot that has features, with its row of the store and the place of its thumbnail."""
+    """Yield each shot that has features, with its row in the store and the offset of its thumbnail."""
     lines = inputs.captions.read_bytes().splitlines() if inputs.captions else []
     captions = {entry["id"]: entry["caption"] for entry in map(json.loads, lines)}
     offset = 0
@@ -65,10 +63,10 @@ def _rows(inputs: IndexInputs, store: Store) -> Iterator[dict[str, Any]]:
             times = {"start": item.start, "end": item.end if (item.end or 0) <= shot["end"] + 1e-3 else None}
             yield (
                 shot
-                | {name: own for name, own in times.items() if own is not None}
+                | {name: time for name, time in times.items() if time is not None}
                 | dict.fromkeys(("caption", MODEL_CAPTION), captions.get(item.id))
                 | {
-                    "file": _printable(item.media),
+                    "file": printable_name(item.media),
                     "media": item.media,
                     "row": store.rows[item.id],
                     "offset": offset,
@@ -80,7 +78,7 @@ def _rows(inputs: IndexInputs, store: Store) -> Iterator[dict[str, Any]]:
 def _write_table(rows: Sequence[dict[str, Any]], store: Store, inputs: IndexInputs, folder: Path) -> None:
     width = store.features.shape[-1]
     about = {
-        "format_version": FORMAT_VERSION,
+        "format_version": upgrades.INDEX.version,
         "root": str(inputs.corpus.media_root),
         "captioner": inputs.captioner,
         "embedding": store.description,
@@ -105,6 +103,9 @@ def write_index(inputs: IndexInputs, folder: Path) -> Outcome:
     store = Store(inputs.features)
     rows = list(_rows(inputs, store))
     _write_table(rows, store, inputs, folder)
+    keys = read_catalogue(inputs.shots, inputs.corpus.media_root).keys
+    # An item's key is the digest of its file, followed by that of its times if it has any.
+    write_sources({item.media: keys[item.id].partition("-")[0] for item in inputs.corpus.items}, folder)
     write_thumbnails(rows, inputs.shots / THUMBNAILS_FILE, folder)
     write_page(rows, inputs.corpus.media_root, inputs.work_dir, inputs.output, folder)
 
@@ -115,6 +116,6 @@ def write_index(inputs: IndexInputs, folder: Path) -> Outcome:
     files, seconds = len({row["file"] for row in rows}), sum(row["end"] - row["start"] for row in rows)
     summary = f"{len(rows):,} shots of {files:,} files ({timedelta(seconds=round(seconds))})"
     needed = {"weights": inputs.weights, "text_encoder": inputs.text_encoder}
-    details = {name: own.relative_to(inputs.work_dir).as_posix() for name, own in needed.items()}
+    details = {name: path.relative_to(inputs.work_dir).as_posix() for name, path in needed.items()}
     details["precision"] = store.description["precision"]
     return Outcome(summary, {**details, "root": str(inputs.corpus.media_root), "left_out": len(causes)})

@@ -1,4 +1,4 @@
-"""index.html, which shows the shots with no server. Its thumbnails are scripts, which a file may load."""
+"""Writes index.html, which needs no server. Its thumbnails are in scripts, which a local page may load."""
 
 import base64
 import json
@@ -14,32 +14,33 @@ from pipeline.retrieval.published import PAGE_FILE
 from pipeline.storage.files import write_text
 
 THUMBNAILS = "thumbnails"
-PER_SCRIPT = 32  # few enough for a filter's scattered results, and enough to spare the file system
+# Larger scripts would load slowly for a filter's scattered results, and smaller ones would be too many files.
+PER_SCRIPT = 32
 
-Rows = Sequence[Mapping[str, Any]]
+ShotRows = Sequence[Mapping[str, Any]]
 
 
-def write_thumbnails(rows: Rows, jpegs: Path, folder: Path) -> None:
+def write_thumbnails(rows: ShotRows, jpegs: Path, folder: Path) -> None:
     (folder / THUMBNAILS).mkdir()
     with jpegs.open("rb") as file:
         for first in range(0, len(rows), PER_SCRIPT):
-            own = (
+            thumbnails = (
                 os.pread(file.fileno(), row["thumbnail"], row["offset"])
                 for row in rows[first : first + PER_SCRIPT]
             )
-            encoded = json.dumps([base64.b64encode(jpeg).decode() for jpeg in own])
+            encoded = json.dumps([base64.b64encode(jpeg).decode() for jpeg in thumbnails])
             (folder / THUMBNAILS / f"{first // PER_SCRIPT}.js").write_text(
                 f"showThumbnails({first}, {encoded});\n"
             )
 
 
-def write_page(rows: Rows, root: Path, work_dir: Path, output: Path, folder: Path) -> None:
-    """Write the page as it will lie at the top of the work folder."""
+def write_page(rows: ShotRows, root: Path, work_dir: Path, output: Path, folder: Path) -> None:
+    """Write the page to `folder`, with links that work from the top of the work folder."""
     names = {row["media"]: row["file"] for row in rows}
     numbers = {media: number for number, media in enumerate(names)}
 
     def addresses(path: Path) -> list[str]:
-        """One holds if the footage moves with the work folder, and the other if it stays."""
+        """Return a relative address, for footage that moves with the work folder, and an absolute one."""
         return [quote(os.fsencode(os.path.relpath(path, work_dir))), path.as_uri()]
 
     index = {

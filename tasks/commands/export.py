@@ -8,7 +8,7 @@ EXAMPLE = "reelcap export --backbone resnet50 --to features.parquet"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--work-dir", type=Path, default=Path("work"), metavar="DIR", help="work if left out")
+    parser.add_argument("--work-dir", type=Path, default=Path("work"), metavar="DIR", help="default: work")
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument("--backbone", metavar="NAME", help="export this backbone's newest store")
     source.add_argument("--store", type=Path, metavar="DIR", help="export this folder under features/")
@@ -28,9 +28,9 @@ def run(arguments: Namespace) -> int:
 def run_for_index(arguments: Namespace) -> int:
     from pipeline.retrieval.export import export_index
 
-    written, failed = export_index(arguments.work_dir, arguments.to)
-    print(f"{written:,} shots are in {arguments.to}")
-    return int(failed > 0)
+    exported, left_out = export_index(arguments.work_dir, arguments.to)
+    print(f"{exported:,} shots are in {arguments.to}" + (f"; {left_out:,} were left out" if left_out else ""))
+    return int(left_out > 0)
 
 
 def run_for_store(arguments: Namespace) -> int:

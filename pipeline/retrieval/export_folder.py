@@ -1,0 +1,84 @@
+"""A folder of exported files, with a manifest that proves which of them reelcap wrote."""
+
+import json
+import logging
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from data.litter import EXPORT_FILE
+from pipeline.storage.checksums import has_checksum
+from pipeline.storage.files import digest, file_digest, flush_file, replacing, write_text
+from pipeline.storage.ownership import remove_files
+
+log = logging.getLogger("reelcap")
+
+
+@dataclass(frozen=True)
+class ExportedFile:
+    """A line of the manifest."""
+
+    file: str
+    sha256: str
+    origin: str  # This is a digest of all that the file was made from.
+    # These digests of two paths identify the index. Either may change, when its folder moves.
+    work_dir: str
+    root: str
+    format_version: int = 1
+
+    def line(self) -> str:
+        return json.dumps(asdict(self)) + "\n"
+
+
+class ExportFolder:
+    def __init__(self, path: Path, work_dir: Path, root: Path) -> None:
+        self.path, self._manifest = path, path / EXPORT_FILE
+        self._work_dir, self._root = digest(str(work_dir.resolve())), digest(str(root))
+        self._files: dict[str, ExportedFile] = {}
+        for line in self._manifest.read_bytes().splitlines() if self._manifest.exists() else []:
+            with suppress(ValueError, TypeError):  # A kill or a full disk can leave half a line.
+                entry = ExportedFile(**json.loads(line))
+                if os.path.lexists(path / entry.file):
+                    self._files[entry.file] = entry
+
+    def has(self, name: str) -> bool:
+        return os.path.lexists(self.path / name)
+
+    def remove_stale(self, origins: Mapping[str, str]) -> None:
+        """Remove the unedited files of this index's earlier exports that it would no longer write.
+
+        `origins` has the name and the origin of each file that it would write now.
+        """
+        stale = {name: entry for name, entry in self._files.items() if entry.origin != origins.get(name)}
+        ours = [
+            name for name, old in stale.items() if old.work_dir == self._work_dir or old.root == self._root
+        ]
+        unedited = [name for name in ours if has_checksum(self.path / name, stale[name].sha256)]
+        remove_files(self.path, unedited)
+        if unedited:
+            log.info("Removed %d files of an earlier export that no longer match the index.", len(unedited))
+        if self._manifest.exists():
+            self._files = {name: entry for name, entry in self._files.items() if self.has(name)}
+            write_text(self._manifest, "".join(entry.line() for entry in self._files.values()))
+
+        in_the_way = (name for name in origins if name in stale or name not in self._files)
+        if kept := sorted(filter(self.has, {*ours, *in_the_way})):
+            log.warning(
+                "%d files may not match the index, and are kept because they were edited or this export did "
+                "not write them (the first: %s). To replace one, delete it and export again.",
+                *(len(kept), self.path / kept[0]),
+            )
+
+    @contextmanager
+    def writing(self, name: str, origin: str) -> Iterator[Path]:
+        """Yield a temporary path to write, which is added to the manifest before it gets its name."""
+        (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+        with replacing(self.path / name) as draft:
+            yield draft
+            flush_file(draft)
+            with self._manifest.open("a", encoding="utf-8") as manifest:
+                manifest.write(
+                    ExportedFile(name, file_digest(draft), origin, self._work_dir, self._root).line()
+                )
