@@ -23,14 +23,14 @@ def train_tokenizer():
     return tokenizer
 
 
-def write_checkpoint(folder, seed=0, head_width=12, **saving):
+def write_checkpoint(folder, seed=0, head_width=12, context=2048, **saving):
     from transformers import PreTrainedTokenizerFast, SmolVLMConfig, SmolVLMForConditionalGeneration
 
     tokenizer = train_tokenizer()
     sizes = {"num_hidden_layers": 2, "num_attention_heads": 4, "initializer_range": 0.15}
     text = {"model_type": "llama", "hidden_size": WIDTH, "intermediate_size": 64, "num_key_value_heads": 2}
     text |= {"vocab_size": tokenizer.get_vocab_size(), "pad_token_id": 0, "eos_token_id": 1}
-    text |= {"head_dim": head_width}
+    text |= {"head_dim": head_width, "max_position_embeddings": context}
     vision = {"hidden_size": 16, "intermediate_size": 27, "image_size": SIDE, "patch_size": 8}
     config = SmolVLMConfig(
         text_config=sizes | text,

@@ -1,4 +1,4 @@
-"""Beam search and sampling, for every captioner of ours."""
+"""Beam search and sampling, which all built-in captioners share."""
 
 from typing import Protocol
 
@@ -27,12 +27,12 @@ def mask_special_words(log_probs: Tensor, position: int) -> Tensor:
 
 
 def all_ended(ended: Tensor, position: int) -> bool:
-    """Whether to stop. A GPU is asked only now and then, since a sync costs more than a few steps."""
+    """Return whether to stop. A GPU is asked only now and then, since a sync costs more than a few steps."""
     return (ended.is_cpu or (position + 1) % SYNC_INTERVAL == 0) and bool(ended.all())
 
 
 def live_rows(beams: Tensor, is_live: Tensor) -> Tensor:
-    """The beams to step: the live ones on a CPU, and all on a GPU, where selecting would need a sync."""
+    """Return the live beams on a CPU, and all beams on a GPU, where selecting would need a sync."""
     return beams[is_live] if beams.is_cpu else beams
 
 
@@ -46,7 +46,7 @@ def beam_search(
     repeatable: Tensor | None = None,
     early_stopping: bool = False,
 ) -> Tensor:
-    """Each video's best sentence as (video, step): its words, then END and PAD.
+    """Return each video's best sentence as (video, step): its words, then END and PAD.
 
     Sentences rank by log-probability / length ** length_penalty. One that has ended keeps its place in
     the beam for as long as it ranks among the best. If none ends, the best unfinished one is returned.
@@ -56,19 +56,19 @@ def beam_search(
     videos = torch.arange(len(example), device=example.device)
     beams = torch.arange(len(videos) * width, device=videos.device)
     sentences = torch.full((len(beams), 1), START, device=videos.device)
-    totals = torch.where(beams % width == 0, 0.0, -torch.inf)  # they start alike, so only one may branch
+    totals = torch.where(beams % width == 0, 0.0, -torch.inf)  # Beams start alike, so only one may branch.
     lengths, ended = torch.zeros_like(totals), torch.zeros_like(totals, dtype=torch.bool)
-    live = live_rows(beams, totals.isfinite())  # the beams that the network steps, and that `state` is of
+    live = live_rows(beams, totals.isfinite())  # `state` has a row for each of these beams.
     state = take(decoder.start(encoded), live // width)
 
     for position in range(max_words + 1):
         log_probs, state = decoder.step(take(encoded, live // width), state, sentences[live, -1])
         allowed = block_loops(mask_special_words(log_probs, position), sentences[live, 1:], repeatable)
-        found = allowed.topk(min(width, log_probs.shape[1]))
-        scores = found.values.new_full((len(beams), found.values.shape[1]), -torch.inf)
-        scores = scores.index_copy(0, live, found.values).masked_fill(ended[:, None], -torch.inf)
-        scores[:, 0].masked_fill_(ended, 0)  # a sentence that has ended goes on with PAD, at no cost
-        options = torch.full_like(scores, PAD, dtype=torch.long).index_copy(0, live, found.indices)
+        top = allowed.topk(min(width, log_probs.shape[1]))
+        scores = top.values.new_full((len(beams), top.values.shape[1]), -torch.inf)
+        scores = scores.index_copy(0, live, top.values).masked_fill(ended[:, None], -torch.inf)
+        scores[:, 0].masked_fill_(ended, 0)  # A sentence that has ended continues with PAD at no cost.
+        options = torch.full_like(scores, PAD, dtype=torch.long).index_copy(0, live, top.indices)
         lengths = lengths + ~ended
         candidates = totals[:, None] + scores  # (video * beam, option)
         ranks = candidates / lengths[:, None] ** length_penalty
@@ -87,10 +87,10 @@ def beam_search(
         before, live = live, live_rows(beams, ~is_over)
         state = take(state, torch.searchsorted(before, parents[live]))
 
-    # The first that has ended, or else the first: argmax takes the earliest of equals.
+    # Take the best beam that has ended, or else the best beam. argmax returns the first of equal values.
     choice = (ended & totals.isfinite()).view(len(videos), width).int().argmax(1)
     sentences = sentences[videos * width + choice, 1:]
-    if sentences.shape[1] > max_words:  # the last step was only for END
+    if sentences.shape[1] > max_words:  # The last step was only a chance to write END.
         sentences[:, -1] = torch.where(sentences[:, -1] == END, END, PAD)
     return sentences
 
@@ -107,7 +107,7 @@ def stratified_samples(
     max_words: int,
     repeatable: Tensor | None = None,
 ) -> Tensor:
-    """Sample for one video a sentence at each of the temperatures: (sentence, step).
+    """Sample a sentence for each video at each of the temperatures: (video * sentence, step).
 
     Every video gets the same random numbers, so its sentences depend on nothing but itself. At each step
     the numbers are evenly spread, so the sentences cover the distribution better than independent ones.
@@ -115,12 +115,19 @@ def stratified_samples(
     count, device = len(temperatures), temperatures.device
     generator = torch.Generator().manual_seed(0)
     uniforms = ((torch.rand(max_words + 1, count, generator=generator).argsort(1) + 0.5) / count).to(device)
-    sentences = torch.full((count, max_words + 1), PAD, device=device)
-    live = torch.arange(count, device=device)
-    # Sentences that have begun alike share a row of the network's state.
-    state, last, row, ended = decoder.start(encoded), live[:1] + START, live * 0, live < 0
+    video_count = len(next(iter(encoded.values())))
+    uniforms, temperatures = uniforms.repeat(1, video_count), temperatures.repeat(video_count)
+    sentences = torch.full((video_count * count, max_words + 1), PAD, device=device)
+    live = torch.arange(len(sentences), device=device)
+    # Sentences that have begun alike share a row of the network's state. `video` is each such row's video.
+    state, row, ended = decoder.start(encoded), live // count, live < 0
+    video = torch.arange(video_count, device=device)
+    last = torch.full_like(video, START)
     for position in range(max_words + 1):
-        repeated = {name: values.expand(len(last), *values.shape[1:]) for name, values in encoded.items()}
+        if video_count == 1:  # A view is enough here, which saves copying a large encoding.
+            repeated = {name: values.expand(len(last), *values.shape[1:]) for name, values in encoded.items()}
+        else:
+            repeated = take(encoded, video)
         log_probs, state = decoder.step(repeated, state, last)
         allowed = mask_special_words(log_probs, position)[row]
         allowed = block_loops(allowed, sentences[live, :position], repeatable)
@@ -135,7 +142,7 @@ def stratified_samples(
         prefixes, row = (row * size + words)[running], running
         if prefixes.is_cpu:
             prefixes, row = prefixes.unique(return_inverse=True)
-        state, last = take(state, prefixes // size), prefixes % size
+        state, video, last = take(state, prefixes // size), video[prefixes // size], prefixes % size
     return sentences
 
 

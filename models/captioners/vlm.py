@@ -4,7 +4,7 @@ A video's prefix is its frames' tokens and the prompt, in the family's chat temp
 however many captions follow it: they are packed into one sequence, in which each sees the prefix and itself.
 """
 
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
+from models.backbones.sizes import MIN_CAPTION_TOKENS
 from models.captioners.batch import Batch, Caption, Dims, Videos
 from models.captioners.interface import Captioner, GenerationOptions
 from models.captioners.language_model import LanguageModel
@@ -20,10 +21,19 @@ from models.captioners.packed_decoder import PackedDecoder
 from models.captioners.search import beam_search, stratified_samples
 from models.captioners.spec import WEIGHTS_FILE, ZERO_SHOT
 from models.captioners.vlm_spec import VlmSpec
+from models.errors import ModelError
 from models.tensors import Tensors, load_tensors
 
-# Prefix tokens that are searched at a time. On a CPU, more would cost more in copies of the cache.
+# This many tokens are searched at a time. On a CPU, copying the cache for more would cost more than it saves.
 SEARCH_TOKENS = {"cpu": 1500, "mps": 6000, "cuda": 20_000}
+SAMPLE_TOKENS = 32  # Each sample is expected to add this many tokens to its video's sequence.
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    if device.type != "cuda":
+        return False
+    with torch.cuda.device(device):
+        return torch.cuda.is_bf16_supported(including_emulation=False)
 
 
 class Vlm(Captioner):
@@ -38,9 +48,9 @@ class Vlm(Captioner):
     @classmethod
     def load(cls, spec: Any, dims: Dims, folder: Path) -> Self:
         network = cls(spec, dims)
-        if not load_tensors(folder / WEIGHTS_FILE)[0]:  # it was saved as pretrained
+        if not load_tensors(folder / WEIGHTS_FILE)[0]:  # The pretrained model has no adapter.
             return network
-        if not spec.epochs:  # a fine-tuned model that is only to be scored
+        if not spec.epochs:  # This is a fine-tuned model that is only being scored.
             network.language.add_adapter(spec.rank)
         return network.load_weights(folder)
 
@@ -48,73 +58,107 @@ class Vlm(Captioner):
         return {name: weight for name, weight in self.state_dict().items() if ".lora_" in name}
 
     def prefix(self, videos: Videos) -> tuple[Tensor, Tensor]:
-        """Each video's embeddings (video, token, width), and which of them are no padding (video, token)."""
+        """Return the embeddings (video, token, width), and a mask (video, token) that excludes padding."""
         frames, is_real, _ = videos.inputs["frames"]  # (video, frame, token, width) and (video, frame)
-        is_new = (frames[:, 1:] != frames[:, :-1]).flatten(2).any(2)  # a still image is shown only once
+        is_new = (frames[:, 1:] != frames[:, :-1]).flatten(2).any(2)  # A still image is shown only once.
         is_real = is_real & functional.pad(is_new, (1, 0), value=True)
         used = is_real.any(0)
         frames, is_real = frames[:, used], is_real[:, used]
 
         template = self.language.template(self.spec.prompt or self.spec.caption_prompt)
-        opening, before, after, closing = (own.expand(len(videos), -1, -1) for own in template)
+        opening, before, after, closing = (part.expand(len(videos), -1, -1) for part in template)
         marked = [torch.cat([before, frame, after], 1) for frame in frames.unbind(1)]
         mask = is_real.repeat_interleave(marked[0].shape[1], 1)
         mask = functional.pad(mask, (opening.shape[1], closing.shape[1]), value=True)
         return torch.cat([opening, *marked, closing], 1), mask
 
+    def token_limits(self, is_real: Tensor) -> list[int]:
+        """Return the most tokens that each video's caption may have, given the mask of its prefix."""
+        context, limits = self.language.model.config.max_position_embeddings, []
+        for length in is_real.sum(1).tolist():
+            if context - length < min(self.spec.max_tokens, MIN_CAPTION_TOKENS):
+                raise ModelError(
+                    f"The frames and the prompt take {length:,} of the {context:,} tokens that the language "
+                    "model can read, which leaves too few for a caption. Lower vlm.frames or shorten the "
+                    "prompt."
+                )
+            limits.append(min(self.spec.max_tokens, context - length))
+        return limits
+
+    def uses_bfloat16(self, device: torch.device) -> bool:
+        return self.spec.mixed_precision and has_bfloat16(device)
+
+    def autocast(self, device: torch.device) -> AbstractContextManager[Any]:
+        """Compute in bfloat16 or else in float32, even inside the trainer's autocast to float16.
+
+        A language model's largest activations can overflow in float16.
+        """
+        if device.type != "cuda":
+            return nullcontext()
+        return torch.autocast("cuda", torch.bfloat16, enabled=self.uses_bfloat16(device))
+
     def forward(self, batch: Batch, objective: str = "loss") -> Tensor:
         prefix, is_real = self.prefix(batch.videos)
+        limits = self.token_limits(is_real)
         # A caption's first token follows the prefix's last, so each caption starts with a copy of that.
         prefix, is_real, first = prefix[:, :-1], is_real[:, :-1], self.language.last_of_template
         rows: list[list[tuple[int, int, int, int]]] = [[] for _ in prefix]
         for number, (row, caption) in enumerate(zip(batch.video_index, batch.captions, strict=True), 1):
-            # One that is cut loses its end too, or it would teach stopping early.
-            tokens = self.language.answer(caption)[: self.spec.max_tokens + 1]
+            # A caption that is cut loses its end token too, or it would teach the model to stop early.
+            tokens = self.language.answer(caption)[: limits[row] + 1]
             rows[row] += zip(
                 [first, *tokens], tokens, range(len(tokens)), [number] * len(tokens), strict=False
             )
         packed = pad_sequence([torch.tensor(row) for row in rows], batch_first=True).to(prefix.device)
-        inputs, targets, offsets, numbers = packed.unbind(2)  # each (video, token); padding has the number 0
+        inputs, targets, offsets, numbers = packed.unbind(2)  # Each is (video, token). Padding has number 0.
 
-        # The block mask: a token sees those before it that are of the prefix, or of its own caption.
+        # A token sees the earlier tokens of the prefix and of its own caption.
         blocks = torch.cat([torch.where(is_real, -1, 0), numbers], 1)
         mask = ((blocks[:, None] == -1) | (blocks[:, None] == blocks[:, :, None])).tril()
         positions = torch.cat([is_real.cumsum(1) - 1, is_real.sum(1, keepdim=True) + offsets], 1)
-        states = self.language(torch.cat([prefix, self.language.embed(inputs)], 1), positions, mask)
-
         is_target = numbers > 0
-        logits = self.language.logits(states[:, prefix.shape[1] :][is_target])
+        with self.autocast(prefix.device):
+            states = self.language(torch.cat([prefix, self.language.embed(inputs)], 1), positions, mask)
+            logits = self.language.logits(states[:, prefix.shape[1] :][is_target])
         losses = functional.cross_entropy(logits.float(), targets[is_target], reduction="none")
         return (losses * losses.new_tensor(batch.weight)[numbers[is_target] - 1]).mean()
 
     def generate(self, videos: Videos, options: GenerationOptions) -> list[list[Caption]]:
-        is_zero_shot = self.variant == ZERO_SHOT or not self.language.has_adapter
-        # As it was pretrained, the model goes on to describe every detail, whatever it is asked.
-        decoder = PackedDecoder(self.language, one_clause=is_zero_shot and not self.spec.prompt)
         prefix, is_real = self.prefix(videos)
-        most, repeatable = self.spec.max_tokens, decoder.repeatable
-        size = 1 if options.temperatures else max(1, SEARCH_TOKENS[prefix.device.type] // prefix.shape[1])
+        device, is_zero_shot = prefix.device, self.variant == ZERO_SHOT or not self.language.has_adapter
+        # The pretrained model goes on to describe every detail, even if it is asked for one sentence.
+        decoder = PackedDecoder(self.language, one_sentence=is_zero_shot and not self.spec.prompt)
+        video_tokens = prefix.shape[1] + SAMPLE_TOKENS * len(options.temperatures)
+        size = max(1, SEARCH_TOKENS[device.type] // video_tokens)
 
-        found: list[list[Caption]] = []
-        # Not float16, in which a language model's largest activations may overflow.
-        has_bfloat16 = prefix.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
-        with (
-            self.language.without_adapter() if self.variant == ZERO_SHOT else nullcontext(),
-            torch.autocast("cuda", torch.bfloat16)
-            if has_bfloat16 and self.spec.mixed_precision
-            else nullcontext(),
-        ):
+        captions: list[list[Caption]] = []
+        with ExitStack() as stack:
+            if self.uses_bfloat16(device):
+                stack.enter_context(self.language.frozen_weights_in(torch.bfloat16))
+            if self.variant == ZERO_SHOT:
+                stack.enter_context(self.language.without_adapter())
+            stack.enter_context(self.autocast(device))
             for embeddings, mask in zip(prefix.split(size), is_real.split(size), strict=True):
-                encoded = decoder.encode(embeddings, mask)
-                if options.temperatures:
-                    temperatures = prefix.new_tensor(options.temperatures)
-                    sampled = stratified_samples(decoder, encoded, temperatures, most, repeatable)
-                    found.append([decoder.as_caption(words) for words in sampled.tolist()])
-                else:
-                    width, penalty = options.beam_size, options.length_penalty
-                    # Repeating itself raises a beam's mean log-probability, so in the end it would win.
-                    best = beam_search(
-                        decoder, encoded, width, most, penalty, repeatable, early_stopping=True
-                    )
-                    found += [[decoder.as_caption(words)] for words in best.tolist()]
-        return found
+                captions += self.search(decoder, embeddings, mask, options)
+        return captions
+
+    def search(
+        self, decoder: PackedDecoder, prefix: Tensor, is_real: Tensor, options: GenerationOptions
+    ) -> list[list[Caption]]:
+        """Return the captions of videos that fit into the device's memory together."""
+        limits = self.token_limits(is_real)
+        encoded, repeatable = decoder.encode(prefix, is_real), decoder.repeatable
+        # Both searches write one token past the limit, which shows whether the last word is whole.
+        if options.temperatures:
+            temperatures = prefix.new_tensor(options.temperatures)
+            words = stratified_samples(decoder, encoded, temperatures, max(limits), repeatable)
+        else:
+            width, penalty = options.beam_size, options.length_penalty
+            # Without early stopping a beam that repeats itself would win, as its mean log-probability rises.
+            words = beam_search(
+                decoder, encoded, width, max(limits) + 1, penalty, repeatable, early_stopping=True
+            )
+        return [
+            [decoder.as_caption(sentence, limit) for sentence in sentences]
+            for sentences, limit in zip(words.unflatten(0, (len(limits), -1)).tolist(), limits, strict=True)
+        ]

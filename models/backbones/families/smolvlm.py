@@ -9,7 +9,7 @@ from models.backbones.checkpoints import Checkpoint, rename_keys
 from models.backbones.families.siglip import timm_names
 from models.backbones.int8 import FusedAttention
 from models.backbones.registry import BackboneSpec
-from models.backbones.vision_language import VisionHalf
+from models.backbones.vision_language import ChatTemplate, VisionHalf
 from models.tensors import Tensors
 
 
@@ -17,10 +17,14 @@ class SmolVlm(VisionHalf):
     model_types = ("smolvlm", "idefics3")
     unused_keys = ("model.text_model.", "lm_head.")
     language_names = {r"^model\.text_model\.": "model."}
-    opening = "<|im_start|>User:"
-    frame_marks = ("<fake_token_around_image><global-img>", "<fake_token_around_image>")
-    closing = "<end_of_utterance>\nAssistant:"
-    end_token = "<end_of_utterance>"
+    template = ChatTemplate(
+        opening="<|im_start|>User:",
+        before_frame="<fake_token_around_image><global-img>",
+        image_token="<image>",
+        after_frame="<fake_token_around_image>",
+        closing="<end_of_utterance>\nAssistant:",
+        end_token="<end_of_utterance>",
+    )
 
     def __init__(self, spec: BackboneSpec) -> None:
         super().__init__(spec)
@@ -35,18 +39,18 @@ class SmolVlm(VisionHalf):
             embed_dim=width,
             depth=vision["num_hidden_layers"],
             num_heads=vision["num_attention_heads"],
-            mlp_ratio=(vision["intermediate_size"] + 0.5) / width,  # timm rounds the product down
+            mlp_ratio=(vision["intermediate_size"] + 0.5) / width,  # timm rounds the product down.
             act_layer="gelu_tanh",
         )
         text_width = self.config["text_config"]["hidden_size"]
         self.body.connector = nn.Linear(width * self.shuffle**2, text_width, bias=False)
 
     def translate(self, tensors: Tensors) -> Tensors:
-        own = {key: tensor for key, tensor in tensors.items() if not key.startswith(self.unused_keys)}
-        return timm_names(rename_keys(own, {r"^model\.": "", r"modality_projection\.proj\.": ""}))
+        vision = {key: tensor for key, tensor in tensors.items() if not key.startswith(self.unused_keys)}
+        return timm_names(rename_keys(vision, {r"^model\.": "", r"modality_projection\.proj\.": ""}))
 
     def preprocessing(self, checkpoint: Checkpoint) -> Preprocessing:
-        square = (self.size, self.size)  # a frame is squeezed, not cropped or cut into tiles
+        square = (self.size, self.size)  # A frame is squeezed, not cropped or cut into tiles.
         return Preprocessing(square, square, "lanczos", (127.5,) * 3, (127.5,) * 3)
 
     def quantise(self, run: Run) -> None:

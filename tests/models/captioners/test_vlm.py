@@ -1,18 +1,24 @@
 import json
 import shutil
+from collections import Counter
 from dataclasses import replace
 
 import pytest
 import torch
 from torch.nn import functional
+from torch.torch_version import TorchVersion
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from models.backbones.network import load_backbone
+from models.backbones.sizes import check_context, sample_bytes
 from models.backbones.weights import fetch_backbone
-from models.captioners.batch import Batch, Dims, Features, Videos
+from models.captioners import language_model
+from models.captioners.batch import END, Batch, Dims, Features, Videos, take
 from models.captioners.interface import GenerationOptions
 from models.captioners.packed_decoder import FIRST_WORD, PackedDecoder
 from models.captioners.spec import ZERO_SHOT
 from models.captioners.vlm import Vlm
+from models.captioners.vlm_sentences import sentence_ends, shorten
 from models.captioners.vlm_spec import VlmSpec
 from models.errors import ModelError
 from tests.tiny_vlm import SIDE, TOKENS, WIDTH, write_checkpoint
@@ -42,8 +48,8 @@ def videos_of(lengths):
 
 def alone(videos, row):
     values, mask, _ = videos.inputs["frames"]
-    own = Features(values[row][mask[row]][None], mask[row][mask[row]][None])
-    return Videos({"frames": own}, videos.category[:1])
+    frames = Features(values[row][mask[row]][None], mask[row][mask[row]][None])
+    return Videos({"frames": frames}, videos.category[:1])
 
 
 def batch_of(videos, captions, rows, weights=None):
@@ -52,11 +58,13 @@ def batch_of(videos, captions, rows, weights=None):
 
 @torch.no_grad()
 def written(network, videos, **options):
-    return [[own.text for own in found] for found in network.generate(videos, GenerationOptions(**options))]
+    return [
+        [caption.text for caption in row] for row in network.generate(videos, GenerationOptions(**options))
+    ]
 
 
 def train(network, batch, steps):
-    optimiser = torch.optim.Adam([own for own in network.parameters() if own.requires_grad], 0.02)
+    optimiser = torch.optim.Adam([weight for weight in network.parameters() if weight.requires_grad], 0.02)
     for _ in range(steps):
         optimiser.zero_grad()
         network(batch).backward()
@@ -64,10 +72,12 @@ def train(network, batch, steps):
 
 
 @torch.no_grad()
-def test_the_loss_and_the_caption_are_those_of_stock_transformers(tiny_vlm, fetched):
+def test_the_loss_and_the_caption_are_those_of_stock_transformers(tiny_vlm, fetched, monkeypatch):
     from transformers import AutoModelForImageTextToText, AutoTokenizer
 
-    stock, tokenizer = (own.from_pretrained(tiny_vlm) for own in (AutoModelForImageTextToText, AutoTokenizer))
+    stock, tokenizer = (
+        kind.from_pretrained(tiny_vlm) for kind in (AutoModelForImageTextToText, AutoTokenizer)
+    )
     pixels = torch.randint(256, (2, 1, SIDE, SIDE, 3), generator=torch.Generator().manual_seed(0)).byte()
     images = pixels.permute(1, 0, 4, 2, 3) / 127.5 - 1
     frame = f"<fake_token_around_image><global-img>{'<image>' * TOKENS}<fake_token_around_image>"
@@ -85,13 +95,14 @@ def test_the_loss_and_the_caption_are_those_of_stock_transformers(tiny_vlm, fetc
     torch.testing.assert_close(network(batch_of(videos, ["a red square"], [0])), expected)
     said = stock.generate(asked, pixel_values=images, max_new_tokens=12, suppress_tokens=[0, 2, 3, 4])
     text = tokenizer.decode(said[0, asked.shape[1] :], skip_special_tokens=True)
+    monkeypatch.setattr("models.captioners.vlm_sentences.shorten", lambda text, limit: text[:limit])
     assert written(network, videos) == [[" ".join(text.split())]]
 
 
 @torch.no_grad()
 def test_captions_that_share_a_prefix_have_the_losses_that_they_have_alone(fetched):
     network, videos, rows = network_of(fetched, max_tokens=50), videos_of([1, 3]), [1, 0, 1, 1]
-    weights, lengths = [1.0, 0.5, 2.0, 1.0], [len(network.language.answer(own)) for own in CAPTIONS]
+    weights, lengths = [1.0, 0.5, 2.0, 1.0], [len(network.language.answer(text)) for text in CAPTIONS]
     each = [
         weight * length * network(batch_of(alone(videos, row), [caption], [0]))
         for caption, row, weight, length in zip(CAPTIONS, rows, weights, lengths, strict=True)
@@ -104,7 +115,7 @@ def test_a_video_has_the_same_captions_beside_videos_with_more_frames(fetched, o
     network, videos = network_of(fetched), videos_of([1, 3, 2])
     together = written(network, videos, **options)
     assert together == [written(network, alone(videos, row), **options)[0] for row in range(3)]
-    assert len({found[0] for found in together}) == 3
+    assert len({captions[0] for captions in together}) == 3
 
 
 def test_a_repeated_frame_is_shown_once(fetched):
@@ -128,25 +139,222 @@ def test_it_learns_captions_as_they_were_typed_and_keeps_only_its_adapter(fetche
         assert written(loaded, videos) == [[caption] for caption in CAPTIONS]
     network.variant = ZERO_SHOT
     assert written(network, videos) == before
-    assert all(own.requires_grad == (".lora_" in name) for name, own in network.named_parameters())
+    assert all(weight.requires_grad == (".lora_" in name) for name, weight in network.named_parameters())
 
 
 def test_zero_shot_ends_with_its_first_sentence_unless_it_is_asked_something(fetched):
-    videos, said = videos_of([1]), "A circle is moving. It is red."
+    first = "Dr. Li, 3.5 m up, is moving."
+    videos, said = videos_of([1]), f"{first} A circle is red."
     teacher = network_of(fetched, prompt="", max_tokens=50)
     teacher.language.model.requires_grad_(True)
     with teacher.language.without_adapter():
-        train(teacher, batch_of(videos, [said], [0]), 40)
-    teacher.variant = ZERO_SHOT
-    assert written(teacher, videos) == [["A circle is moving."]]
+        train(teacher, batch_of(videos, [said], [0]), 80)
+    teacher.variant, steps = ZERO_SHOT, []
+    teacher.language.register_forward_hook(lambda *_: steps.append(1))
+    for options in ({}, {"beam_size": 3}, {"temperatures": [0.1]}):
+        steps.clear()
+        assert written(teacher, videos, **options) == [[first]]
+        assert len(steps) == 1 + len(teacher.language.answer(first))  # The first call reads the prefix.
+
     teacher.spec = replace(teacher.spec, prompt=VlmSpec.caption_prompt)
     assert written(teacher, videos) == [[said]]
+    for kept, expected in [
+        (f"{first} A circle", first),
+        ("Dr. Li, 3.", "Dr. Li"),
+        ("Dr. Li, 3.5", "Dr. Li, 3.5"),
+    ]:
+        teacher.spec = replace(teacher.spec, max_tokens=len(teacher.language.encode(f" {kept}")))
+        assert written(teacher, videos) == written(teacher, videos, temperatures=[0.1]) == [[expected]]
 
 
-def test_a_zero_shot_caption_has_one_full_stop(fetched):
+@pytest.mark.parametrize(
+    "marked",
+    [
+        "Prof. Ito meets Lt. Col. J. R. Smith Jr. at St. Anne's, Mt. Hope.| They talk.|",
+        "At 9 a.m. Monday the U.S. Army paid $3.50, i.e. 1,000 yen, on example.com.| Why?|",
+        "She lives in the U.S.| The flag is on a TV.| Behind it is No. 5, approx. 3 m tall.|",
+        "DR. LEE VS. MR. HE is shown (see Fig. 2. It is red).| It's a dog's.| Wow!|",
+        'A sign says "Stop. Go back" and "Wait."| A 12" pizza is hot.| He says "Hi!" and leaves.|',
+        "There are two:\n1. A cat.|\n2. A dog.| A third",
+        "a man sings.| a dog barks.| a",
+        "他说：“好。走吧。”|然后走了。|猫在睡觉！|狗",
+        "यह बिल्ली है।| هل هذا قط؟| Это А. С. Пушкин.| Он",
+    ],
+)
+def test_sentence_ends(marked):
+    text = marked.replace("|", "") + " "
+    assert list(sentence_ends(text)) == [
+        len(marked[:at].replace("|", "")) for at, c in enumerate(marked) if c == "|"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("marked", "expected"),
+    [
+        ("One falls. Two rise. Three| fall", "One falls. Two rise."),
+        ("One falls. Two rise.| Three", "One falls. Two rise."),
+        ("One falls. It costs 3.|5", "One falls."),
+        ("He greets Mrs.| Ray", "He greets Mrs."),
+        ("A man skate|boards", "A man"),
+        ("A man, tall,| and", "A man, tall"),
+        ("A man skates|.", "A man skates"),
+        ("Skate|boards", "Skate"),
+        ("iPhone 在桌|子上", "iPhone 在桌"),
+    ],
+)
+def test_a_long_answer_ends_at_a_sentence_or_else_at_a_word(marked, expected):
+    assert shorten(marked.replace("|", ""), marked.index("|")) == expected
+
+
+def test_a_zero_shot_caption_has_one_final_mark_and_no_broken_character(fetched):
     language = network_of(fetched).language
-    words = [token + FIRST_WORD for token in language.encode(' A sign says "CUBA".')]
-    assert PackedDecoder(language, one_clause=True).as_caption(words).text == 'A sign says "CUBA".'
+
+    def caption(text, max_tokens=50):
+        words = [token + FIRST_WORD for token in language.encode(text)]
+        return PackedDecoder(language, one_sentence=True).as_caption([*words, END], max_tokens).text
+
+    assert caption(' A sign says "CUBA".') == caption(' A sign says "CUBA"') == 'A sign says "CUBA".'
+    assert caption(" It is 2020. A year.") == "It is 2020."
+    assert caption("猫在睡觉", max_tokens=7) == "猫在"  # Each character is three tokens.
+
+
+class Operations(TorchDispatchMode):
+    """Counts torch's operations by name and by the shape of their first argument."""
+
+    def __init__(self):
+        super().__init__()
+        self.counts = Counter()
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        self.counts[operation.overloadpacket.__name__, getattr(args[0], "shape", None)] += 1
+        return operation(*args, **(kwargs or {}))
+
+
+@torch.no_grad()
+def test_a_step_on_a_device_reads_no_value(fetched):
+    """A tensor on the meta device has no values, so whatever would wait for a GPU raises an error."""
+    network = network_of(fetched)
+    prefix, is_real = (tensor.to("meta") for tensor in network.prefix(videos_of([1, 2])))
+    decoder = PackedDecoder(network.language.to("meta"), one_sentence=True)
+    rows = torch.zeros(6, dtype=torch.long, device="meta")
+    encoded = decoder.encode(prefix, is_real)
+    scores, state = decoder.step(take(encoded, rows), take(decoder.start(encoded), rows), rows)
+    assert len(scores) == 6 and state["sees"].shape == (6, prefix.shape[1] - 1 + 3)
+
+
+def test_videos_are_sampled_together(fetched):
+    network, sizes = network_of(fetched), []
+    network.language.register_forward_hook(lambda _, inputs, states: sizes.append(len(states)))
+    written(network, videos_of([1, 3, 2]), temperatures=[0.5, 1])
+    assert sizes[:2] == [3, 3]
+
+
+@torch.no_grad()
+def test_frozen_weights_are_cast_once_and_then_restored(fetched):
+    network, videos = network_of(fetched), videos_of([1])
+    output = network.language.model.get_output_embeddings()
+    weight = output.weight
+    with torch.autocast("cpu", torch.bfloat16):
+        expected = written(network, videos)
+        network.uses_bfloat16 = lambda device: True
+        with Operations() as operations:
+            assert written(network, videos) == expected
+    assert operations.counts["_to_copy", weight.shape] == 1
+    assert output.weight is weight
+
+
+@pytest.mark.parametrize("has_bfloat16", [True, False])
+def test_a_card_without_bfloat16_computes_in_float32(fetched, monkeypatch, has_bfloat16):
+    network, chosen = network_of(fetched), []
+    monkeypatch.setattr("models.captioners.vlm.has_bfloat16", lambda device: has_bfloat16)
+    monkeypatch.setattr(torch, "autocast", lambda _, dtype, enabled: chosen.append((dtype, enabled)))
+    network.autocast(torch.device("cuda"))
+    assert chosen == [(torch.bfloat16, has_bfloat16)]
+
+
+def test_cudnn_attention_is_off_in_training_and_in_generation(fetched):
+    network, videos, states = network_of(fetched), videos_of([1]), set()
+    attention = network.language.model.base_model.layers[0].self_attn
+    attention.register_forward_hook(lambda *_: states.add(torch.backends.cuda.cudnn_sdp_enabled()))
+    network(batch_of(videos, ["a circle"], [0]))
+    written(network, videos)
+    assert states == {False} and torch.backends.cuda.cudnn_sdp_enabled()
+
+
+@pytest.mark.parametrize(
+    ("device", "version", "attention"),
+    [("mps", "2.12.1", "eager"), ("mps", "2.13.0", "sdpa"), ("cuda", "2.11.0+cu128", "sdpa")],
+)
+def test_mps_avoids_fused_attention_on_an_old_torch(monkeypatch, device, version, attention):
+    monkeypatch.setattr(torch, "__version__", TorchVersion(version))
+    assert language_model.attention_for(torch.device(device)) == attention
+
+
+def test_eager_attention_gives_the_same_loss_and_captions(fetched, monkeypatch):
+    network, videos = network_of(fetched), videos_of([1, 3])
+    batch = batch_of(videos, CAPTIONS, [1, 0, 1, 1])
+    loss, captions = network(batch), written(network, videos, beam_size=3)
+    monkeypatch.setattr(language_model, "attention_for", lambda device: "eager")
+    monkeypatch.setattr(functional, "scaled_dot_product_attention", None)
+    torch.testing.assert_close(network(batch), loss)
+    assert written(network, videos, beam_size=3) == captions
+
+
+def fetch_with_template(tiny_vlm, folder, name, jinja):
+    model = shutil.copytree(tiny_vlm, folder / "model")
+    (model / name).write_text(json.dumps({"chat_template": jinja}) if name.endswith(".json") else jinja)
+    (fetched := folder / "fetched").mkdir()
+    fetch_backbone("smolvlm", str(model), fetched)
+    return fetched
+
+
+@pytest.mark.parametrize("name", ["chat_template.json", "chat_template.jinja"])
+def test_the_chat_template_is_the_models(tiny_vlm, tmp_path, name):
+    jinja = (
+        "Hello.{% for turn in messages %}[{{ turn.role }}]{% for part in turn.content %}"
+        "{{ part.text or '<image>;' }}{% endfor %}<|im_start|>{% endfor %}"
+        "{{ '[assistant]' if add_generation_prompt }}"
+    )
+    network = network_of(fetch_with_template(tiny_vlm, tmp_path, name, jinja))
+    language, prefix = network.language, network.prefix(videos_of([2]))[0][0]
+    is_token = (prefix[:, None] == language.model.get_input_embeddings().weight).all(2)
+    tokens = [*is_token.nonzero()[:, 1].tolist(), *language.answer("A cat.")]
+    frame = "<fake_token_around_image><global-img><fake_token_around_image>;"
+    expected = f"Hello.[user]{frame * 2}{PROMPT}<|im_start|>[assistant]A cat.<|im_start|>"
+    assert language.tokenizer.decode(tokens, skip_special_tokens=False) == expected
+
+
+@pytest.mark.parametrize(
+    ("jinja", "cause"),
+    [("{{ messages.__class__.__name__ }}", "cannot be rendered.*unsafe"), ("Hello", "does not put images")],
+)
+def test_a_template_that_leaves_the_sandbox_or_has_no_images_is_refused(tiny_vlm, tmp_path, jinja, cause):
+    with pytest.raises(ModelError, match=cause):
+        fetch_with_template(tiny_vlm, tmp_path, "chat_template.json", jinja)
+
+
+def test_frames_must_fit_into_the_context(tmp_path):
+    model = str(write_checkpoint(tmp_path / "model", context=128))
+    check_context("smolvlm", model, 9)
+    with pytest.raises(ModelError, match="128 tokens.*vlm.frames to 9 or less"):
+        check_context("smolvlm", model, 10)
+    with pytest.raises(ModelError, match="8,192 tokens"):
+        check_context("smolvlm", "", 128)
+
+    fetch_backbone("smolvlm", model, tmp_path)
+    network, positions = network_of(tmp_path, max_tokens=500), []
+    network.language.register_forward_hook(lambda _, inputs, states: positions.append(int(inputs[1].max())))
+    network(batch_of(videos_of([2]), ["xyz " * 100], [0]))
+    assert positions == [127]
+    with pytest.raises(ModelError, match="of the 128 tokens.*Lower vlm.frames"):
+        written(network, videos_of([15]))
+
+
+def test_disk_use_is_estimated_from_the_chosen_model(tiny_vlm, fetched):
+    for source in (tiny_vlm, fetched):
+        assert sample_bytes("smolvlm", "grid", source=str(source)) == 2 * TOKENS * WIDTH
+    assert sample_bytes("smolvlm", "grid") == 2 * 64 * 576
+    assert sample_bytes("smolvlm", "grid", source="nobody/not-downloaded") is None
 
 
 def test_a_model_that_was_taught_to_loop_does_not(fetched):
