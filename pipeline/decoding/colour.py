@@ -1,15 +1,29 @@
 """The colours that FFmpeg's scaler does not convert as a player does: untagged HD, alpha, HDR and YCgCo."""
 
+import re
+
 import numpy as np
 from av import VideoFrame
-from av.video.codeccontext import VideoCodecContext
+
+from pipeline.decoding.errors import Cause, DecodeError
 
 # The numbers are those of ITU-T H.273.
 PQ, HLG = 16, 18  # These are transfer functions.
-BT_709, UNSPECIFIED, BT_601, YCGCO, BT_2020 = 1, 2, 6, 8, 9  # These are matrices; 1 and 9 are also primaries.
+BT_709, BT_601, BT_2020 = 1, 6, 9  # These are both matrices and primaries.
+UNSPECIFIED, RESERVED, YCGCO, FROM_PRIMARIES = 2, 3, 8, 12  # These are matrices.
 FULL_RANGE = 2
-# The matrices that the scaler refuses, each with the nearest that it takes. YCgCo's planes are only resized.
-STAND_IN_MATRICES = dict.fromkeys((3, YCGCO, 15, 16, 17), BT_709) | dict.fromkeys(range(10, 15), BT_2020)
+UNSUPPORTED_MATRICES = {
+    10: "BT.2020 with constant luminance",
+    11: "SMPTE 2085",
+    13: "a matrix with constant luminance",
+    14: "ICtCp",
+    15: "IPT-C2",
+    16: "YCgCo-Re",
+    17: "YCgCo-Ro",
+}
+# In these profiles the picture is green and purple until Dolby's metadata is applied. The others have a
+# base layer of ordinary SDR, HDR10 or HLG video.
+DOLBY_ONLY = re.compile(r"(?m)^ +DOVI configuration record.* profile: (5|10|20),.* compatibility id: 0")
 
 REFERENCE_WHITE = 203  # cd/m2: what white in standard video is shown as among HDR (ITU-R BT.2408)
 KNEE = 0.6  # of that white. Darker light is kept as it is, and brighter light approaches 1
@@ -25,17 +39,35 @@ def default_matrix(width: int, height: int) -> int:
     return BT_709 if is_hd else BT_601
 
 
-def is_untagged_hd(frame: VideoFrame) -> bool:
-    is_untagged = frame.colorspace == UNSPECIFIED and not (frame.format.is_rgb or frame.format.has_palette)
-    return is_untagged and default_matrix(frame.width, frame.height) == BT_709
+def check_colours(matrix: int, description: str) -> None:
+    """Raise DecodeError if a stream with this matrix and FFmpeg description would get the wrong colours."""
+    if dolby := DOLBY_ONLY.search(description):
+        raise DecodeError(
+            Cause.UNSUPPORTED,
+            f"it is Dolby Vision profile {dolby[1]}, whose colours need a converter that supports Dolby Vision",
+        )
+    if matrix in UNSUPPORTED_MATRICES:
+        raise DecodeError(Cause.UNSUPPORTED, f"its colours are coded in {UNSUPPORTED_MATRICES[matrix]}")
+
+
+def scaler_matrix(frame: VideoFrame) -> int:
+    """Return the matrix to give the scaler for this frame, if need be in place of the frame's tag."""
+    if frame.format.is_rgb or frame.format.has_palette:
+        return frame.colorspace
+    if frame.colorspace == FROM_PRIMARIES and frame.color_primaries in (BT_709, BT_601, BT_2020):
+        return frame.color_primaries
+    if frame.colorspace in (
+        RESERVED,
+        YCGCO,
+        FROM_PRIMARIES,
+    ):  # For YCgCo, the scaler only resizes the planes.
+        return default_matrix(frame.width, frame.height)
+    is_untagged_hd = frame.colorspace == UNSPECIFIED and default_matrix(frame.width, frame.height) == BT_709
+    return BT_709 if is_untagged_hd else frame.colorspace
 
 
 def has_alpha(frame: VideoFrame) -> bool:
     return frame.format.has_palette or any(component.is_alpha for component in frame.format.components)
-
-
-def has_unusual_colours(codec: VideoCodecContext) -> bool:
-    return codec.colorspace in STAND_IN_MATRICES or codec.color_trc in (PQ, HLG)
 
 
 def tone_mapped(signal: np.ndarray, transfer: int, primaries: int) -> np.ndarray:

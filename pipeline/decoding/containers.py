@@ -85,18 +85,20 @@ def lead(container: InputContainer, stream: VideoStream) -> float:
     return seconds if seconds > MIN_LEAD else 0.0
 
 
-def margins(container: InputContainer, stream: VideoStream) -> tuple[int, ...]:
-    """Returns what lies outside the clean aperture, if anything: left, right, top and bottom, in pixels."""
-    if format_name(container) not in ("mov", "matroska"):
-        return ()
+def describe(container: InputContainer, stream: VideoStream) -> str:
+    """Return FFmpeg's description of a stream, which is the only place where PyAV gives its side data."""
     level = av.logging.get_level()
-    av.logging.set_level(av.logging.INFO)  # PyAV gives a stream's side data only in this description
+    av.logging.set_level(av.logging.INFO)
     try:
         description = container.dumps_format()  # type: ignore[attr-defined]
     finally:
         av.logging.set_level(level)
-    own = description.partition(f"\n  Stream #0:{stream.index}")[2].partition("\n  Stream #")[0]
-    found = re.search(r"^ +Frame Cropping: (\d+)/(\d+)/(\d+)/(\d+)", own, re.MULTILINE | re.IGNORECASE)
+    return description.partition(f"\n  Stream #0:{stream.index}")[2].partition("\n  Stream #")[0]
+
+
+def margins(container: InputContainer, stream: VideoStream) -> tuple[int, ...]:
+    """Return the left, right, top and bottom margins around the clean aperture, or () if there are none."""
+    found = re.search(r"(?im)^ +Frame Cropping: (\d+)/(\d+)/(\d+)/(\d+)", describe(container, stream))
     sides = tuple(map(int, found.groups())) if found else ()
     fits = sum(sides[:2]) < stream.codec_context.width and sum(sides[2:]) < stream.codec_context.height
     return sides if any(sides) and fits else ()

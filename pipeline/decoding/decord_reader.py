@@ -12,7 +12,7 @@ import av
 import decord
 from PIL import Image
 
-from pipeline.decoding.colour import has_alpha, has_unusual_colours, is_untagged_hd
+from pipeline.decoding.colour import HLG, PQ, has_alpha, scaler_matrix
 from pipeline.decoding.containers import (
     Orientation,
     alpha_decoder,
@@ -41,12 +41,12 @@ class DecordReader:
             self._stored_size = stream.codec_context.height, stream.codec_context.width
             self._stored_aspect = pixel_aspect(stream)
             is_cropped, turn = bool(margins(container, stream)), Orientation()
-            has_odd_colours = has_unusual_colours(stream.codec_context)
+            has_odd_colours = stream.codec_context.color_trc in (PQ, HLG)
             is_transparent, self._is_interlaced = bool(alpha_decoder(stream)), False
             with suppress(av.FFmpegError, StopIteration):  # PyAV's failure may be why decord is used.
                 frame = next(container.decode(stream))
                 turn, self._is_interlaced = Orientation.of(frame), frame.interlaced_frame
-                has_odd_colours |= is_untagged_hd(frame)
+                has_odd_colours |= scaler_matrix(frame) != frame.colorspace
                 is_transparent |= has_alpha(frame)
         index = frame_index(path)
         self.timeline = index.timeline

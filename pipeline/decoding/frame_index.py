@@ -10,13 +10,20 @@ from pathlib import Path
 import av
 import numpy as np
 
-from pipeline.decoding.containers import format_name, lead, main_stream, open_container, video_packets
+from pipeline.decoding.colour import check_colours
+from pipeline.decoding.containers import (
+    describe,
+    format_name,
+    lead,
+    main_stream,
+    open_container,
+    video_packets,
+)
 from pipeline.decoding.errors import Cause, DecodeError
 from pipeline.decoding.sampling import Timeline
 from pipeline.decoding.timestamps import SUBTICKS, joins, mended
 
 DEFAULT_FRAME_RATE = 25
-MAX_FRAMES_FROM_START = 600
 
 
 @dataclass(frozen=True)
@@ -47,19 +54,26 @@ class FrameIndex:
 
     def start_for(self, number: int) -> int:
         """Returns the label at which decoding has to start for that frame to be whole."""
-        place = int(self.key_labels.searchsorted(self.key_before(number)))
-        return int(self.key_labels[max(place - 2 * self.is_gradual, 0)])
+        position = int(self.key_labels.searchsorted(self.key_before(number)))
+        if self.is_gradual:
+            position -= 2
+        elif not self.in_display_order:
+            position -= (
+                1  # An open GOP's leading frames are needed for counting, and they need the GOP before.
+            )
+        return int(self.key_labels[max(position, 0)])
 
     def numbered(self, frames: Iterator[av.VideoFrame]) -> Iterator[tuple[int, av.VideoFrame]]:
         """Yields each frame with its number. The frames must start at a key frame."""
         if self.in_display_order:
             yield from ((self.number(frame.pts), frame) for frame in frames if frame.pts is not None)
             return
-        keys = set(self.key_labels.tolist())
+        # A GOP's frames are all shown before those of the next, so the count restarts at each GOP.
         key, number = None, 0
         for frame in frames:
-            if frame.pts is not None and frame.pts in keys:
-                key, number = frame.pts, self.number(frame.pts)
+            frame_key = key if frame.pts is None else self.key_before(max(self.number(frame.pts), 0))
+            if frame_key is not None and (key is None or frame_key > key):
+                key, number = frame_key, self.number(frame_key)
             # Frames that overrun the next key frame are dropped, as they would be after a seek to it.
             if number < len(self.labels) and self.key_before(number) == key:
                 yield number, frame
@@ -76,6 +90,7 @@ def _scan(path: Path, version: tuple[int, ...]) -> FrameIndex:
     rows = array("q")
     with open_container(path) as container:
         stream = main_stream(container)
+        check_colours(stream.codec_context.colorspace, describe(container, stream))
         is_gradual, file_format = False, format_name(container)
         is_h264, has_palette = stream.codec_context.name == "h264", stream.codec_context.pix_fmt == "pal8"
         for packet in video_packets(container, stream):
@@ -106,9 +121,7 @@ def _scan(path: Path, version: tuple[int, ...]) -> FrameIndex:
     if not len(shown):
         raise DecodeError(Cause.DAMAGED, "its edit list hides every frame")
     in_display_order = not reorders or (has_timestamps and stores_display_times)
-    if has_palette or (not in_display_order and len(shown) <= MAX_FRAMES_FROM_START):
-        # Counting from a later key frame is a few frames out if some that follow it are shown before it.
-        # A palette comes only with the packets that change it.
+    if has_palette:  # A palette comes only with the packets that change it.
         key_labels = key_labels[:1]
 
     times = start + (shown - shown[0]) * (tick if has_timestamps else period)

@@ -15,17 +15,7 @@ from av.video.codeccontext import VideoCodecContext
 from av.video.reformatter import Interpolation, VideoReformatter
 from PIL import Image
 
-from pipeline.decoding.colour import (
-    BT_709,
-    HLG,
-    PQ,
-    STAND_IN_MATRICES,
-    YCGCO,
-    from_ycgco,
-    has_alpha,
-    is_untagged_hd,
-    tone_mapped,
-)
+from pipeline.decoding.colour import HLG, PQ, YCGCO, from_ycgco, has_alpha, scaler_matrix, tone_mapped
 from pipeline.decoding.containers import (
     ASPECT_IN_STREAM,
     Orientation,
@@ -56,7 +46,7 @@ class PyAVPicture:
     frame: av.VideoFrame
     orientation: Orientation
     stored_aspect: float
-    matrix: int | None  # the file's own, if the frame has another in its place
+    is_ycgco: bool
     scalers: Scalers  # shared by a file's frames: slow to set up
 
     @property
@@ -80,14 +70,16 @@ class PyAVPicture:
         alpha = self.frame.to_ndarray(format="rgba", threads=1)[..., 3]
         if alpha.min() == 255 or (codec in PADDED_RGB_CODECS and not alpha.any()):
             return self
-        image = Image.fromarray(np.dstack([self._rgb(*alpha.shape, "bilinear"), alpha]))
-        return replace(self, frame=av.VideoFrame.from_image(on_white(image)), matrix=None)
+        image = Image.fromarray(
+            np.dstack([self._rgb(self.frame.height, self.frame.width, "bilinear"), alpha])
+        )
+        return replace(self, frame=av.VideoFrame.from_image(on_white(image)), is_ycgco=False)
 
     def _rgb(self, height: int, width: int, interpolation: str) -> np.ndarray:
         frame, (scaler, packer) = self.frame, self.scalers[height, width, interpolation]
         flags = Interpolation[interpolation.upper()] | SCALER_FLAGS
         scaled = partial(scaler.reformat, frame, width, height, interpolation=flags, threads=1)
-        if self.matrix == YCGCO:
+        if self.is_ycgco:
             values = from_ycgco(scaled("yuv444p").to_ndarray(), frame.color_range)
         elif frame.color_trc in (PQ, HLG):  # after scaling, when there are far fewer pixels
             signal = scaled("gbrp16le").to_ndarray().astype(np.float32) / 65535
@@ -108,18 +100,18 @@ class PyAVReader:
 
     def pictures(self, numbers: Sequence[int], deinterlace: bool = False) -> NumberedPictures:
         scalers: Scalers = defaultdict(lambda: (VideoReformatter(), VideoReformatter()))
-        orientation, matrix, sides = None, None, margins(self._container, self._stream)
+        orientation, sides = None, margins(self._container, self._stream)
+        previous, is_ycgco = None, False
         frames = self._frames(numbers)
         for number, frame in deinterlaced(frames) if deinterlace else frames:
             check_size(frame.height, frame.width)  # The size can change in mid-stream.
             orientation = orientation or Orientation.of(frame)
             label = self._index.labels[number]
             aspect = next(aspect for since, aspect in reversed(self._aspects) if since <= label)
-            if frame.colorspace in STAND_IN_MATRICES:
-                matrix, frame.colorspace = frame.colorspace, STAND_IN_MATRICES[frame.colorspace]
-            elif is_untagged_hd(frame):
-                frame.colorspace = BT_709
-            picture = PyAVPicture(cropped(frame, sides), orientation, aspect, matrix, scalers)
+            if frame is not previous:  # A frame that stands in for a lost one comes twice.
+                previous, is_ycgco = frame, frame.colorspace == YCGCO
+                frame.colorspace = scaler_matrix(frame)
+            picture = PyAVPicture(cropped(frame, sides), orientation, aspect, is_ycgco, scalers)
             yield number, picture.opaque(self._codec.name) if has_alpha(frame) else picture
 
     def close(self) -> None:

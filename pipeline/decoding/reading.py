@@ -34,7 +34,7 @@ def open_reader(path: Path, decoder: str, threads: int = 1) -> MediaReader:
 def read_samples(source: Source, views: Sequence[View], decoder: str, threads: int = 1) -> list[Samples]:
     with closing(open_reader(Path(source.path), decoder, threads)) as reader:
         first, timeline = _cut(reader, source)
-        is_still = isinstance(reader, ImageReader)
+        decoder = "pillow" if isinstance(reader, ImageReader) else decoder
         results = {view: Samples.blank(view) for view in views}
         choices = {v: first + choose_frames(timeline, v) for v in views if not isinstance(v, SoundView)}
         numbers = sorted({number for chosen in choices.values() for number in chosen.ravel().tolist()})
@@ -49,9 +49,9 @@ def read_samples(source: Source, views: Sequence[View], decoder: str, threads: i
                     results[view].pixels[places] = renderer.render(view)
                     results[view].times[places] = reader.timeline.times[found]
     for view in views:
-        if isinstance(view, SoundView) and not is_still:
+        if isinstance(view, SoundView):
             results[view] = read_sound(Path(source.path), float(timeline.times[0]), timeline.end, view)
-    return [replace(results[v], decoder="pillow" if is_still else decoder, source_size=size) for v in views]
+    return [replace(results[v], decoder=decoder, source_size=size) for v in views]
 
 
 @contextmanager
@@ -76,6 +76,6 @@ def read_duration(source: Source, decoder: str) -> float:
 
 
 def _cut(reader: MediaReader, source: Source, min_overlap: float = MIN_OVERLAP) -> tuple[int, Timeline]:
-    if isinstance(reader, ImageReader):  # a still has no time to cut
+    if not reader.timeline.end:  # A still has no times to cut between.
         return 0, reader.timeline
     return reader.timeline.cut(source.start, source.end, min_overlap)

@@ -52,7 +52,9 @@ class Timeline:
         if first < stop:
             start = min(start, float(self.times[first]))
             end = min(end, float(self.times[stop])) if stop < len(self.times) else end
-        if first > 0 and (first == stop or self.times[first] - start > min_overlap):
+        if first == stop:  # No frame starts in the range.
+            first = int(self.shown_at(np.array(start)))
+        elif first > 0 and self.times[first] - start > min_overlap:
             first -= 1
         if stop == 0 and self.times[0] >= end:  # it ends before a video that starts late
             return 0, Timeline(np.array([start]), end)

@@ -11,6 +11,7 @@ import numpy as np
 from av.container import InputContainer
 
 from pipeline.decoding.containers import lead, main_stream, open_container
+from pipeline.decoding.files import IMAGE_KINDS, identify
 from pipeline.decoding.frame_index import frame_index
 from pipeline.decoding.timestamps import MAX_JUMP
 from pipeline.decoding.views import Samples, SoundView
@@ -43,15 +44,20 @@ def spectrogram(wave: np.ndarray, bands: int) -> np.ndarray:
     return levels.round().clip(0, 255).astype(np.uint8)[::-1]
 
 
-def _frames(container: InputContainer, track: int | None, since: float) -> Iterator[av.AudioFrame]:
+def sound_tracks(path: Path) -> list[int]:
+    """Return the positions of the file's sound tracks that FFmpeg has a decoder for."""
+    if identify(path) in IMAGE_KINDS:
+        return []
+    with open_container(path) as container:
+        return [track for track, stream in enumerate(container.streams.audio) if stream.codec_context]
+
+
+def _frames(container: InputContainer, track: int, since: float) -> Iterator[av.AudioFrame]:
     """Yield a track's frames. Damaged ones are skipped, since the video may still be intact."""
-    stream = container.streams.best("audio") if track is None else container.streams.audio[track]
-    if stream is None or stream.codec_context is None:
-        return
     if since > 0:
         with suppress(av.FFmpegError):  # then it is read from the start
             container.seek(round(since * av.time_base))
-    for packet in container.demux(stream):
+    for packet in container.demux(audio=track):
         try:
             yield from (frame for frame in packet.decode() if isinstance(frame, av.AudioFrame))
         except av.FFmpegError as error:
@@ -60,12 +66,9 @@ def _frames(container: InputContainer, track: int | None, since: float) -> Itera
 
 
 def placed_sound(
-    path: Path, start: float, rate: int = SAMPLE_RATE, track: int | None = None
+    path: Path, track: int, start: float, rate: int
 ) -> Generator[tuple[int, np.ndarray], None, None]:
-    """Yield pieces of sound, (channel, sample), each with its offset in samples from `start` seconds.
-
-    `track` is a position among the file's sound tracks. By default FFmpeg chooses the best one.
-    """
+    """Yield pieces of a track, (channel, sample), each with its offset in samples from `start` seconds."""
     is_joined = frame_index(path).is_joined  # then a timestamp may mean several times, and no seek is sure
     with open_container(path) as container:
         video = main_stream(container)
@@ -87,10 +90,14 @@ def placed_sound(
 
 
 def read_wave(path: Path, start: float, seconds: float) -> np.ndarray:
-    """Returns the mono waveform from `start` seconds into the file; zero where there is no sound."""
-    waves = np.zeros((2, round(seconds * SAMPLE_RATE)), np.float32)  # the channels' mean, and the first
-    length = waves.shape[1]
-    with closing(placed_sound(path, start)) as pieces:
+    """Return the mono mix of all tracks from `start` seconds on, with zeros where there is no sound."""
+    silence = np.zeros(round(seconds * SAMPLE_RATE), np.float32)
+    return sum((_track_wave(path, track, start, len(silence)) for track in sound_tracks(path)), silence)
+
+
+def _track_wave(path: Path, track: int, start: float, length: int) -> np.ndarray:
+    waves = np.zeros((2, length), np.float32)  # The rows are the channels' mean and the first channel.
+    with closing(placed_sound(path, track, start, SAMPLE_RATE)) as pieces:
         for place, piece in pieces:
             if place >= length:
                 break
@@ -106,6 +113,8 @@ def read_sound(path: Path, start: float, end: float, view: SoundView) -> Samples
     """Returns evenly spaced segments, each timed by its middle. A silent video gives only padding."""
     bands, columns = view.crop
     samples, real = Samples.blank(view), 0
+    if not sound_tracks(path):
+        return samples
     length = min(columns * HOP / SAMPLE_RATE, end - start)
     count = min(view.count, math.ceil((end - start) / length - 0.1))
     for middle in start + (np.arange(count) + 0.5) * (end - start) / count:

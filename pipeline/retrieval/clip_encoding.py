@@ -10,9 +10,8 @@ import numpy as np
 from av.container import OutputContainer
 
 from pipeline.decoding.colour import BT_709, default_matrix
-from pipeline.decoding.containers import open_container
 from pipeline.decoding.sampling import PLAYBACK_OVERLAP
-from pipeline.decoding.sound import placed_sound
+from pipeline.decoding.sound import placed_sound, sound_tracks
 from pipeline.decoding.views import Scan, Source
 
 VERSION = 1  # Raise this when the same shot would give another clip.
@@ -43,8 +42,7 @@ def _write_streams(container: OutputContainer, scan: Scan, source: Path, start: 
     # A player that ignores the tag assumes this same matrix.
     video.codec_context.colorspace = default_matrix(video.width, video.height)
     matrix = "ITU709" if video.codec_context.colorspace == BT_709 else "ITU601"
-    with open_container(source) as media:
-        tracks = [number for number, stream in enumerate(media.streams.audio) if stream.codec_context]
+    tracks = sound_tracks(source)
     audio = container.add_stream("aac", SOUND_RATE, layout="stereo") if tracks else None
     sound = _sound_frames(source, tracks, start, scan.end)
 
@@ -104,7 +102,7 @@ def _sound_frames(source: Path, tracks: list[int], start: float, end: float) -> 
 
 def _stereo_seconds(source: Path, track: int, start: float, length: int) -> Iterator[np.ndarray]:
     """Yield `length` samples of a track, a second at a time, with silence where it has no sound."""
-    pieces = placed_sound(source, start, SOUND_RATE, track)
+    pieces = placed_sound(source, track, start, SOUND_RATE)
     offset, piece = 0, np.zeros((2, 0))
     for first in range(0, length, SOUND_RATE):
         stop = min(first + SOUND_RATE, length)

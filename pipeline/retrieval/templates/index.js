@@ -56,8 +56,9 @@ function pauseAt(video, end) {
 }
 
 function play(shot) {
-  const media = shot.end ? make("video", { controls: true, autoplay: true }) : make("img", { alt: "" });
-  const left = shot.addresses.map(address => shot.end ? `${address}#t=${shot.start},${shot.end}` : address);
+  const isVideo = shot.end && !/\.(gif|a?png|webp|avif)$/i.test(shot.name);  // Only an img plays an animation.
+  const media = isVideo ? make("video", { controls: true, autoplay: true }) : make("img", { alt: "" });
+  const left = shot.addresses.map(address => isVideo ? `${address}#t=${shot.start},${shot.end}` : address);
   media.onerror = () => left.length ? media.src = left.shift() : find("#fault").hidden = !media.isConnected;
   media.onloadedmetadata = () => { find("#fault").hidden = media.videoWidth > 0; pauseAt(media, shot.end - 0.04); };
   media.src = left.shift();

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from pipeline.decoding.views import Source, View
-from tests.pipeline.decoding.clips import CORNERS, corners_of, enlarged
+from pipeline.decoding.views import SoundView, Source, View
+from tests.pipeline.decoding.clips import CORNERS, corners_of, enlarged, number_view, numbered, numbers_in
 
 SMALL = View(1, (8, 8), (8, 8))
 
@@ -42,6 +42,21 @@ def test_an_image_is_one_real_sample(decoder, tmp_path):
 def test_every_colour_mode_becomes_rgb(pyav, tmp_path, name, mode, stored, seen):
     Image.new(mode, (20, 16), stored).save(tmp_path / name)
     assert pixels_of(pyav, tmp_path / name)[4, 4].tolist() == pytest.approx(seen, abs=3)
+
+
+@pytest.mark.parametrize(
+    ("name", "saving", "first"),
+    [("a.png", {}, 0), ("poster.png", {"default_image": True}, 1), ("a.webp", {"lossless": True}, 0)],
+)
+def test_an_animation_is_a_silent_video(pyav, tmp_path, name, saving, first):
+    frames = [Image.fromarray(pixels) for pixels in numbered(first + 4)]
+    path = str(tmp_path / name)
+    frames[0].save(path, save_all=True, append_images=frames[1:], duration=[200, 0, 500, 40], **saving)
+    samples, sound = pyav.decode(Source(path), [number_view(8), SoundView(1, 0, (80, 500))])
+    assert numbers_in(samples) == list(range(first, first + 4)) and not sound.mask.any()
+    assert samples.times[:4, 0] == pytest.approx([0, 0.2, 0.3, 0.8])
+    assert pyav.duration(Source(path)) == pytest.approx(0.84)
+    assert numbers_in(pyav.decode(Source(path, 0.3, 0.8), [number_view(8)])[0]) == [first + 2]
 
 
 def test_exif_rotation_is_applied(pyav, tmp_path):

@@ -81,9 +81,17 @@ def test_distant_frames_are_right_where_seeking_is_awkward(decoder, tmp_path, na
     assert numbers_in(decoder.decode(Source(str(path)), [number_view(2)])[0]) == [175, 525]
 
 
-def test_frames_that_must_be_counted_do_not_depend_on_the_other_views(pyav, tmp_path):
-    source = Source(str(write_video(tmp_path / "open-gop.avi", numbered(700), options=OPEN_GOP)))
-    (alone,) = pyav.decode(source, [number_view(19)])
-    together, _ = pyav.decode(source, [number_view(19), number_view(700)])
-    assert numbers_in(alone) == numbers_in(together)
-    assert numbers_in(alone) == pytest.approx((2 * np.arange(19) + 1) * 700 // 38, abs=3)
+@pytest.mark.parametrize(
+    ("name", "writing"),
+    [
+        ("h264.avi", {"options": OPEN_GOP}),
+        ("bare.h264", {"options": OPEN_GOP}),
+        ("xvid.avi", {"codec": "mpeg4", "max_b_frames": 2}),
+        ("dvd.mpg", {"codec": "mpeg2video", "max_b_frames": 2}),
+    ],
+)
+def test_open_gops_without_display_times_give_the_exact_frames(pyav, tmp_path, name, writing):
+    source = Source(str(write_video(tmp_path / name, numbered(700), **writing)))
+    for count in (19, 700):
+        expected = (2 * np.arange(count) + 1) * 700 // (2 * count)
+        assert numbers_in(pyav.decode(source, [number_view(count)])[0]) == expected.tolist()

@@ -35,6 +35,7 @@ def write_frames(path, frame, codec, pixel_format, options=None, **tags):
         (720, 576, 2, RED_IN_601),
         (480, 640, 2, RED_IN_601),
         (1280, 720, 6, RED_IN_601),
+        (1280, 720, 12, RED_IN_709),
     ],
 )
 def test_the_matrix_of_untagged_video_follows_its_size(decoder, tmp_path, width, height, tag, stored):

@@ -160,15 +160,39 @@ def test_each_frame_has_its_own_aspect(tmp_path, threads):
     assert (samples.pixels[:, 0, 24, :, 0] > 127).sum(1).tolist() == [48] * 12 + [96] * 12
 
 
-def test_only_the_clean_aperture_is_shown(decoder, tmp_path):
-    picture = np.pad(enlarged(CORNERS), [(0, 0), (16, 0), (0, 0)])
-    content = bytearray(write_video(path := tmp_path / "edges.mov", [picture] * 3).read_bytes())
-    box = struct.pack(">I4s8i", 40, b"clap", 80, 1, 48, 1, 8, 1, 0, 1)
+def add_to_sample_entry(path, box):
+    content = bytearray(path.read_bytes())
     for name in (b"moov", b"trak", b"mdia", b"minf", b"stbl", b"stsd", b"avc1"):
         start = content.index(name, content.rindex(b"moov")) - 4
         size = int.from_bytes(content[start : start + 4])
         content[start : start + 4] = (size + len(box)).to_bytes(4)
     path.write_bytes(content[: start + size] + box + content[start + size :])
+
+
+def write_dolby_vision(path, profile, compatibility):
+    record = struct.pack(">BBHB19x", 1, 0, profile << 9 | 1 << 3 | 0b101, compatibility << 4)
+    add_to_sample_entry(write_video(path, FRAMES[:3]), struct.pack(">I4s", 32, b"dvcC") + record)
+    return path
+
+
+@pytest.mark.parametrize("suffix", ["mp4", "mkv"])
+def test_dolby_vision_is_read_only_if_it_has_a_compatible_base_layer(decoder, tmp_path, suffix):
+    phone = remux(write_dolby_vision(tmp_path / "8.mp4", 8, 4), tmp_path / f"phone.{suffix}")
+    assert numbers_in(decoder.decode(Source(phone), [number_view(1)])[0]) == [1]
+    streamed = write_dolby_vision(tmp_path / "5.mp4", 5, 0)
+    with pytest.raises(DecodeError, match="unsupported: it is Dolby Vision profile 5"):
+        decoder.decode(Source(streamed if suffix == "mp4" else remux(streamed, tmp_path / "5.mkv")), [WHOLE])
+
+
+def test_a_matrix_that_cannot_be_converted_is_refused(decoder, tmp_path):
+    with pytest.raises(DecodeError, match="unsupported: its colours are coded in ICtCp"):
+        decoder.decode(Source(write_video(tmp_path / "a.mp4", FRAMES[:3], colorspace=14)), [WHOLE])
+
+
+def test_only_the_clean_aperture_is_shown(decoder, tmp_path):
+    picture = np.pad(enlarged(CORNERS), [(0, 0), (16, 0), (0, 0)])
+    path = write_video(tmp_path / "edges.mov", [picture] * 3)
+    add_to_sample_entry(path, struct.pack(">I4s8i", 40, b"clap", 80, 1, 48, 1, 8, 1, 0, 1))
     [samples] = decoder.decode(Source(path), [WHOLE])
     assert samples.source_size == (48, 80) and (corners_of(samples.pixels[0, 0]) == CORNERS).all()
 

@@ -14,6 +14,7 @@ from PIL import Image
 
 from data.litter import EXPORT_FILE
 from pipeline.decoding.reading import read_samples
+from pipeline.decoding.sound import read_wave
 from pipeline.decoding.views import Source
 from pipeline.retrieval.export import IndexedShot, write_clips, write_sheet
 from pipeline.retrieval.export_folder import ExportFolder
@@ -71,6 +72,13 @@ def test_a_clip_of_ntsc_video_has_its_frames_at_an_even_rate(root):
     export(root, clip := shot("a.mp4", 0.034, 0.234))
     numbers, times, _ = frames_of(root, clip)
     assert numbers == [1, 2, 3, 4, 5, 6] and times == pytest.approx(np.arange(6) * 1001 / 30000)
+
+
+def test_a_shot_of_an_animated_image_becomes_a_clip(root):
+    first, *others = map(Image.fromarray, numbered(5))
+    first.save(root / "a.webp", save_all=True, append_images=others, duration=100, lossless=True)
+    export(root, clip := shot("a.webp", 0.1, 0.4))
+    assert frames_of(root, clip) == ([1, 2, 3], pytest.approx([0, 0.1, 0.2]), pytest.approx(0.3))
 
 
 def test_a_repeated_timestamp_loses_no_frame(root, tmp_path):
@@ -141,6 +149,7 @@ def test_all_sound_is_kept_and_does_not_clip(root, tracks, levels):
             )
             frame.pts, frame.rate = 0, 48000
             container.mux(stream.encode(frame))
+    assert read_wave(root / "a.mov", 1, 1).max() > 0.05  # The features of sound hear every track too.
     export(root, clip := shot("a.mov", 0.6, 2.8))
     with av.open(root.parent / "clips" / clip.clip_name) as container:
         wave = np.hstack([frame.to_ndarray() for frame in container.decode(audio=0)])[0]
