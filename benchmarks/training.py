@@ -128,7 +128,7 @@ def compare_search(network: WordCaptioner, split: Split) -> None:
     for size in (network.spec.search_batch, 1):
         started = time.perf_counter()
         found = [
-            beam_search(network, network.encode(split.videos(rows)), BEAM, SPEC.max_words)
+            beam_search(network, network.encode(split.videos(rows)), BEAM, network.spec.max_words)
             for rows in split.in_order(size)
         ]
         seconds[size] = time.perf_counter() - started

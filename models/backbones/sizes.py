@@ -62,7 +62,7 @@ FRAME_MARK_TOKENS = 3  # A chat template puts at least this many tokens around e
 MIN_CAPTION_TOKENS = 32  # The frames and the prompt must leave this much of the context free.
 
 
-def size_of(backbone: str, source: str = "") -> Size | None:
+def backbone_size(backbone: str, source: str = "") -> Size | None:
     """Return a backbone's sizes with the weights from `source`, or None if they are not known yet.
 
     A vision-language model's sizes depend on its weights. They are read from its folder or the hub's cache.
@@ -87,7 +87,7 @@ def size_of(backbone: str, source: str = "") -> Size | None:
 
 def check_context(backbone: str, source: str, frames: int) -> None:
     """Refuse more frames than a vision-language model can read, if its sizes are known already."""
-    if (size := size_of(backbone, source)) and size.context:
+    if (size := backbone_size(backbone, source)) and size.context:
         most = (size.context - 2 * MIN_CAPTION_TOKENS) // (size.cells + FRAME_MARK_TOKENS)
         if frames > most:
             raise ModelError(
@@ -98,13 +98,13 @@ def check_context(backbone: str, source: str, frames: int) -> None:
 
 
 def layer_width(backbone: str, layer: str, source: str = "") -> int:
-    sizes = size_of(backbone, source) or SIZES[backbone]
+    sizes = backbone_size(backbone, source) or SIZES[backbone]
     return FULLY_CONNECTED if layer.startswith("fc") else sizes.width
 
 
 def sample_bytes(backbone: str, layer: str, size: int = 0, parts: int = 0, source: str = "") -> int | None:
     """Return the bytes that a store holds for one frame or clip, or None if they are not known."""
-    if not (sizes := size_of(backbone, source)):
+    if not (sizes := backbone_size(backbone, source)):
         return None
     width, cells = layer_width(backbone, layer, source), sizes.cells
     area = (size / (BACKBONES[backbone].preprocessing or IMAGENET).crop[0]) ** 2 if size else 1

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from tokenizers import Tokenizer
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AutoModelForCausalLM
 from transformers.utils import logging as transformers_logging
 
@@ -20,25 +21,13 @@ from models.errors import ModelError
 
 # Before this release, the fused attention of MPS misread a mask that all heads share (pytorch#184180).
 MPS_ATTENTION_FIXED = "2.13"
+# cuDNN's attention is left out. It can corrupt generation (pytorch#193893) and give NaN gradients (#196678).
+ATTENTION_BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 def attention_for(device: torch.device) -> str:
     """Return the implementation of attention in `transformers` that is correct on this device."""
     return "eager" if device.type == "mps" and torch.__version__ < MPS_ATTENTION_FIXED else "sdpa"
-
-
-@contextmanager
-def without_cudnn_attention() -> Iterator[None]:
-    """Keep torch from choosing cuDNN's attention.
-
-    It can corrupt generation (pytorch#193893), and give NaN gradients with a mask (pytorch#196678).
-    """
-    was_enabled = torch.backends.cuda.cudnn_sdp_enabled()
-    torch.backends.cuda.enable_cudnn_sdp(False)
-    try:
-        yield
-    finally:
-        torch.backends.cuda.enable_cudnn_sdp(was_enabled)
 
 
 class LanguageModel(nn.Module):
@@ -142,7 +131,7 @@ class LanguageModel(nn.Module):
             mask = torch.where(mask, 0.0, torch.finfo(torch.float32).min)
         # The arguments are positional, since the cache's has different names in releases of transformers.
         arguments = (None, mask[:, None], positions, cache, embeddings)
-        with without_cudnn_attention():
+        with sdpa_kernel(ATTENTION_BACKENDS):
             return self.model.base_model(*arguments, use_cache=cache is not None).last_hidden_state
 
     def logits(self, states: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import MISSING, Field, dataclass, field, fields, replace
 from inspect import get_annotations
-from typing import Any, get_type_hints
+from typing import Any, Self, get_type_hints
 
 from models import plugins
 from models.captioners.paper_specs import (
@@ -17,6 +17,7 @@ from models.captioners.paper_specs import (
 from models.captioners.spec import (
     MBR_PHASE,
     SEARCH,
+    CaptionLength,
     Member,
     Phase,
     Spec,
@@ -53,6 +54,10 @@ class EnsembleSpec(Spec):
     def as_dict(self) -> dict[str, Any]:
         theirs = ((name, self.members()[name].spec.as_dict()) for name in listed(self.of))
         return super().as_dict() | {f"{name}.{k}": v for name, own in theirs for k, v in own.items()}
+
+    def with_length_limit(self, longest: CaptionLength) -> Self:
+        specs = {name: self.members()[name].spec.with_length_limit(longest) for name in listed(self.of)}
+        return replace(super().with_length_limit(longest), specs=specs)
 
     def members(self) -> dict[str, Member]:
         """The first member of each kind has its captioner's name and seed, and so shares its training."""

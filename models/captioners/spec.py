@@ -5,8 +5,8 @@ Nothing here imports torch, so that a run can be planned in a moment.
 
 import re
 from collections.abc import Collection
-from dataclasses import Field, dataclass, field, fields
-from typing import Any, ClassVar, NamedTuple
+from dataclasses import Field, dataclass, field, fields, replace
+from typing import Any, ClassVar, NamedTuple, Self
 
 from models.backbones.registry import known_backbone
 from models.plugins import Plugin
@@ -16,6 +16,7 @@ SEARCH = "search"  # stands for a phase in `setting`: what only changes the sear
 MBR_PHASE = "choice"  # the last phase of a captioner with MBR decoding, which builds its datastore
 ZERO_SHOT = "zero-shot"  # the variant of a pretrained captioner that is not fine-tuned
 SOUNDS = 4  # the default for the most segments of a video's sound that are read
+MIN_WORD_LIMIT = 30  # With max_words=0, a caption may always have this many words.
 GRID_LAYERS = frozenset({"grid", "conv5"})  # whose samples have a cell axis
 
 # Upper limits, far past any use, so that a typing error is refused before it fills the memory.
@@ -176,7 +177,7 @@ class Spec:
     feature_dropout: float = setting(0.5, "Dropout on the backbones' features", most=0.99)
     standardise: bool = setting(True, "Standardise features by the training split's mean and deviation")
     max_words: int = setting(
-        30, "Most words in a caption; longer training captions are cut", least=1, most=10_000
+        0, "Most words in a caption; 0 fits the longest training caption, and at least 30", most=10_000
     )
 
     seed: int = setting(1, "Seed of the initial weights, the batches and dropout")
@@ -235,6 +236,10 @@ class Spec:
 
     def as_dict(self) -> dict[str, Any]:
         return {f.name: getattr(self, f.name) for f in self.settings()}
+
+    def with_length_limit(self, longest: "CaptionLength") -> Self:
+        """Return the settings with an automatic limit on a caption's length replaced by its value."""
+        return replace(self, max_words=self.max_words or max(MIN_WORD_LIMIT, longest.words))
 
     def members(self) -> dict[str, "Member"]:
         """An ensemble's members. Each is trained by itself, before any phase of the ensemble's own."""
@@ -311,6 +316,11 @@ class Spec:
             if phases is None or f.metadata.get("phase", "") in ("", *phases)
         }
         return values | ({"plugin": self.plugin.source} if self.plugin else {})
+
+
+class CaptionLength(NamedTuple):
+    words: int = 0
+    utf8_bytes: int = 0
 
 
 class Member(NamedTuple):

@@ -24,8 +24,8 @@ from models.captioners.vlm_spec import VlmSpec
 from models.errors import ModelError
 from models.tensors import Tensors, load_tensors
 
-# This many tokens are searched at a time. On a CPU, copying the cache for more would cost more than it saves.
-SEARCH_TOKENS = {"cpu": 1500, "mps": 6000, "cuda": 20_000}
+# This many tokens are decoded at a time. On a CPU, copying the cache for more would cost more than it saves.
+BATCH_TOKENS = {"cpu": 1500, "mps": 6000, "cuda": 20_000}
 SAMPLE_TOKENS = 32  # Each sample is expected to add this many tokens to its video's sequence.
 
 
@@ -72,18 +72,15 @@ class Vlm(Captioner):
         mask = functional.pad(mask, (opening.shape[1], closing.shape[1]), value=True)
         return torch.cat([opening, *marked, closing], 1), mask
 
-    def token_limits(self, is_real: Tensor) -> list[int]:
-        """Return the most tokens that each video's caption may have, given the mask of its prefix."""
-        context, limits = self.language.model.config.max_position_embeddings, []
-        for length in is_real.sum(1).tolist():
-            if context - length < min(self.spec.max_tokens, MIN_CAPTION_TOKENS):
-                raise ModelError(
-                    f"The frames and the prompt take {length:,} of the {context:,} tokens that the language "
-                    "model can read, which leaves too few for a caption. Lower vlm.frames or shorten the "
-                    "prompt."
-                )
-            limits.append(min(self.spec.max_tokens, context - length))
-        return limits
+    def free_tokens(self, is_real: Tensor) -> list[int]:
+        """Return how much of the context is left for each video's caption, given the mask of its prefix."""
+        context, lengths = self.language.model.config.max_position_embeddings, is_real.sum(1).tolist()
+        if context - max(lengths) < min(self.spec.max_tokens, MIN_CAPTION_TOKENS):
+            raise ModelError(
+                f"The frames and the prompt take {max(lengths):,} of the {context:,} tokens in the language "
+                "model's context. Lower vlm.frames or shorten the prompt, to leave enough for a caption."
+            )
+        return [context - length for length in lengths]
 
     def uses_bfloat16(self, device: torch.device) -> bool:
         return self.spec.mixed_precision and has_bfloat16(device)
@@ -99,13 +96,19 @@ class Vlm(Captioner):
 
     def forward(self, batch: Batch, objective: str = "loss") -> Tensor:
         prefix, is_real = self.prefix(batch.videos)
-        limits = self.token_limits(is_real)
+        free = self.free_tokens(is_real)
         # A caption's first token follows the prefix's last, so each caption starts with a copy of that.
         prefix, is_real, first = prefix[:, :-1], is_real[:, :-1], self.language.last_of_template
         rows: list[list[tuple[int, int, int, int]]] = [[] for _ in prefix]
         for number, (row, caption) in enumerate(zip(batch.video_index, batch.captions, strict=True), 1):
             # A caption that is cut loses its end token too, or it would teach the model to stop early.
-            tokens = self.language.answer(caption)[: limits[row] + 1]
+            tokens = self.language.answer(caption)[: self.spec.max_tokens + 1]
+            if len(tokens) > free[row] + 1:
+                raise ModelError(
+                    f"The caption '{caption[:60]}...' needs {len(tokens) - 1:,} tokens, but the frames and "
+                    f"the prompt leave only {free[row]:,} of the language model's context. Shorten the "
+                    "caption, or lower vlm.frames."
+                )
             rows[row] += zip(
                 [first, *tokens], tokens, range(len(tokens)), [number] * len(tokens), strict=False
             )
@@ -129,7 +132,7 @@ class Vlm(Captioner):
         # The pretrained model goes on to describe every detail, even if it is asked for one sentence.
         decoder = PackedDecoder(self.language, one_sentence=is_zero_shot and not self.spec.prompt)
         video_tokens = prefix.shape[1] + SAMPLE_TOKENS * len(options.temperatures)
-        size = max(1, SEARCH_TOKENS[device.type] // video_tokens)
+        size = max(1, BATCH_TOKENS[device.type] // video_tokens)
 
         captions: list[list[Caption]] = []
         with ExitStack() as stack:
@@ -139,16 +142,16 @@ class Vlm(Captioner):
                 stack.enter_context(self.language.without_adapter())
             stack.enter_context(self.autocast(device))
             for embeddings, mask in zip(prefix.split(size), is_real.split(size), strict=True):
-                captions += self.search(decoder, embeddings, mask, options)
+                captions += self.decode(decoder, embeddings, mask, options)
         return captions
 
-    def search(
+    def decode(
         self, decoder: PackedDecoder, prefix: Tensor, is_real: Tensor, options: GenerationOptions
     ) -> list[list[Caption]]:
         """Return the captions of videos that fit into the device's memory together."""
-        limits = self.token_limits(is_real)
+        limits = [min(self.spec.max_tokens, free) for free in self.free_tokens(is_real)]
         encoded, repeatable = decoder.encode(prefix, is_real), decoder.repeatable
-        # Both searches write one token past the limit, which shows whether the last word is whole.
+        # Beam search and sampling write one token past the limit, which shows whether the last word is whole.
         if options.temperatures:
             temperatures = prefix.new_tensor(options.temperatures)
             words = stratified_samples(decoder, encoded, temperatures, max(limits), repeatable)

@@ -1,8 +1,8 @@
 """The settings of `vlm`, the captioner that starts from a pretrained vision-language model."""
 
 from collections.abc import Collection
-from dataclasses import Field, dataclass, fields
-from typing import Any
+from dataclasses import Field, dataclass, fields, replace
+from typing import Any, Self
 
 from models.backbones.registry import known_backbone
 from models.captioners.spec import (
@@ -10,6 +10,7 @@ from models.captioners.spec import (
     MAX_SAMPLES,
     SEARCH,
     ZERO_SHOT,
+    CaptionLength,
     Phase,
     Spec,
     Stream,
@@ -19,6 +20,7 @@ from models.captioners.spec import (
 )
 
 WARMUP = 0.1  # the share of the steps over which the learning rate rises
+MIN_TOKEN_LIMIT = 512  # With max_tokens=0, a caption may always have this many tokens.
 SHARED_SETTINGS = (
     "seed",
     "mixed_precision",
@@ -55,7 +57,7 @@ class VlmSpec(Spec):
         form=("(?s).{0,4000}", "Shorten it."),
     )
     max_tokens: int = setting(
-        512, "Most tokens in a caption; longer training captions are cut", least=1, most=10_000
+        0, "Most tokens in a caption; 0 fits the longest training caption, and at least 512", most=10_000
     )
 
     rank: int = setting(16, "Rank of the LoRA adapter", least=1, most=4096)
@@ -70,8 +72,6 @@ class VlmSpec(Spec):
     clip_norm: float = setting(1.0, "Norm that gradients are clipped to; 0 is no clipping")
     beam_size: int = setting(3, "Beam size; 1 is greedy search", phase=SEARCH, least=1, most=1000)
 
-    max_words: int = 10_000  # no setting, since max_tokens is the limit
-
     def __post_init__(self) -> None:
         if not self.epochs:  # MBR decoding needs training captions, so a preset's must not apply
             object.__setattr__(self, "samples", 0)
@@ -79,8 +79,11 @@ class VlmSpec(Spec):
 
     @classmethod
     def settings(cls) -> list[Field[Any]]:
-        own = set(VlmSpec.__annotations__) - {"max_words"}
-        return [f for f in fields(cls) if f.name in (*own, *SHARED_SETTINGS)]
+        return [f for f in fields(cls) if f.name in (*VlmSpec.__annotations__, *SHARED_SETTINGS)]
+
+    def with_length_limit(self, longest: CaptionLength) -> Self:
+        # A token holds at least one byte, and the chat template may put a space before the caption.
+        return replace(self, max_tokens=self.max_tokens or max(MIN_TOKEN_LIMIT, longest.utf8_bytes + 1))
 
     # `model` says only where the backbone's weights come from. They count by their content.
     def as_dict(self) -> dict[str, Any]:

@@ -43,8 +43,8 @@ def write_corpus_triples(corpus: Corpus, extractor: str, folder: Path) -> Outcom
 
 def warn_of_long_captions(corpus: Corpus, max_words: int) -> None:
     lengths = [len(tokenize(caption)) for item in corpus.split("train") for caption in item.captions]
-    if cut := sum(length > max_words for length in lengths):
+    if max_words and (cut := sum(length > max_words for length in lengths)):
         log.warning(
-            "%d of the %d training captions are cut at max_words=%d. To keep them whole, set max_words=%d.",
-            *(cut, len(lengths), max_words, max(lengths)),
+            "%d of the %d training captions are cut at max_words=%d. To keep them whole, set max_words=0.",
+            *(cut, len(lengths), max_words),
         )

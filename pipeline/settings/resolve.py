@@ -8,6 +8,7 @@ from typing import Any
 
 from models import plugins
 from models.backbones.registry import IMAGENET, find_backbone
+from models.backbones.sizes import check_context
 from models.captioners.registry import (
     CAPTIONERS,
     EnsembleSpec,
@@ -62,6 +63,8 @@ class Settings:
         """Refuse an unknown backbone, a layer that it does not have, or more pixels than memory holds."""
         if stream.backbone in self.features:
             return
+        if owner in self.captioners and stream.backbone in self.captioners[owner].pretrained_backbones():
+            check_context(stream.backbone, self.weights.get(stream.backbone, ""), stream.count)
         backbone = find_backbone(stream.backbone)
         layers, own = backbone.layers, backbone.preprocessing or IMAGENET
         frames = stream.count * ((stream.clip_frames or own.clip_frames) if backbone.kind == "clip" else 1)

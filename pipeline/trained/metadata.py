@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from data.vocabulary import Vocabulary
-from models.captioners.spec import Spec
+from models.captioners.spec import CaptionLength, Spec
 from pipeline.corpus.text import VOCABULARY_FILE
 from pipeline.runtime.errors import PipelineError
 from pipeline.storage.files import has_fields, read_json, write_json
@@ -21,6 +21,7 @@ class Metadata:
     categories: tuple[str, ...]
     features: dict[str, int]  # the width of each input
     member_words: dict[str, int] = field(default_factory=dict)  # the sizes of an ensemble's vocabularies
+    longest_caption: CaptionLength = CaptionLength()  # This is measured on the training split.
 
     @property
     def words(self) -> tuple[str, ...]:
@@ -29,10 +30,10 @@ class Metadata:
     def save(self, folder: Path) -> None:
         if self.vocabulary:
             self.vocabulary.save(folder / VOCABULARY_FILE)
-        members = {"member_words": self.member_words} if self.member_words else {}
-        write_json(
-            folder / METADATA_FILE, {"categories": self.categories, "features": self.features, **members}
-        )
+        saved: dict[str, object] = {"categories": self.categories, "features": self.features}
+        saved |= {"member_words": self.member_words} if self.member_words else {}
+        saved |= {"longest_caption": self.longest_caption} if any(self.longest_caption) else {}
+        write_json(folder / METADATA_FILE, saved)
 
     @classmethod
     def load(cls, spec: Spec, folder: Path) -> "Metadata":
@@ -41,7 +42,8 @@ class Metadata:
         if saved is None or not has_fields(saved, categories=list, features=dict):
             raise PipelineError(f"{path} is missing or damaged. Copy the whole folder again.")
         vocabulary = Vocabulary.load(folder / VOCABULARY_FILE) if spec.is_word_level else None
-        return cls(vocabulary, tuple(saved["categories"]), saved["features"], saved.get("member_words", {}))
+        members, longest = saved.get("member_words", {}), CaptionLength(*saved.get("longest_caption", ()))
+        return cls(vocabulary, tuple(saved["categories"]), saved["features"], members, longest)
 
 
 def predictions_file(variant: str = "") -> str:

@@ -28,6 +28,7 @@ def _dims(metadata: Metadata, pretrained: Mapping[str, Path]) -> Dims:
 def new_network(
     spec: Spec, metadata: Metadata, captions: Sequence[str] = (), pretrained: Mapping[str, Path] | None = None
 ) -> Captioner:
+    spec = spec.with_length_limit(metadata.longest_caption)
     with _seeded(spec):
         return captioner_class(spec).create(spec, _dims(metadata, pretrained or {}), captions)
 
@@ -45,5 +46,6 @@ def load_network(
     `pretrained` has the folders of the backbones that the network itself reads.
     """
     metadata = Metadata.load(spec, folder)
+    spec = spec.with_length_limit(metadata.longest_caption)
     with _seeded(spec):
         return captioner_class(spec).load(spec, _dims(metadata, pretrained or {}), folder).eval(), metadata

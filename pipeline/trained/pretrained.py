@@ -16,7 +16,7 @@ from pipeline.trained.folder import ModelCard, save_card
 from pipeline.trained.metadata import Metadata
 
 CAPTIONER = PRESET_CAPTIONERS[FINETUNE]
-VERSION = 1  # raised when the same source would give another folder
+VERSION = 2  # raised when the same source would give another folder
 
 
 def pretrained_card(settings: Settings, folder: Path) -> ModelCard:

@@ -55,7 +55,7 @@ class CaptionDataset:
 
     def count_words(self, indices: BatchIndices) -> int:
         lengths = (len(self.tokens[video][caption]) for video, captions in indices for caption in captions)
-        return sum(min(length, self.spec.max_words) + 1 for length in lengths)
+        return sum(min(length, self.spec.max_words or length) + 1 for length in lengths)
 
     def whole_videos(self, size: int) -> Iterator[BatchIndices]:
         """Batches in which each video has all its captions."""

@@ -6,9 +6,10 @@ from dataclasses import replace
 
 import torch
 
+from data.tokens import tokenize
 from data.vocabulary import Vocabulary
 from models.captioners.interface import Captioner, is_part
-from models.captioners.spec import WEIGHTS_FILE
+from models.captioners.spec import WEIGHTS_FILE, CaptionLength
 from models.tensors import load_tensors
 from pipeline.features.store import Store
 from pipeline.labels.triple import Triple
@@ -17,6 +18,8 @@ from pipeline.trained.metadata import Metadata
 from pipeline.trained.networks import load_network, new_network
 from pipeline.training.inputs import TrainInputs
 
+POSITION_TABLE = "position.weight"  # It has a row for each word that a caption may have.
+
 Triples = Mapping[str, Sequence[Triple]]  # by item, one for each caption
 
 
@@ -24,11 +27,15 @@ def initial_network(inputs: TrainInputs, triples: Triples) -> tuple[Captioner, M
     spec, phase = inputs.spec, inputs.phase
     if inputs.members:
         return _join_members(inputs)
+    captions = [caption for item in inputs.corpus.split("train") for caption in item.captions]
     if saved := inputs.previous or (None if spec.is_word_level else inputs.start):
         network, metadata = load_network(spec, saved, inputs.pretrained)
+        if not inputs.previous and phase.kind == "fit":  # The new captions may need more tokens.
+            size = max(metadata.longest_caption.utf8_bytes, _longest(captions).utf8_bytes)
+            metadata = replace(metadata, longest_caption=metadata.longest_caption._replace(utf8_bytes=size))
+            network.spec = spec.with_length_limit(metadata.longest_caption)
     else:
-        metadata = _measure(inputs, triples)
-        captions = [caption for item in inputs.corpus.split("train") for caption in item.captions]
+        metadata = replace(_measure(inputs, triples), longest_caption=_longest(captions))
         network = new_network(spec, metadata, captions, inputs.pretrained)
 
     phases = spec.phases()
@@ -37,6 +44,11 @@ def initial_network(inputs: TrainInputs, triples: Triples) -> tuple[Captioner, M
         first_parts = {name.partition(".")[0] for name in network.state_dict()} - set(network.later_parts)
         _warm_start(network, inputs, phase.adds if inputs.previous else sorted(first_parts))
     return network, metadata
+
+
+def _longest(captions: Sequence[str]) -> CaptionLength:
+    words = max((len(tokenize(caption)) for caption in captions), default=0)
+    return CaptionLength(words, max((len(text.encode(errors="replace")) for text in captions), default=0))
 
 
 def _measure(inputs: TrainInputs, triples: Triples) -> Metadata:
@@ -69,6 +81,8 @@ def _warm_start(network: Captioner, inputs: TrainInputs, parts: Sequence[str]) -
             target = tensor
             if source is not None and tensor.shape != source.shape and len(tensor) == network.dims.words:
                 source, target = source[:old_words], tensor[:old_words]
+            if source is not None and name == POSITION_TABLE:
+                source, target = source[: len(tensor)], tensor[: len(source)]
             if source is None or target.shape != source.shape:
                 found = "absent" if source is None else tuple(source.shape)
                 raise PipelineError(

@@ -6,12 +6,15 @@ import shutil
 import luigi
 import pytest
 from PIL import Image
+from torch.nn import functional
 
 from data.demo import draw_scene, encode
 from models.backbones.registry import BACKBONES
 from models.errors import ModelError
 from pipeline.captioning import load_model
 from pipeline.runtime.errors import PipelineError
+from pipeline.trained.folder import read_model
+from pipeline.trained.networks import load_network
 from pipeline.training.trainer import Trainer
 from tasks import CaptionFiles, RunAll, Score, Train
 from tasks.commands import main
@@ -168,6 +171,26 @@ def test_training_goes_on_from_a_fine_tuned_model(pictures, run, attempt, tmp_pa
         assert read(tmp_path / "more/vlm.predictions.json") == read(pictures.work / "vlm.predictions.json")
 
 
+def test_fine_tuning_cuts_no_caption_by_default(pictures, run, tmp_path, monkeypatch):
+    settings, loss, targets = "vlm.max_tokens=0,vlm.min_steps=1,vlm.samples=0", functional.cross_entropy, []
+
+    def counting(logits, target, **options):
+        targets.append(len(target))
+        return loss(logits, target, **options)
+
+    rewrite(pictures, lambda rows: [row for row in rows if row[2] == "train"][:1])
+    run(Train, settings)
+    rewrite(pictures, lambda rows: [[file, "xyz" * 200, split] for file, _, split in rows])
+    monkeypatch.setattr(functional, "cross_entropy", counting)
+    start = pictures.only("trained/vlm-*/")
+    run(Train, f"{settings},vlm.model=", init_from=start, work_dir=tmp_path / "continued")
+    run(Train, settings, work_dir=tmp_path / "new")
+    assert targets == [602, 602]  # The tokens are a space, each letter and the end token.
+    for work in (tmp_path / "continued", tmp_path / "new"):
+        card = read_model(next(work.glob("trained/vlm-*/")))
+        assert load_network(card.spec, card.folder, card.pretrained)[0].spec.max_tokens == 601
+
+
 def test_every_route_with_no_model_gives_the_same_captions(
     pictures, run, tiny_vlm, reelcap, assets, tmp_path
 ):
@@ -197,6 +220,7 @@ def test_every_route_with_no_model_gives_the_same_captions(
         (["--set", "vlm.frams=2"], "Did you mean 'frames'"),
         (["--set", "vlm.family=resnet50"], "no family"),
         (["--prompt", "x" * 5000, "--set", "vlm.model=MODEL"], "Shorten it"),
+        (["--set", "vlm.frames=128"], "Set vlm.frames to 121 or less"),
         (["--stream"], "no --stream"),
         (["--model", "m", "--set", "vlm.frames=1"], "not both"),
     ],

@@ -344,8 +344,10 @@ def test_frames_must_fit_into_the_context(tmp_path):
     fetch_backbone("smolvlm", model, tmp_path)
     network, positions = network_of(tmp_path, max_tokens=500), []
     network.language.register_forward_hook(lambda _, inputs, states: positions.append(int(inputs[1].max())))
-    network(batch_of(videos_of([2]), ["xyz " * 100], [0]))
-    assert positions == [127]
+    written(network, videos_of([2]))
+    assert 100 < max(positions) <= 128
+    with pytest.raises(ModelError, match="'xyz xyz .* needs 401 tokens.*Shorten the caption"):
+        network(batch_of(videos_of([2]), ["xyz " * 100], [0]))
     with pytest.raises(ModelError, match="of the 128 tokens.*Lower vlm.frames"):
         written(network, videos_of([15]))
 
