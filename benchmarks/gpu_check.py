@@ -11,6 +11,7 @@ import argparse
 import configparser
 import importlib.metadata
 import json
+import math
 import os
 import platform
 import re
@@ -33,19 +34,21 @@ from models.captioners.registry import CAPTIONERS
 from pipeline.evaluation.tables import format_table
 from pipeline.runtime.devices import fault_of
 from pipeline.runtime.processes import child_environment, cores
+from tests import tiny_siglip, tiny_vlm
 
 ROOT = Path(__file__).resolve().parents[1]
-CLIPS = 160
-COMMAND_SECONDS = 600  # after which a command is taken to hang
+DEVICE = "cuda"
+CLIPS, INDEXED_CLIPS = 160, 8
+COMMAND_SECONDS = 600  # A command that takes longer is assumed to hang.
 RANDOM = ",".join(f"weights.{name}=random" for name in ("resnet101", "r2plus1d-18", "detr", "siglip-base"))
 # Each preset's own networks and sizes, trained only briefly.
 BRIEF = (
-    f"{RANDOM},java=false,device=cuda,epochs=1,min_steps=20,self_critical_epochs=1,marn.memory_epochs=1,"
+    f"{RANDOM},java=false,device={DEVICE},epochs=1,min_steps=20,self_critical_epochs=1,marn.memory_epochs=1,"
     "picknet.picker_epochs=1,picknet.adaptation_epochs=1"
 )
 REELCAP = "import sys; from tasks.commands import main; sys.exit(main())"
 
-Findings = Iterator[tuple[str, str]]  # what was checked or measured, and what was found
+Findings = Iterator[tuple[str, str]]  # Each finding is what was checked or measured, and its result.
 
 
 class Failure(Exception):
@@ -85,15 +88,18 @@ class Checks:
     def __init__(self, folder: Path) -> None:
         self.folder, self.dataset = folder, folder / "dataset"
         self.environment = os.environ | child_environment() | {"HF_HUB_OFFLINE": "1"}
-        if not any(importlib.metadata.distributions(name="reelcap")):  # a run records reelcap's version
+        if not any(importlib.metadata.distributions(name="reelcap")):  # A run records reelcap's version.
             (folder / "site/reelcap.dist-info").mkdir(parents=True)
             metadata = f"Metadata-Version: 2.1\nName: reelcap\nVersion: {reelcap_version()}\n"
             (folder / "site/reelcap.dist-info/METADATA").write_text(metadata)
             self.environment["PYTHONPATH"] += f"{os.pathsep}{folder / 'site'}"
         generate_demo(self.dataset, CLIPS)
+        # Fused attention kernels need a head width that is a multiple of 8.
+        checkpoint = tiny_vlm.write_checkpoint(folder / "tiny-vlm", head_width=16)
+        self.vlm_settings = f"vlm.model={checkpoint},vlm.max_tokens=8"
 
     def start(self, name: str, *arguments: object, **variables: str) -> subprocess.Popen[bytes]:
-        """Python, away from any luigi.cfg, with all its output in a log."""
+        """Start Python in a folder with no luigi.cfg, and send all its output to a log."""
         with (self.folder / f"{name}.log").open("wb") as log:
             command = [sys.executable, *map(str, arguments)]
             return subprocess.Popen(
@@ -113,6 +119,11 @@ class Checks:
             raise Failure(f"status {process.returncode}: {last}")
         return log
 
+    def reelcap_json(self, name: str, *arguments: object) -> list[dict]:
+        """Run reelcap with --json, and return the objects that it prints."""
+        log = self.run(name, "-c", REELCAP, *arguments, "--json")
+        return [json.loads(line) for line in log.splitlines() if line.startswith("{")]
+
     def luigi(self, stage: str, preset: str, settings: str = "") -> list[object]:
         places = ["--dataset", self.dataset, "--work-dir", self.folder / preset]
         flags = ["--preset", preset, "--set", f"{BRIEF},{settings}"]
@@ -124,20 +135,20 @@ class Checks:
         ]
         report, workers = self.folder / "tests.xml", min(6, cores())
         options = ["-k", "on_cuda", "--numprocesses", workers, "--tb=short", "-p", "no:cacheprovider"]
-        options += [f"--junitxml={report}", "-o", "junit_family=legacy"]  # which keeps recorded properties
+        options += [f"--junitxml={report}", "-o", "junit_family=legacy"]  # It keeps recorded properties.
         log = self.run("tests", "-m", "pytest", *options, *files, OMP_NUM_THREADS=str(cores() // workers))
         counts = re.findall(r"\d+ (?:passed|skipped)", log.strip().rpartition("\n")[2])
         require("needs CUDA" not in log, "the tests found no GPU")
         yield "CUDA tests", ", ".join(counts)
         cosines = defaultdict(list)
-        for found in ElementTree.parse(report).iter("property"):
-            cosines[found.attrib["name"].split()[-1]].append(float(found.attrib["value"]))
-        least = ", ".join(f"{min(own):.5f} in {precision}" for precision, own in cosines.items())
+        for entry in ElementTree.parse(report).iter("property"):
+            cosines[entry.attrib["name"].split()[-1]].append(float(entry.attrib["value"]))
+        least = ", ".join(f"{min(values):.5f} in {precision}" for precision, values in cosines.items())
         yield "Least cosine of a backbone's features with the CPU's", least
 
-    def run_all(self, preset: str, captioners: list[str]) -> Findings:
+    def run_all(self, preset: str, captioners: list[str], settings: str = "") -> Findings:
         started = time.monotonic()
-        log = self.run(preset, *self.luigi("RunAll", preset), "--captioners", ",".join(captioners))
+        log = self.run(preset, *self.luigi("RunAll", preset, settings), "--captioners", ",".join(captioners))
         scored = json.loads((self.folder / preset / "results.json").read_text())["captioners"]
         require(set(captioners) <= set(scored), f"only {', '.join(scored)} were scored")
         seconds = time.monotonic() - started
@@ -151,14 +162,37 @@ class Checks:
     def best_preset(self) -> Findings:
         return self.run_all("best", ["best"])
 
+    def finetune_preset(self) -> Findings:
+        return self.run_all("finetune", ["vlm"], self.vlm_settings)
+
+    def vlm_captioning(self) -> Findings:
+        files = [str(clip) for clip in sorted(self.dataset.glob("clips/*.mp4"))[:INDEXED_CLIPS]]
+        fine_tuned = ["--model", self.folder / "finetune/models/vlm"]
+        for name, flags in (("pretrained", ["--set", self.vlm_settings]), ("fine-tuned", fine_tuned)):
+            entries = self.reelcap_json(f"caption-{name}", "caption", *files, *flags, "--device", DEVICE)
+            require([e["file"] for e in entries if e["caption"]] == files, "a file has no caption")
+            yield f"reelcap caption, {name} vlm", f"{len(entries)} files"
+
+    def indexing(self) -> Findings:
+        (footage := self.folder / "footage").mkdir()
+        for clip in sorted(self.dataset.glob("clips/*.mp4"))[:INDEXED_CLIPS]:
+            shutil.copy(clip, footage)
+        siglip = tiny_siglip.write_checkpoint(self.folder / "random-siglip", full_size=True)
+        settings = f"device={DEVICE},weights.siglip-base={siglip},{self.vlm_settings}"
+        self.run("index", "-c", REELCAP, "index", footage, "--work-dir", "index", "--set", settings)
+        hits = self.reelcap_json("search", "search", "a man", "--work-dir", "index", "--top", 1000)
+        require(len({hit["file"] for hit in hits}) == INDEXED_CLIPS, "a file is missing from the index")
+        require(all(hit["caption"] for hit in hits), "a shot has no caption")
+        require(all(math.isfinite(hit["score"]) for hit in hits), "a score is not finite")
+        yield "reelcap index and search", f"{len(hits)} captioned shots of {INDEXED_CLIPS} files"
+
     def captioning(self) -> Findings:
         for preset, name in (("gpu", "marn"), ("best", "best")):
             work = self.folder / preset
             predicted = json.loads((work / f"{name}.predictions.json").read_text())
             expected = {f"{self.dataset}/clips/{e['image_id']}.mp4": e["caption"] for e in predicted}
-            flags = ["--model", work / "models" / name, "--device", "cuda", "--json"]
-            log = self.run(f"caption-{name}", "-c", REELCAP, "caption", *expected, *flags)
-            entries = [json.loads(line) for line in log.splitlines() if line.startswith("{")]
+            flags = ["--model", work / "models" / name, "--device", DEVICE]
+            entries = self.reelcap_json(f"caption-{name}", "caption", *expected, *flags)
             require([e["file"] for e in entries if e["caption"]] == list(expected), "a file has no caption")
             # Batches have other shapes than in Predict, so sums round differently and a near tie may flip.
             alike = sum(entry["caption"] == expected[entry["file"]] for entry in entries)
@@ -169,10 +203,8 @@ class Checks:
         longer = "seed=2,min_steps=150,self_critical_epochs=0,checkpoint_minutes=0.01"
         command = [*self.luigi("Train", "gpu", longer), "--captioner", "sat-hard"]
         with self.start("killed", *command) as process:
-            deadline, checkpoints = (
-                time.monotonic() + COMMAND_SECONDS,
-                "gpu/training/*/epoch-00000_*.safetensors",
-            )
+            deadline = time.monotonic() + COMMAND_SECONDS
+            checkpoints = "gpu/training/*/epoch-00000_*.safetensors"
             while (
                 process.poll() is None
                 and time.monotonic() < deadline
@@ -192,7 +224,10 @@ def check_gpu(folder: Path) -> bool:
         "CUDA tests": checks.tests,
         "RunAll --preset gpu": checks.gpu_preset,
         "RunAll --preset best": checks.best_preset,
+        "RunAll --preset finetune": checks.finetune_preset,
         "reelcap caption": checks.captioning,
+        "reelcap caption, vlm": checks.vlm_captioning,
+        "reelcap index": checks.indexing,
         "Resuming": checks.resuming,
         "Extraction's speed": gpu_rates.extraction,
         "Training's speed": gpu_rates.training,
@@ -201,9 +236,9 @@ def check_gpu(folder: Path) -> bool:
     for title, step in steps.items():
         print(f"{time.monotonic() - started:4.0f} s  {title}", file=sys.stderr, flush=True)
         try:
-            for subject, found in step():
-                rows.append((subject, "ok", found))
-        except Exception as error:  # whatever goes wrong belongs in the table
+            for subject, result in step():
+                rows.append((subject, "ok", result))
+        except Exception as error:  # Every failure belongs in the table.
             cause = str(error).strip().partition("\n")[0]
             rows.append(
                 (title, "FAILED", cause if isinstance(error, Failure) else f"{type(error).__name__}: {cause}")

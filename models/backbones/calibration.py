@@ -13,11 +13,11 @@ import torch
 from PIL import Image, ImageDraw, ImageFilter
 from torch import Tensor, nn
 
-Run = Callable[[], object]  # one forward pass of the whole network on generated pictures
+CalibrationPass = Callable[[], object]  # A call runs the whole network once on generated pictures.
 
 
 def dead_leaves(height: int, width: int, seed: int) -> np.ndarray:
-    """Overlapping shapes of many sizes, whose statistics are near a photograph's (Lee et al., 2001)."""
+    """Draw overlapping shapes of many sizes, whose statistics resemble a photograph's (Lee et al., 2001)."""
     random, size = np.random.RandomState(seed), np.array([2 * width, 2 * height])
     ground = 0.7 * random.uniform(40, 200) + 0.3 * random.uniform(40, 200, 3)
     contrast, saturation = random.uniform(30, 110), random.uniform(0.1, 0.7)
@@ -36,31 +36,31 @@ def dead_leaves(height: int, width: int, seed: int) -> np.ndarray:
 
 
 def generated_samples(count: int, shape: tuple[int, ...], first_seed: int = 0) -> Tensor:
-    """Bytes of (sample, clip frames, height, width, channels), for samples of the last four."""
+    """Return `count` samples of uint8 pixels. `shape` is (clip frames, height, width, channels)."""
     frames, height, width, channels = shape
-    pictures = np.stack([dead_leaves(height, width, first_seed + own) for own in range(count * frames)])
+    pictures = np.stack([dead_leaves(height, width, first_seed + n) for n in range(count * frames)])
     return torch.from_numpy(pictures[..., :channels]).reshape(count, *shape)
 
 
 @dataclass(frozen=True)
 class Observed:
-    """What went through a layer."""
+    """Statistics of a layer's inputs and outputs during calibration."""
 
     input_mean: Tensor  # (channel)
     input_largest: Tensor  # (channel), by magnitude
-    output_range: tuple[float, float]  # which includes 0
+    output_range: tuple[float, float]  # The range always includes 0.
 
 
-def observe(layers: Iterable[nn.Module], run: Run) -> dict[nn.Module, Observed]:
+def observe(layers: Iterable[nn.Module], run: CalibrationPass) -> dict[nn.Module, Observed]:
     observed = {}
 
-    def note(layer: nn.Module, inputs: Any, output: Tensor) -> None:
+    def record(layer: nn.Module, inputs: Any, output: Tensor) -> None:
         rows = (inputs[0] if isinstance(layer, nn.Linear) else inputs[0].movedim(1, -1)).flatten(0, -2)
         output_range = min(float(output.min()), 0.0), max(float(output.max()), 0.0)
         observed[layer] = Observed(rows.mean(0), rows.abs().amax(0), output_range)
 
     with ExitStack() as hooks:
         for layer in layers:
-            hooks.enter_context(layer.register_forward_hook(note))
+            hooks.enter_context(layer.register_forward_hook(record))
         run()
     return observed

@@ -1,4 +1,4 @@
-"""What is known of a fetched backbone without importing torch."""
+"""The card that describes a fetched backbone. Reading it does not import torch."""
 
 import hashlib
 import json
@@ -10,13 +10,13 @@ from typing import Any
 
 from models.errors import ModelError, stage_command
 
-FORMAT_VERSION = 1  # a card with no version has this one
+FORMAT_VERSION = 1
 CARD_FILE = "backbone.json"
 WEIGHTS_FILE = "weights.safetensors"
-CONFIG_FILE, LANGUAGE_FOLDER = "config.json", "language"  # only of a vision-language model
-HOW_TO_MEND = (
+CONFIG_FILE, LANGUAGE_FOLDER = "config.json", "language"  # Only a vision-language model has these.
+HOW_TO_FIX = (
     f"If it is in a work folder, run {stage_command('FetchWeights --rerun')}, and "
-    "then the run again. If it is in a copy of a model or backbone, copy that again. If it is in a "
+    "then repeat your command. If it is in a copy of a model or backbone, copy that again. If it is in a "
     "cache, delete that model's folder."
 )
 
@@ -25,25 +25,25 @@ HOW_TO_MEND = (
 class Preprocessing:
     """How the weights expect their pixels. Decoding resizes and crops; the network does the rest."""
 
-    resize: int | tuple[int, int]  # the short side, or height and width
+    resize: int | tuple[int, int]  # This is the short side, or the height and width.
     crop: tuple[int, int]
-    interpolation: str  # "bilinear", "bicubic" or "lanczos"
-    mean: tuple[float, float, float]  # on the scale 0 to 255, in the network's channel order
+    interpolation: str  # It is "bilinear", "bicubic" or "lanczos".
+    mean: tuple[float, float, float]  # The scale is 0 to 255, in the network's channel order.
     std: tuple[float, float, float]
     bgr: bool = False
     clip_frames: int = 1
-    clip_stride: int = 1  # that the weights were trained at; 0 spreads the frames over the whole video
+    clip_stride: int = 1  # This is the stride in training. 0 spreads the frames over the whole video.
 
 
 @dataclass(frozen=True)
 class BackboneCard:
     name: str
-    weights: str  # where they came from: a hub name, a URL, a file's name, or "random"
+    weights: str  # The source is a hub name, a URL, a file's name, or "random".
     weights_sha256: str
     preprocessing: Preprocessing
-    revision: str = ""  # the hub repository's commit, if they came from one
-    plugin: str = ""  # the digest of a plug-in's source
-    language: str = ""  # the digest of a vision-language model's configuration and language half
+    revision: str = ""  # This is the hub repository's commit, if the weights came from the hub.
+    plugin: str = ""  # This is the digest of a plug-in's source code.
+    language: str = ""  # This is the digest of a vision-language model's configuration and language half.
 
     def save(self, folder: Path) -> None:
         (folder / CARD_FILE).write_text(
@@ -64,22 +64,20 @@ class BackboneCard:
             _check_fields(saved["preprocessing"], PREPROCESSING_CHECKS)
             return cls(**{**saved, "preprocessing": Preprocessing(**saved["preprocessing"])})
         except OSError as error:
-            raise ModelError(f"{file} cannot be read ({error.strerror}). {HOW_TO_MEND}") from error
+            raise ModelError(f"{file} cannot be read ({error.strerror}). {HOW_TO_FIX}") from error
         except (ValueError, KeyError, TypeError) as error:
             cause = f"it has no {error}" if isinstance(error, KeyError) else error
-            raise ModelError(
-                f"{file} is damaged, or from a newer reelcap ({cause}). {HOW_TO_MEND}"
-            ) from error
+            raise ModelError(f"{file} is damaged, or from a newer reelcap ({cause}). {HOW_TO_FIX}") from error
 
     def checked_weights(self, folder: Path) -> Path:
-        """The folder's file of weights, once it is known to have the bytes that were fetched."""
+        """Return the folder's weights file, after checking it against the card's SHA-256."""
         file = folder / WEIGHTS_FILE
         try:
-            found = weights_digest(folder)
+            actual = weights_digest(folder)
         except OSError as error:
-            raise ModelError(f"{file} cannot be read ({error.strerror}). {HOW_TO_MEND}") from error
-        if found != self.weights_sha256:
-            raise ModelError(f"{file} is damaged: its SHA-256 is not the one in {CARD_FILE}. {HOW_TO_MEND}")
+            raise ModelError(f"{file} cannot be read ({error.strerror}). {HOW_TO_FIX}") from error
+        if actual != self.weights_sha256:
+            raise ModelError(f"{file} is damaged: its SHA-256 is not the one in {CARD_FILE}. {HOW_TO_FIX}")
         return file
 
 
@@ -105,7 +103,7 @@ def _is_size(value: object) -> bool:
 
 
 def _is_per_channel(value: object) -> bool:
-    """A number for each channel, or one for all."""
+    """Return whether the value has a number for each channel, or one number for all."""
     if not isinstance(value, tuple) or len(value) not in (1, 3):
         return False
     return all(type(number) in (int, float) and math.isfinite(number) for number in value)
@@ -130,7 +128,7 @@ PREPROCESSING_CHECKS: Checks = {
 
 
 def _check_fields(saved: object, checks: Checks) -> None:
-    """Missing and unknown fields are left to the dataclass, which names them."""
+    """Check the fields' values. The dataclass reports missing and unknown fields."""
     if not isinstance(saved, dict):
         raise ValueError("a JSON object was expected")
     for name, is_valid in checks.items():

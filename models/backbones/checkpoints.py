@@ -18,12 +18,12 @@ from models.backbones.legacy_format import MAGIC, load_legacy
 from models.errors import ModelError
 from models.tensors import Tensors
 
-# Where training scripts put the weights, beside the epoch and the optimiser's state.
+# Training scripts put the weights under these keys, beside the epoch and the optimiser's state.
 NESTING_KEYS = ("state_dict", "model_state", "model_state_dict", "model")
-# What DataParallel and torch.compile put into names, and what a Lightning module calls its network.
+# DataParallel and torch.compile add these parts to names.
 WRAPPERS = re.compile(r"^(module\.|_orig_mod\.)+|(?<=\.)_orig_mod\.")
-LIGHTNING_NAMES = ("model", "net", "network", "backbone")
-# The modules whose objects training scripts save their settings and scores as.
+LIGHTNING_NAMES = ("model", "net", "network", "backbone")  # Lightning modules call their network these.
+# Training scripts save their settings and scores as objects from these modules.
 SETTINGS_MODULES = (
     "argparse",
     "types",
@@ -43,10 +43,10 @@ KEYS_SHOWN = 5
 @dataclass(frozen=True)
 class Checkpoint:
     tensors: Tensors = field(default_factory=dict)
-    config: dict[str, Any] = field(default_factory=dict)  # the config.json of a hub repository
-    card: BackboneCard | None = None  # set if the source is a backbone that was fetched before
-    revision: str = ""  # the commit of a hub repository
-    folder: Path | None = None  # where a whole repository, or a fetched backbone, lies
+    config: dict[str, Any] = field(default_factory=dict)  # This is a hub repository's config.json.
+    card: BackboneCard | None = None  # Only a backbone that was fetched before has a card.
+    revision: str = ""  # This is a hub repository's commit.
+    folder: Path | None = None  # This folder holds the whole repository or the fetched backbone.
 
 
 class Unread:
@@ -58,14 +58,14 @@ class Unread:
 
 
 class UnreadMapping:
-    """Likewise for a kind of dictionary, whose items PyTorch sets only on a plain one."""
+    """Takes the place of a saved dictionary subclass, since PyTorch sets items only on a plain one."""
 
     def __new__(cls, *arguments: object) -> Any:
         return OrderedDict()
 
 
 def read_tensors(file: Path) -> Tensors:
-    """Returns the named tensors of a safetensors or PyTorch file of any suffix. No code in it is run."""
+    """Return the named tensors of a safetensors or PyTorch file of any suffix. No code in it is run."""
     saved = _load(file)
     is_lightning = isinstance(saved, Mapping) and "pytorch-lightning_version" in saved
     for key in NESTING_KEYS:
@@ -79,12 +79,13 @@ def read_tensors(file: Path) -> Tensors:
 
 
 def _network_of_module(tensors: Tensors) -> Tensors:
-    """Takes the network out of a Lightning module, which may hold a loss or a head beside it."""
+    """Take the network out of a Lightning module, which may hold a loss or a head beside it."""
     parts = Counter(key.partition(".")[0] for key in tensors)
     [(name, _)] = parts.most_common(1)
-    if len(parts) > 1 and name not in LIGHTNING_NAMES:  # the module is the network
+    if len(parts) > 1 and name not in LIGHTNING_NAMES:  # The module itself is the network.
         return tensors
-    return {key.removeprefix(f"{name}."): own for key, own in tensors.items() if key.startswith(f"{name}.")}
+    prefix = f"{name}."
+    return {key.removeprefix(prefix): tensor for key, tensor in tensors.items() if key.startswith(prefix)}
 
 
 def _placeholders(file: Path) -> list[Any]:
@@ -106,24 +107,24 @@ def _load(file: Path) -> object:
     if start.startswith(b"version https://git-lfs"):
         raise ModelError(f"{file.name} is a Git LFS pointer; `git lfs pull` fetches the file itself.")
     try:
-        if start[8:9] == b"{":  # safetensors: the length of a JSON header, then the header
+        if start[8:9] == b"{":  # A safetensors file starts with 8 bytes of length and a JSON header.
             return load_file(file)
         with warnings.catch_warnings(action="ignore"), file.open("rb") as stream:
             if start.startswith(MAGIC):
                 return load_legacy(stream)
             with torch.serialization.safe_globals(_placeholders(file)):
                 return torch.load(stream, map_location="cpu", weights_only=True)
-    except Exception as error:  # a damaged pickle can raise nearly anything
+    except Exception as error:  # A damaged pickle can raise nearly any error.
         if refused := re.search(r"GLOBAL (\S+)", str(error)):
             raise ModelError(
                 f"{file.name} holds a pickled {refused[1]}, and loading that could run code; "
                 "save the state dict alone."
             ) from error
-        raise ModelError(f"{file.name} is cut short, or is no safetensors or PyTorch checkpoint.") from error
+        raise ModelError(f"{file.name} is cut short, or is not a safetensors or PyTorch file.") from error
 
 
 def rename_keys(tensors: Tensors, rules: Mapping[str, str]) -> Tensors:
-    """Applies each regular expression and its replacement to every key, in order."""
+    """Apply each regular expression and its replacement to every key, in order."""
     renamed = {}
     for key, tensor in tensors.items():
         for pattern, replacement in rules.items():
@@ -132,25 +133,23 @@ def rename_keys(tensors: Tensors, rules: Mapping[str, str]) -> Tensors:
     return renamed
 
 
-def join_keys(tensors: Tensors, parts: Sequence[str], whole: str) -> Tensors:
-    """Concatenates layers that a checkpoint stores separately, such as attention's query, key and value."""
+def join_keys(tensors: Tensors, parts: Sequence[str], name: str) -> Tensors:
+    """Concatenate layers that a checkpoint stores separately, such as attention's query, key and value."""
     joined = dict(tensors)
     for first in tensors:
         keys = [first.replace(f".{parts[0]}.", f".{part}.") for part in parts]
         if f".{parts[0]}." in first and all(key in tensors for key in keys):
-            joined[first.replace(f".{parts[0]}.", f".{whole}.")] = torch.cat(
-                [joined.pop(key) for key in keys]
-            )
+            joined[first.replace(f".{parts[0]}.", f".{name}.")] = torch.cat([joined.pop(key) for key in keys])
     return joined
 
 
 def without_counters(tensors: Mapping[str, Tensor]) -> Tensors:
-    """Drops batch norm's step counters, which inference ignores and older checkpoints lack."""
+    """Drop batch norm's step counters, which inference ignores and older checkpoints lack."""
     return {key: tensor for key, tensor in tensors.items() if not key.endswith("num_batches_tracked")}
 
 
 def differences(found: Tensors, expected: Tensors) -> str:
-    """Describes the keys in which a checkpoint differs from a network. Returns "" if it fits."""
+    """Describe the keys in which a checkpoint differs from a network. Return "" if it fits."""
     shared = [key for key in expected if key in found]
     faults = {
         "missing": [key for key in expected if key not in found],

@@ -1,8 +1,8 @@
-"""What a family of networks provides, so that one loader serves them all."""
+"""The interface of every family of networks, and the helpers that the families share."""
 
 from collections import OrderedDict
 from contextlib import nullcontext
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from pkgutil import resolve_name
 from typing import Any
 
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from models.backbones.calibration import Run
+from models.backbones.calibration import CalibrationPass
 from models.backbones.card import Preprocessing
 from models.backbones.checkpoints import Checkpoint
 from models.backbones.int8 import quantise_linears
@@ -26,14 +26,14 @@ class Network(nn.Module):
     channels, time, height, width), and returns every layer that the spec lists.
     """
 
-    body: Any  # the module that holds the weights, under the names that they are saved by
-    unused_keys: tuple[str, ...] = ()  # prefixes of what published checkpoints hold besides: the classifier
-    least_batch = 1  # the fewest samples that it runs well on
+    body: Any  # This module holds the weights, under the names that they are saved by.
+    unused_keys: tuple[str, ...] = ()  # Checkpoint keys with these prefixes are ignored.
+    least_batch = 1  # The network is slow on batches with fewer samples than this.
     is_prepared = False
 
     @property
     def is_faster_in_onnx(self) -> bool:
-        """Whether to use ONNX Runtime on a CPU. Its 3D convolutions are slower than PyTorch's."""
+        """Return whether to use ONNX Runtime on a CPU. Its 3D convolutions are slower than PyTorch's."""
         return self.spec.kind == "image"
 
     def __init__(self, spec: BackboneSpec) -> None:
@@ -41,28 +41,28 @@ class Network(nn.Module):
         self.spec = spec
 
     def translate(self, tensors: Tensors) -> Tensors:
-        """A published checkpoint's tensors under the body's names. Unknown keys stay, to be reported."""
+        """Rename a published checkpoint's tensors to the body's names. Unknown keys stay, to be reported."""
         return tensors
 
     def preprocessing(self, checkpoint: Checkpoint) -> Preprocessing:
-        """How this checkpoint expects its pixels."""
+        """Return the preprocessing that this checkpoint was trained with."""
         assert self.spec.preprocessing, f"{self.spec.name} must say how to preprocess"
         return self.spec.preprocessing
 
     def prepare(self) -> None:
         """Rearrange the body for inference, once it has its weights."""
 
-    def quantise(self, run: Run) -> None:
-        """Put layers in place that export to int8, if the spec has_int8. `run` is the calibration."""
+    def quantise(self, run: CalibrationPass) -> None:
+        """Replace layers with ones that export to int8. This is called only if the spec sets has_int8."""
         quantise_linears(getattr(self.body, "blocks", self.body), run)
 
     def unmet_need(self, frames: int, height: int, width: int) -> str:
-        """What the network needs that an input of this size lacks, or "" if it can take it."""
+        """Return the requirement that an input of this size fails to meet, or "" if there is none."""
         return ""
 
 
 class _SkipInit(TorchFunctionMode):
-    """Zero each parameter in place of drawing it at random, which is most of the time that building takes."""
+    """Zeroes each parameter, since random initialisation takes most of the time of building a network."""
 
     DRAWS = (nn.init.uniform_, nn.init.normal_, nn.init.kaiming_uniform_, Tensor.uniform_, Tensor.normal_)
 
@@ -75,7 +75,7 @@ class _SkipInit(TorchFunctionMode):
 
 
 def family_of(spec: BackboneSpec) -> Any:
-    """The backbone's subclass of Network."""
+    """Return the backbone's subclass of Network."""
     module, _, name = spec.family.partition(".")
     return spec.plugin.value if spec.plugin else resolve_name(f"models.backbones.families.{module}:{name}")
 
@@ -90,7 +90,7 @@ def build_network(spec: BackboneSpec, random: bool = False) -> Network:
 
 
 def pooled_and_grid(maps: Tensor) -> dict[str, Tensor]:
-    """The two usual layers, from maps of (batch, width, rows, columns) or (batch, width, time, ...)."""
+    """Return the two usual layers, from maps of (batch, width, [time,] rows, columns)."""
     maps = maps.float()
     if maps.ndim == 5:
         maps = maps.mean(2)
@@ -98,8 +98,8 @@ def pooled_and_grid(maps: Tensor) -> dict[str, Tensor]:
 
 
 def pooled_to(maps: Tensor, side: int) -> Tensor:
-    """Maps of (batch, width, rows, columns), averaged into (batch, side, side, width)."""
-    # As a product with averaging matrices, since MPS has adaptive pooling only for sizes that divide.
+    """Average maps of (batch, width, rows, columns) into (batch, side, side, width)."""
+    # The maps are multiplied by averaging matrices, since MPS pools adaptively only to sizes that divide.
     rows, columns = (
         functional.adaptive_avg_pool1d(torch.eye(size), side).to(maps.device) for size in maps.shape[2:]
     )
@@ -108,18 +108,17 @@ def pooled_to(maps: Tensor, side: int) -> Tensor:
 
 
 def layers_before(last: str, network: nn.Module) -> nn.Sequential:
-    """The network up to its layer named `last`, under the same names."""
+    """Return the network's layers before the one named `last`, under the same names."""
     return nn.Sequential(OrderedDict(takewhile(lambda child: child[0] != last, network.named_children())))
 
 
 def fold_batch_norms(network: nn.Module) -> None:
     """Merge each batch norm into the convolution declared just before it, which saves a pass over memory.
 
-    Only for networks that declare their layers in the order in which they run.
+    The network must declare its layers in the order in which they run.
     """
     for parent in list(network.modules()):
-        children = list(parent.named_children())
-        for (conv_name, conv), (norm_name, norm) in zip(children, children[1:], strict=False):
+        for (conv_name, conv), (norm_name, norm) in pairwise(list(parent.named_children())):
             if isinstance(conv, nn.Conv2d | nn.Conv3d) and type(norm) in (nn.BatchNorm2d, nn.BatchNorm3d):
                 setattr(parent, conv_name, nn.utils.fuse_conv_bn_eval(conv, norm))  # type: ignore[arg-type]
                 setattr(parent, norm_name, nn.Identity())

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from models.backbones.calibration import Observed, Run, observe
+from models.backbones.calibration import CalibrationPass, Observed, observe
 from models.backbones.int8 import rounded_weights
 
 
@@ -23,42 +23,39 @@ class Rounding(nn.Module):
         return torch.fake_quantize_per_tensor_affine(maps, self.scale, self.zero, 0, 255)
 
 
-class _Dequantise(torch.autograd.Function):
-    """The exporter would fold PyTorch's own rounding of a constant into float32 weights."""
-
-    @staticmethod
-    def forward(ctx: Any, weight: Tensor, scale: Tensor) -> Tensor:
+def _dequantise(weight: Tensor, scale: Tensor) -> Tensor:
+    """Scale int8 kernels to float32. An exported product would be folded into float32 weights."""
+    if not torch.onnx.is_in_onnx_export():
         return weight * scale[:, None, None, None]
-
-    @staticmethod
-    def symbolic(graph: Any, weight: Any, scale: Any) -> Any:
-        zeros = graph.op("Constant", value_t=torch.zeros(scale.type().sizes(), dtype=torch.int8))
-        return graph.op("DequantizeLinear", weight, scale, zeros, axis_i=0)
+    inputs = weight, scale, torch.zeros(len(scale), dtype=torch.int8)
+    return torch.onnx.ops.symbolic(
+        "DequantizeLinear", inputs, {"axis": 0}, dtype=scale.dtype, shape=weight.shape
+    )
 
 
 class Int8Conv(nn.Module):
-    """The bias makes up for the mean error of the rounded weights (Nagel et al., 2019)."""
+    """An int8 convolution whose bias corrects the mean error of the rounded weights (Nagel et al., 2019)."""
 
     def __init__(self, conv: Any, observed: Observed) -> None:
         super().__init__()
-        whole, self.scale = rounded_weights(conv.weight.flatten(1))
-        self.weight = whole.reshape(conv.weight.shape).to(torch.int8)
-        error = conv.weight - _Dequantise.apply(self.weight, self.scale)
+        rounded, self.scale = rounded_weights(conv.weight.flatten(1))
+        self.weight = rounded.reshape(conv.weight.shape).to(torch.int8)
+        error = conv.weight - _dequantise(self.weight, self.scale)
         self.bias = conv.bias + error.sum((2, 3)) @ observed.input_mean
         self.geometry = conv.stride, conv.padding, conv.dilation, conv.groups
 
     def forward(self, maps: Tensor) -> Tensor:
-        return functional.conv2d(maps, _Dequantise.apply(self.weight, self.scale), self.bias, *self.geometry)
+        return functional.conv2d(maps, _dequantise(self.weight, self.scale), self.bias, *self.geometry)
 
 
-def quantise_resnet(resnet: Any, run: Run) -> None:
+def quantise_resnet(resnet: Any, run: CalibrationPass) -> None:
     """Quantise a ResNet whose batch norms are folded.
 
     The stem and the first block stay float32. They do a twelfth of the arithmetic, and rounding them would
     give most of the error.
     """
     blocks = [*resnet.layer1, *resnet.layer2, *resnet.layer3, *resnet.layer4]
-    observed = observe((own for own in resnet.modules() if isinstance(own, nn.Conv2d | nn.ReLU)), run)
+    observed = observe((layer for layer in resnet.modules() if isinstance(layer, nn.Conv2d | nn.ReLU)), run)
     depth = 3 if hasattr(blocks[0], "conv3") else 2
     ranges = {
         (block, name): observed[layer].output_range
@@ -67,10 +64,11 @@ def quantise_resnet(resnet: Any, run: Run) -> None:
         if layer in observed
     }
     setattr(blocks[0], f"act{depth}", nn.Sequential(nn.ReLU(), Rounding(*ranges[blocks[0], f"act{depth}"])))
-    for before, block in pairwise(blocks):
+    for previous, block in pairwise(blocks):
         branch = ranges[block, f"conv{depth}"]
-        shortcut = ranges[block, "downsample.0"] if block.downsample else ranges[before, f"act{depth}"]
-        # Below minus the other's largest value, either of the two leaves a sum that the ReLU makes 0 anyway.
+        shortcut = ranges[block, "downsample.0"] if block.downsample else ranges[previous, f"act{depth}"]
+        # The branch and the shortcut are each clipped below minus the other's maximum, since the ReLU
+        # turns such a sum into 0 anyway.
         setattr(block, f"bn{depth}", Rounding(max(branch[0], -shortcut[1]), branch[1]))
         if block.downsample:
             conv = block.downsample[0]

@@ -23,7 +23,7 @@ DTYPES = {"Char": torch.int8, "Byte": torch.uint8} | {
 class TensorUnpickler(pickle.Unpickler):
     def __init__(self, file: BinaryIO) -> None:
         super().__init__(file, encoding="utf-8")
-        self.storages: dict[str, Tensor] = {}  # allocated while unpickling, and filled afterwards
+        self.storages: dict[str, Tensor] = {}  # These are allocated while unpickling, and filled afterwards.
 
     def find_class(self, module: str, name: str) -> Any:
         path = f"{module}.{name}"

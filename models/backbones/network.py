@@ -9,13 +9,13 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from models.backbones.card import HOW_TO_MEND, BackboneCard
+from models.backbones.card import HOW_TO_FIX, BackboneCard
 from models.backbones.checkpoints import differences, without_counters
 from models.backbones.family import Network, build_network
 from models.backbones.registry import find_backbone
 from models.errors import ModelError
 
-# How torch says that a map has shrunk below a kernel's size.
+# With these words, torch reports that a map has shrunk below a kernel's size.
 SHRUNK_TO_NOTHING = re.compile(r"too small|Kernel size can't be greater|smaller than kernel size")
 
 
@@ -35,12 +35,12 @@ class Backbone(nn.Module):
         self.register_buffer("std", torch.tensor(card.preprocessing.std[: self.channels]))
 
     def forward(self, pixels: Tensor) -> dict[str, Tensor]:
-        """Every layer, in float32, from uint8 RGB of (batch, clip frames, height, width, channels)."""
+        """Return every layer in float32, from uint8 RGB of (batch, clip frames, height, width, channels)."""
         self._check(pixels)
         if self.card.preprocessing.bgr:
             pixels = pixels.flip(-1)
-        # For a whole row of pixels, since steps of three channels are several times slower.
-        mean, std = (own.expand(pixels.shape[3:]).contiguous() for own in (self.mean, self.std))
+        # The statistics are expanded to a row of pixels, since broadcasting three channels is much slower.
+        mean, std = (values.expand(pixels.shape[3:]).contiguous() for values in (self.mean, self.std))
         normalised = (pixels.contiguous() - mean) / std
         # Only the axes move: in memory the channels stay last, which convolutions run fastest on.
         if self.spec.kind == "clip":
@@ -68,10 +68,10 @@ class Backbone(nn.Module):
             raise self._size_error(pixels, need)
 
     def _size_error(self, pixels: Tensor, need: str) -> ModelError:
-        own = self.card.preprocessing
+        trained = self.card.preprocessing.clip_frames, *self.card.preprocessing.crop
         return ModelError(
             f"{self.card.name} cannot take {'x'.join(map(str, pixels.shape[1:4]))} (frames x height x "
-            f"width): it needs {need}. Use its own size, {own.clip_frames}x{own.crop[0]}x{own.crop[1]}."
+            f"width): it needs {need}. Use its own size, {'x'.join(map(str, trained))}."
         )
 
 
@@ -81,11 +81,11 @@ def load_backbone(folder: Path) -> Backbone:
     try:
         tensors = load_file(card.checked_weights(folder))
     except (OSError, SafetensorError) as error:
-        raise ModelError(f"{folder} holds no whole backbone ({error}). {HOW_TO_MEND}") from error
+        raise ModelError(f"{folder} does not hold a complete backbone ({error}). {HOW_TO_FIX}") from error
     network = build_network(replace(find_backbone(card.name), folder=folder))
     blanks = without_counters(network.body.state_dict())
     if faults := differences(tensors, blanks):
-        raise ModelError(f"The weights in {folder} do not fit {card.name}: {faults}. {HOW_TO_MEND}")
+        raise ModelError(f"The weights in {folder} do not fit {card.name}: {faults}. {HOW_TO_FIX}")
     for key, blank in blanks.items():
         blank.copy_(tensors[key])
     network.prepare()

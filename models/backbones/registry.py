@@ -1,4 +1,4 @@
-"""The backbones by name. Cheap to import: no torch, no timm, no network."""
+"""The backbones by name. This module imports neither torch nor timm, and makes no request."""
 
 import re
 from dataclasses import dataclass, replace
@@ -9,7 +9,7 @@ from models.backbones.card import Preprocessing
 from models.errors import ModelError, suggest
 
 RANDOM_WEIGHTS = "random"
-BUILT_IN = "built-in"  # the weights of a plug-in whose constructor loads them
+BUILT_IN = "built-in"  # A plug-in with this source loads its weights in its constructor.
 
 MAPS = ("pooled", "grid")
 REGIONS = ("regions", "boxes", "scores")
@@ -21,17 +21,17 @@ PYTORCHVIDEO_FILES = "https://dl.fbaipublicfiles.com/pytorchvideo/model_zoo/kine
 @dataclass(frozen=True)
 class BackboneSpec:
     name: str
-    kind: str  # "image", "clip", "detector", "sound" or "pixels"
-    layers: tuple[str, ...]  # the outputs that it offers, the default first
-    weights: str = ""  # the default source: a hub name, a URL, or "" where there is none
-    where: str = ""  # one sentence on where to get the weights
-    family: str = ""  # "module.Class" under models.backbones.families
-    architecture: str = ""  # which of the family's networks
-    preprocessing: Preprocessing | None = None  # None where the family reads it from the checkpoint
-    plugin: plugins.Plugin | None = None  # reelcap sets it for a backbone that is not its own
-    has_language: bool = False  # whether it is the vision half of a vision-language model
-    folder: Path | None = None  # where it was fetched to, once that is known
-    has_int8: bool = False  # if not, precision=int8 leaves it in float32
+    kind: str  # The kinds are "image", "clip", "detector", "sound" and "pixels".
+    layers: tuple[str, ...]  # These are the network's outputs. The first is the default.
+    weights: str = ""  # The default source is a hub name, a URL, or "" if there is none.
+    where: str = ""  # This sentence tells the user where to get the weights.
+    family: str = ""  # The family is named as "module.Class" under models.backbones.families.
+    architecture: str = ""  # This selects one of the family's networks.
+    preprocessing: Preprocessing | None = None  # With None, the family reads it from the checkpoint.
+    plugin: plugins.Plugin | None = None  # reelcap sets this for a plug-in's backbone.
+    has_language: bool = False  # This is true for the vision half of a vision-language model.
+    folder: Path | None = None  # This is set to the fetched backbone's folder, once that is known.
+    has_int8: bool = False  # Without it, precision=int8 leaves the backbone in float32.
 
     @property
     def needs_weights(self) -> bool:
@@ -48,7 +48,7 @@ GOOGLENET = replace(IMAGENET, mean=(127.5,) * 3, std=(127.5,) * 3)
 WHOLE_FRAME = replace(IMAGENET, resize=(800, 1066), crop=(800, 1066))
 SIGLIP = Preprocessing((224, 224), (224, 224), "bicubic", (127.5,) * 3, (127.5,) * 3)
 GREY = Preprocessing((56, 56), (56, 56), "bilinear", (0.0,) * 3, (255.0,) * 3)
-# 5 seconds in 80 mel bands. The mean and deviation turn its bytes into Whisper's (log10(power) + 4) / 4.
+# A spectrogram has 80 mel bands and 5 seconds. Normalising gives Whisper's (log10(power) + 4) / 4.
 SPECTROGRAM = Preprocessing((80, 500), (80, 500), "bilinear", (120.0,) * 3, (80.0,) * 3)
 RESNEXT = Preprocessing(112, (112, 112), "bilinear", (114.7748, 107.7354, 99.475), (1.0,) * 3, clip_frames=16)
 TORCHVISION_KINETICS = Preprocessing(
@@ -201,7 +201,7 @@ BACKBONES = {spec.name: replace(spec, has_int8=spec.name in _IN_INT8) for spec i
 
 
 def known_backbone(name: str) -> BackboneSpec | None:
-    """One of ours, a plug-in, or any timm model as `timm/<name>`, which timm checks when it is fetched."""
+    """Return the spec of a built-in backbone, a plug-in or `timm/<name>`. timm checks the name later."""
     if name in BACKBONES:
         return BACKBONES[name]
     if re.fullmatch(r"timm/\w[\w.-]*", name):
@@ -210,7 +210,7 @@ def known_backbone(name: str) -> BackboneSpec | None:
         return None
     if not isinstance(spec := getattr(plugin.value, "spec", None), BackboneSpec):
         raise ModelError(
-            f"{plugin.target} is no backbone. Subclass Network, and set its `spec` to a BackboneSpec."
+            f"{plugin.target} is not a backbone. Subclass Network, and set its `spec` to a BackboneSpec."
         )
     return replace(spec, name=name, plugin=plugin)
 
@@ -219,6 +219,6 @@ def find_backbone(name: str) -> BackboneSpec:
     if spec := known_backbone(name):
         return spec
     raise ModelError(
-        f"There is no backbone '{name}'. {suggest(name, [*BACKBONES, *plugins.installed('backbone')])} Any "
-        "timm model goes by timm/<its name>, and one of your own by module:Class."
+        f"There is no backbone '{name}'. {suggest(name, [*BACKBONES, *plugins.installed('backbone')])} Name "
+        "a timm model as timm/<its name>, and your own as module:Class."
     )

@@ -14,11 +14,11 @@ T = TypeVar("T")
 
 BUSY = (429, 503)
 RETRIES = 5
-MAX_WAIT_SECONDS = 360  # for one request and its retries; the hub's rate limits count five minutes at a time
+MAX_WAIT_SECONDS = 360  # The hub's rate limits reset every five minutes.
 
 
 def with_retries(request: Callable[[], T]) -> T:
-    """Returns the request's result, or raises its last error once the retries or the time are used up."""
+    """Return the request's result, or raises its last error once the retries or the time are used up."""
     deadline = time.monotonic() + MAX_WAIT_SECONDS
     for retry in range(RETRIES):
         try:
@@ -40,7 +40,7 @@ def http_status(error: BaseException) -> int | None:
 
 
 def _response(error: BaseException | None) -> Any:
-    """Returns the HTTP response: urllib's error itself, or the one in a hub error or its cause."""
+    """Return the HTTP response: urllib's error itself, or the one in a hub error or its cause."""
     if error is None or isinstance(error, HTTPError):
         return error
     return error.response if hasattr(error, "response") else _response(error.__cause__)

@@ -15,7 +15,7 @@ from models.errors import ModelError
 from models.tensors import Tensors
 
 HEAD_WIDTH = 64
-OWN_NAMES = {
+TEXT_NAMES = {
     r"^text_model\.": "",
     r"^embeddings\.token_embedding\.weight$": "token_embed",
     r"^final_layer_norm\.": "norm.",
@@ -24,12 +24,12 @@ OWN_NAMES = {
 
 
 class SiglipText(nn.Module):
-    """It was trained on 64 tokens with no mask for the padding, and is read at the last of them."""
+    """The text tower. It was trained on 64 tokens with no padding mask, and outputs the last token."""
 
     def __init__(self, checkpoint: Tensors) -> None:
         super().__init__()
-        own = {k: v.float() for k, v in checkpoint.items() if re.match(r"text_model\.(?!.*position_ids)", k)}
-        tensors = timm_names(rename_keys(own, OWN_NAMES))
+        text = {k: v.float() for k, v in checkpoint.items() if re.match(r"text_model\.(?!.*position_ids)", k)}
+        tensors = timm_names(rename_keys(text, TEXT_NAMES))
         if "token_embed" not in tensors or "pos_embed" not in tensors:
             raise ModelError("it has no text tower.")
         width, depth = tensors["pos_embed"].shape[-1], sum(key.endswith("qkv.weight") for key in tensors)
@@ -46,8 +46,8 @@ class SiglipText(nn.Module):
         self.load_state_dict(tensors, assign=True)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        """(sentence, token) to (sentence, width)."""
+        """Embed tokens of (sentence, token) as (sentence, width)."""
         last: Any = self.blocks[-1]
         states = self.blocks[:-1](self.token_embed[tokens] + self.pos_embed)
-        final = (states + last.attn(last.norm1(states)))[:, -1]  # the other tokens are needed no further
+        final = (states + last.attn(last.norm1(states)))[:, -1]  # Only the last token is needed from here.
         return self.projection(self.norm(final + last.mlp(last.norm2(final))))

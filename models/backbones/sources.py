@@ -34,8 +34,10 @@ def read_checkpoint(source: str) -> Checkpoint:
         with TemporaryDirectory(prefix="reelcap-weights-") as folder:
             return Checkpoint(read_tensors(_download(source, Path(folder))))
     if _is_hub_name(source):
-        files = download_from_hub(source)
-        return Checkpoint(read_tensors(files.weights), _read_config(files.config), revision=files.revision)
+        file = download_from_hub(source)
+        return Checkpoint(
+            read_tensors(file), read_config(file.with_name(HUB_CONFIG)), revision=file.parent.name
+        )
     path = Path(source).expanduser()
     try:
         if path.is_dir():
@@ -48,7 +50,7 @@ def read_checkpoint(source: str) -> Checkpoint:
 
 
 def read_repository(source: str) -> Checkpoint:
-    """Reads a model that `transformers` saved, by hub name or folder, or a fetched backbone."""
+    """Read a model that `transformers` saved, by hub name or folder, or a fetched backbone."""
     is_remote = _is_hub_name(source)
     folder = download_repository(source) if is_remote else Path(source).expanduser()
     try:
@@ -61,11 +63,11 @@ def read_repository(source: str) -> Checkpoint:
     except OSError as error:
         raise ModelError(f"{error.filename} cannot be read ({error.strerror}).") from error
     revision = folder.name if is_remote else ""
-    return Checkpoint(tensors, _read_config(folder / HUB_CONFIG), revision=revision, folder=folder)
+    return Checkpoint(tensors, read_config(folder / HUB_CONFIG), revision=revision, folder=folder)
 
 
 def public_name(source: str) -> str:
-    """Returns the source without local folders or access tokens, since the card that records it is shared."""
+    """Return the source without local folders or access tokens, since the card that records it is shared."""
     if _is_url(source):
         return re.sub(r"(?<=://)[^/?#]*@|[?#].*", "", source)
     return source if _is_hub_name(source) else Path(source).name
@@ -76,23 +78,23 @@ def _is_url(source: str) -> bool:
 
 
 def _is_hub_name(source: str) -> bool:
-    shaped_like_one = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source) is not None
-    return shaped_like_one and not source.endswith(CHECKPOINT_SUFFIXES) and not Path(source).exists()
+    has_hub_shape = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source) is not None
+    return has_hub_shape and not source.endswith(CHECKPOINT_SUFFIXES) and not Path(source).exists()
 
 
 def _read_folder(folder: Path) -> Checkpoint:
-    """Reads a copy of a hub repository, or a backbone folder that was fetched before."""
+    """Read a copy of a hub repository, or a backbone folder that was fetched before."""
     if (folder / CARD_FILE).is_file():
         card = BackboneCard.load(folder)
         return Checkpoint(read_tensors(card.checked_weights(folder)), card=card, revision=card.revision)
     for name in HUB_WEIGHTS:
         if (folder / name).is_file():
-            return Checkpoint(read_tensors(folder / name), _read_config(folder / HUB_CONFIG))
+            return Checkpoint(read_tensors(folder / name), read_config(folder / HUB_CONFIG))
     raise ModelError(f"{folder} is a folder with no {' or '.join(HUB_WEIGHTS)}; name the file itself.")
 
 
-def _read_config(file: Path | None) -> dict[str, Any]:
-    if file is None or not file.is_file():
+def read_config(file: Path) -> dict[str, Any]:
+    if not file.is_file():
         return {}
     try:
         return dict(json.loads(file.read_bytes()))

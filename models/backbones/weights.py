@@ -1,4 +1,4 @@
-"""Fetching a backbone once, into a folder from which it can be rebuilt offline."""
+"""Fetches a backbone once, into a folder from which it can be rebuilt offline."""
 
 import shutil
 from collections.abc import Iterator
@@ -26,31 +26,32 @@ def fetch_backbone(name: str, weights: str, folder: Path) -> BackboneCard:
     """
     spec = replace(find_backbone(name), folder=folder)
     is_random, checkpoint, language = weights == RANDOM_WEIGHTS or not spec.needs_weights, Checkpoint(), ""
-    if spec.has_language:  # its network is built from the configuration that comes with its weights
-        with _naming(spec, weights or spec.weights):
+    if spec.has_language:  # The network is built from the configuration that comes with the weights.
+        with _explaining_errors(spec, weights or spec.weights):
             if is_random:
                 raise ModelError("a language model with random weights can write nothing.")
             checkpoint = read_repository(weights or spec.weights)
             language = write_language_half(family_of(spec), checkpoint, folder)
     network = build_network(spec, random=is_random)
     tensors = without_counters(network.body.state_dict())
-    source = (weights or network.spec.weights) if spec.needs_weights else ""  # a family may complete the name
+    # The network's spec is read, since a family may complete the name of the default weights.
+    source = (weights or network.spec.weights) if spec.needs_weights else ""
     if not (is_random or source):
         raise ModelError(f"The weights of {name} do not download by themselves. {_advice(spec)}")
-    with _naming(network.spec, source):
+    with _explaining_errors(network.spec, source):
         if not (is_random or spec.has_language):
             checkpoint = read_checkpoint(source)
         preprocessing = network.preprocessing(checkpoint)
         tensors = tensors if is_random else _fitted(checkpoint, network, tensors)
 
     origin = public_name(source)
-    if checkpoint.card:  # random weights stay known as random, however often they are passed on
+    if checkpoint.card:  # A copy keeps the original source, so random weights stay marked as random.
         origin = checkpoint.card.weights
         if checkpoint.card.name == name:
             preprocessing = checkpoint.card.preprocessing
     try:
         save_file(tensors, folder / WEIGHTS_FILE)
-    except SafetensorError as error:  # it raises this in place of OSError
+    except SafetensorError as error:  # safetensors raises this in place of OSError.
         raise ModelError(
             f"Cannot write the weights of {name} into {folder} ({error}). Check that the folder can be "
             "written and that its disk has space, then run again."
@@ -60,7 +61,7 @@ def fetch_backbone(name: str, weights: str, folder: Path) -> BackboneCard:
         name, origin, weights_digest(folder), preprocessing, checkpoint.revision, code, language
     )
     card.save(folder)
-    for file in folder.rglob("*.safetensors"):  # which that library makes unreadable to everyone else
+    for file in folder.rglob("*.safetensors"):  # safetensors makes its files unreadable to other users.
         shutil.copymode(folder / CARD_FILE, file)
     return card
 
@@ -72,7 +73,7 @@ def _advice(spec: BackboneSpec) -> str:
 
 
 @contextmanager
-def _naming(spec: BackboneSpec, source: str) -> Iterator[None]:
+def _explaining_errors(spec: BackboneSpec, source: str) -> Iterator[None]:
     try:
         yield
     except ModelError as error:
@@ -81,7 +82,7 @@ def _naming(spec: BackboneSpec, source: str) -> Iterator[None]:
 
 
 def _fitted(checkpoint: Checkpoint, network: Network, expected: Tensors) -> Tensors:
-    """The checkpoint in the network's own names and types, so that equal weights give equal bytes."""
+    """Return the checkpoint in the network's own names and types, so that equal weights give equal bytes."""
     translated = network.translate(without_counters(checkpoint.tensors))
     found = {
         key: tensor
@@ -90,5 +91,5 @@ def _fitted(checkpoint: Checkpoint, network: Network, expected: Tensors) -> Tens
     }
     if faults := differences(found, expected):
         raise ModelError(f"its keys do not fit the network: {faults}.")
-    # Copying also parts tensors that share memory, which safetensors refuses.
+    # Copying also separates tensors that share memory, which safetensors refuses.
     return {key: tensor.copy_(found[key].detach()) for key, tensor in expected.items()}

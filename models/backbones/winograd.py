@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-TILE = 4  # frames that come out of TILE + 2
+TILE = 4  # Each tile gives this many output frames, from TILE + 2 input frames.
 # Polynomials are evaluated at the points 0, 1, -1, 2, -2 and infinity, multiplied, and interpolated.
 POWERS = torch.tensor([[x**n for n in range(6)] for x in (0, 1, -1, 2, -2)] + [[0] * 5 + [1]]).double()
 INPUT = POWERS.inverse().T.float()  # (point, frame)
@@ -30,19 +30,19 @@ class WinogradConv3d(nn.Conv3d):
         frames = input.shape[2]
         if self.kernels is None or frames % TILE or not input.is_cpu or torch.is_autocast_enabled("cpu"):
             return super().forward(input)
-        clips = input.movedim(1, -1)  # (clip, frame, height, width, channel), as they lie in memory
+        clips = input.movedim(1, -1)  # (clip, frame, height, width, channel), as stored in memory
         output = clips.new_empty(*clips.shape[:-1], self.out_channels)
-        # A tile at a time, since fresh memory for a whole clip's products costs as much as they save.
+        # Tiles are computed one at a time, since allocating a whole clip's products would cancel the gain.
         for clip, out in zip(clips, output, strict=True):
             for start in range(0, frames, TILE):
-                first, stop = max(start - 1, 0), min(start + TILE + 1, frames)  # the rest is zero padding
+                first, stop = max(start - 1, 0), min(start + TILE + 1, frames)  # The rest is zero padding.
                 points = INPUT[:, first - start + 1 : stop - start + 1] @ clip[first:stop].flatten(1)
                 products = self.multiply(points.unflatten(1, clip.shape[1:]), self.kernels)
                 out[start : start + TILE].flatten(1).addmm_(OUTPUT.T, products, beta=0)
         return output.movedim(-1, 1)
 
     def multiply(self, points: Tensor, kernels: Tensor) -> Tensor:
-        """Convolves each point's map with its kernel. Point 1 counts once per frame, so it takes the bias."""
+        """Convolve each point's map with its kernel. Point 1 counts once per frame, so it takes the bias."""
         products = [
             functional.conv2d(
                 maps[None].movedim(-1, 1), kernel.movedim(-1, 1), self.bias if n == 1 else None, padding=1

@@ -13,7 +13,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AutoModelForCausalLM
 from transformers.utils import logging as transformers_logging
 
-from models.backbones.card import HOW_TO_MEND, LANGUAGE_FOLDER
+from models.backbones.card import HOW_TO_FIX, LANGUAGE_FOLDER
 from models.backbones.family import family_of
 from models.backbones.registry import find_backbone
 from models.backbones.vision_language import VisionHalf, read_template
@@ -51,7 +51,7 @@ class LanguageModel(nn.Module):
             self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
             template = read_template(folder, family.template)
         except Exception as error:  # transformers and tokenizers raise many types.
-            raise ModelError(f"{folder} cannot be loaded ({str(error)[:200]}). {HOW_TO_MEND}") from error
+            raise ModelError(f"{folder} cannot be loaded ({str(error)[:200]}). {HOW_TO_FIX}") from error
         self.has_adapter = False
 
         self.tokenizer.no_padding()

@@ -16,7 +16,7 @@ from pipeline.settings.cluster import GPU_KINDS, Cluster
 from pipeline.settings.general import General
 
 EXECUTORS = ("local", "dask", "slurm")
-JOBS = "jobs"  # the subdirectory of the work folder that holds the workers' logs
+JOBS = "jobs"  # This subdirectory of the work folder holds the workers' logs.
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class ExecutorConfig:
 
     @contextmanager
     def open(self, kind: str, many: bool = False) -> Iterator[Executor]:
-        """Yields an executor for one call of this kind, or for `many`."""
+        """Yield an executor for one call of this kind, or for `many`."""
         if self.executor == "slurm":
             from pipeline.executors.slurm import SlurmWorkers
 
@@ -56,9 +56,10 @@ class ExecutorConfig:
     @contextmanager
     def open_local(self, kind: str, many: bool) -> Iterator[Executor]:
         device, is_dask = self.general.device, self.executor == "dask"
-        gpus = list(usable_gpus(device).values()) if kind in GPU_KINDS else []
-        on_cpus = min(cores(), max(2, cores() // 4)) if is_dask else 1
-        count = (self.general.processes or len(gpus) or on_cpus) if many else 1
+        works_here = not (is_dask or (many and self.general.processes > 1))
+        gpus = list(usable_gpus(device, works_here).values()) if kind in GPU_KINDS else []
+        cpu_workers = min(cores(), max(2, cores() // 4)) if is_dask else 1
+        count = (self.general.processes or len(gpus) or cpu_workers) if many else 1
         if count == 1 and not is_dask:
             yield InProcess(device)
             return

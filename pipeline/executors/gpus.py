@@ -18,8 +18,13 @@ from pipeline.storage.locks import is_held, try_lock
 log = logging.getLogger("reelcap")
 
 
-def usable_gpus(device: str) -> dict[int, str]:
-    """Returns the working GPUs that `device` allows, as their CUDA_VISIBLE_DEVICES names by torch index."""
+def usable_gpus(device: str, works_here: bool = False) -> dict[int, str]:
+    """Return the working GPUs that `device` allows, as their CUDA_VISIBLE_DEVICES names by torch index.
+
+    A probe leaves a CUDA context on the GPU until its process exits, which takes memory and, in exclusive
+    mode, the whole GPU. Probes therefore run in a child process, unless there is only one GPU and
+    `works_here` says that this process is about to use it.
+    """
     if device != "auto" and not device.startswith("cuda"):
         return {}
     import torch
@@ -29,27 +34,22 @@ def usable_gpus(device: str) -> dict[int, str]:
     wanted = device.partition(":")[2]
     gpus = {n: name for n, name in zip(range(count), names, strict=False) if wanted in ("", str(n))}
     # A GPU that another task holds was probed by that task. It may now be too full for a probe.
-    failing = failing_gpus(
-        tuple(n for n, name in gpus.items() if not is_held(lock_file(name))), len(gpus) > 1
-    )
+    free = tuple(number for number, name in gpus.items() if not is_held(lock_file(name)))
+    failing = failing_gpus(free, len(gpus) > 1 or not works_here)
     return {number: name for number, name in gpus.items() if number not in failing}
 
 
 @cache
 def failing_gpus(numbers: tuple[int, ...], in_child: bool) -> list[int]:
-    """Returns the GPUs that cannot run a kernel.
-
-    A probe leaves a CUDA context on the GPU until its process exits. That takes memory and, in exclusive
-    mode, the whole GPU; so GPUs that other processes may be given are probed `in_child`.
-    """
+    """Return the GPUs that cannot run a kernel."""
     from pipeline.runtime.devices import fault_of
 
     if not (numbers and in_child):
         return [number for number in numbers if fault_of(f"cuda:{number}")]
     code = f"from {__name__} import failing_gpus; print(failing_gpus({numbers}, False))"
     environment = os.environ | child_environment()
-    done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, check=False)
-    return list(numbers) if done.returncode else json.loads(done.stdout.splitlines()[-1])
+    probe = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, check=False)
+    return list(numbers) if probe.returncode else json.loads(probe.stdout.splitlines()[-1])
 
 
 def lock_file(gpu: str) -> Path:
@@ -60,7 +60,7 @@ def lock_file(gpu: str) -> Path:
 
 @contextmanager
 def locked_gpus(gpus: Sequence[str], limit: int) -> Iterator[list[str]]:
-    """Locks up to `limit` of these GPUs that no other task holds, waiting until at least one is free."""
+    """Lock up to `limit` of these GPUs that no other task holds, waiting until at least one is free."""
     with ExitStack() as locks:
         taken: list[str] = []
         has_waited = False
@@ -72,7 +72,7 @@ def locked_gpus(gpus: Sequence[str], limit: int) -> Iterator[list[str]]:
             if taken or not gpus:
                 break
             if not has_waited:
-                log.info("Waiting for a GPU, since other tasks have them all.")
+                log.info("Waiting for a GPU, since other tasks are using all of them.")
             has_waited = True
             time.sleep(0.2)
         yield taken
@@ -80,8 +80,8 @@ def locked_gpus(gpus: Sequence[str], limit: int) -> Iterator[list[str]]:
 
 @contextmanager
 def exclusive_gpu(device: str) -> Iterator[None]:
-    """Locks a free GPU, and makes it this process's current CUDA device."""
-    gpus = usable_gpus(device)
+    """Lock a free GPU, and make it this process's current CUDA device."""
+    gpus = usable_gpus(device, works_here=True)
     with locked_gpus(list(gpus.values()), 1) as taken:
         if not taken:
             yield

@@ -17,9 +17,9 @@ from pipeline.settings.general import General
 # of its cache and run slower.
 BATCH_PIXELS = {"cpu": 4 * 224 * 224, "mps": 32 * 224 * 224, "cuda": 128 * 224 * 224}
 
-Outputs = list[dict[str, Tensor]]  # for each stream, what it keeps of a batch
-Reader = Callable[[dict[str, Tensor]], Outputs]  # from the backbone's layers
-Pending = Callable[[], Outputs]  # waits until they are in the host's memory
+Outputs = list[dict[str, Tensor]]  # There is one dictionary of a batch's outputs for each stream.
+Reader = Callable[[dict[str, Tensor]], Outputs]  # A Reader selects these from the backbone's layers.
+Pending = Callable[[], Outputs]  # A call waits until the outputs are in the host's memory.
 
 log = logging.getLogger("reelcap")
 
@@ -28,9 +28,9 @@ log = logging.getLogger("reelcap")
 class EngineOptions:
     """How backbones are run."""
 
-    engine: str = "auto"  # or "onnx", or "torch"
-    exports: Path | None = None  # the folder that keeps the ONNX exports, in place of the user's cache
-    batch_size: int = 0  # 0 suits the engine and the device
+    engine: str = "auto"  # The other values are "onnx" and "torch".
+    exports: Path | None = None  # This folder holds the ONNX exports, in place of the user's cache.
+    batch_size: int = 0  # With 0, the engine chooses a size for its device.
     # Kernels are chosen by shape and round differently, so with padding features never depend on the batch.
     pad: bool = False
 
@@ -40,7 +40,7 @@ class EngineOptions:
 
 
 class Engine:
-    name: str  # of its backbone
+    name: str  # This is the backbone's name.
 
     def batch_size(self, view: View) -> int:
         raise NotImplementedError
@@ -51,12 +51,12 @@ class Engine:
 
 
 class TorchEngine(Engine):
-    """PyTorch as the engine. On CUDA one batch is copied while another is computed."""
+    """Runs a backbone in PyTorch. On CUDA, one batch is copied while another is computed."""
 
     def __init__(self, backbone: Backbone, precision: str = "float32") -> None:
         self.backbone, self.name = backbone, backbone.card.name
         self.device = backbone.mean.device
-        if precision == "int8":  # only ONNX Runtime has it. Both of these are nearer to float32 than it is
+        if precision == "int8":  # Only ONNX Runtime has int8, so a more precise type replaces it.
             precision = "float16" if self.device.type == "cuda" else "float32"
         self.dtype = getattr(torch, precision)
         self.uploads = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
@@ -79,8 +79,8 @@ class TorchEngine(Engine):
         with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
             layers = self.backbone(self.upload(pixels))
         outputs = [
-            {name: values.to("cpu", non_blocking=is_cuda) for name, values in own.items()}
-            for own in read(layers)
+            {name: values.to("cpu", non_blocking=is_cuda) for name, values in stream.items()}
+            for stream in read(layers)
         ]
         arrival = torch.cuda.current_stream(self.device).record_event() if is_cuda else None
 
@@ -92,7 +92,7 @@ class TorchEngine(Engine):
         return collect
 
     def upload(self, pixels: Tensor) -> Tensor:
-        """Copy the pixels to the device as bytes, on CUDA by a stream of its own."""
+        """Copy the pixels to the device as bytes, using a separate stream on CUDA."""
         if self.uploads is None:
             return pixels.to(self.device)
         computing = torch.cuda.current_stream(self.device)

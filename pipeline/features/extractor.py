@@ -1,4 +1,4 @@
-"""The extractor: decoded samples in, rows of features out, for stages and for new files alike."""
+"""Turns decoded samples into rows of features, for the stages and for new files."""
 
 from collections import deque
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
@@ -36,7 +36,7 @@ def pool_grid(grid: Tensor, side: int) -> Tensor:
 
 
 def read_layer(outputs: dict[str, Tensor], stream: Stream) -> dict[str, Tensor]:
-    """What a stream keeps of a backbone's outputs, for each sample of a batch."""
+    """Return the part of a backbone's outputs that a stream stores, for each sample of a batch."""
     if stream.layer == "regions":
         best = slice(stream.parts or None)
         return {
@@ -49,14 +49,16 @@ def read_layer(outputs: dict[str, Tensor], stream: Stream) -> dict[str, Tensor]:
         if stream.parts:
             values = pool_grid(values, stream.parts)
         values = values.flatten(1, 2)  # (sample, cell, feature)
-    is_bulky = values.ndim == 3 or stream.layer == "pixels"
+    if values.ndim != 3 and stream.layer != "pixels":
+        return {"features": values}
+    # Finite values are clamped to float16's range. Others are kept, so that the Batcher refuses them.
     largest = torch.finfo(torch.float16).max
-    return {"features": values.clamp(-largest, largest).half() if is_bulky else values}
+    return {"features": values.clamp(-largest, largest).where(values.isfinite(), values).half()}
 
 
 def as_row(samples: Sequence[Row], times: np.ndarray) -> Row:
-    """One item's row, from the outputs for its real samples."""
-    if "boxes" in samples[0]:  # a detector sees one frame, whose regions take the place of samples
+    """Build one item's row from the outputs for its real samples."""
+    if "boxes" in samples[0]:  # A detector sees one frame, whose regions take the place of samples.
         return {**samples[0], "times": times}
     outputs, mask = np.stack([sample["features"] for sample in samples]), ~np.isnan(times[:, 0])
     features = np.zeros((len(times), *outputs.shape[1:]), outputs.dtype)
@@ -67,10 +69,10 @@ def as_row(samples: Sequence[Row], times: np.ndarray) -> Row:
 @dataclass
 class _Video:
     key: Any
-    recipes: Sequence[Recipe]  # those that are wanted of it
+    recipes: Sequence[Recipe]  # These are the recipes that the video needs.
     times: np.ndarray
     sample_count: int
-    outputs: list[list[Row]] = field(default_factory=list)  # for each sample, for each of those recipes
+    outputs: list[list[Row]] = field(default_factory=list)  # The indices are the sample and the recipe.
 
 
 class Batcher:
@@ -117,17 +119,18 @@ class Batcher:
         while len(self._launched) > leave:
             videos, pending = self._launched.popleft()
             layers = {
-                recipe: {name: values.numpy() for name, values in own.items()}
-                for recipe, own in zip(self.recipes, pending(), strict=True)
+                recipe: {name: values.numpy() for name, values in outputs.items()}
+                for recipe, outputs in zip(self.recipes, pending(), strict=True)
             }
-            if not all(np.isfinite(own["features"]).all() for own in layers.values()):
+            if not all(np.isfinite(arrays["features"]).all() for arrays in layers.values()):
                 raise PipelineError(
                     f"{self.engine.name} gives features that are not finite. "
                     "Set precision=float32, and check its weights."
                 )
             for index, video in enumerate(videos):
+                wanted = (layers[recipe] for recipe in video.recipes)
                 video.outputs.append(
-                    [{name: values[index] for name, values in layers[own].items()} for own in video.recipes]
+                    [{name: batch[index] for name, batch in arrays.items()} for arrays in wanted]
                 )
         while self._videos and len(self._videos[0].outputs) == self._videos[0].sample_count:
             video = self._videos.popleft()
@@ -136,7 +139,7 @@ class Batcher:
 
 
 class Extractor:
-    """The backbones of some recipes, each loaded once, with an engine for each of its views."""
+    """Runs the backbones of some recipes. Each is loaded once, and has an engine for each of its views."""
 
     def __init__(self, recipes: Iterable[Recipe], device: torch.device, options: EngineOptions) -> None:
         groups: dict[tuple[Path, View], list[Recipe]] = {}
@@ -153,7 +156,7 @@ class Extractor:
         self, videos: Iterable[tuple[Key, Mapping[Recipe, Samples]]]
     ) -> Iterator[tuple[Key, Recipe, Row]]:
         """Yield a row for each recipe that a video comes with. A recipe's rows keep the videos' order."""
-        batchers = [Batcher(*own, self.pad) for own in self.passes]
+        batchers = [Batcher(engine, batch, recipes, self.pad) for engine, batch, recipes in self.passes]
         for key, wanted in videos:
             for batcher in batchers:
                 yield from batcher.add(key, wanted)

@@ -1,4 +1,4 @@
-"""ONNX Runtime as the engine on a CPU."""
+"""Runs an exported backbone in ONNX Runtime, on a CPU."""
 
 import os
 from collections.abc import Sequence
@@ -17,18 +17,18 @@ from pipeline.runtime.processes import cores
 
 @cache
 def _threads(count: int, process: int) -> ThreadPoolExecutor:
-    """The thread pool of a process's engines. A fork has none of its parent's threads."""
+    """Return the engines' thread pool. It is cached by process, since a fork inherits no threads."""
     return ThreadPoolExecutor(count, "onnx")
 
 
 class OnnxEngine(Engine):
     """ONNX Runtime, with each core taking one sample at a time.
 
-    So no core waits for another or spins while a decoder could work, a sample stays in its core's cache,
-    and the results do not depend on the number of threads.
+    No core then waits for another or spins while a decoder could work, a sample stays in its core's
+    cache, and the results do not depend on the number of threads.
     """
 
-    def __init__(self, name: str, network: Path | bytes) -> None:
+    def __init__(self, name: str, network: Path) -> None:
         self.name, self.session = name, open_session(network)
         self.layers = [output.name for output in self.session.get_outputs()]
 
@@ -40,9 +40,8 @@ class OnnxEngine(Engine):
         running = [threads.submit(self.session.run, None, {"pixels": sample[None]}) for sample in samples]
 
         def collect() -> Outputs:
-            by_layer = zip(
-                self.layers, zip(*(sample.result() for sample in running), strict=True), strict=True
-            )
+            results = [sample.result() for sample in running]
+            by_layer = zip(self.layers, zip(*results, strict=True), strict=True)
             return read({layer: torch.from_numpy(np.concatenate(values)) for layer, values in by_layer})
 
         return collect

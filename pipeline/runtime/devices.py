@@ -26,27 +26,27 @@ log = logging.getLogger("reelcap")
 
 
 def fault_of(device: str) -> str:
-    """Returns why this device cannot run a kernel, or "" if it can.
+    """Return why this device cannot run a kernel, or "" if it can.
 
-    `torch.cuda.is_available()` does not tell: it is true of a card that this torch has no kernels for.
+    `torch.cuda.is_available()` is not enough, since it is true for a card that this torch has no kernels for.
     """
     try:
         ones = torch.ones(1, 1, 2, 2, device=device)
-        functional.conv2d(ones, ones).item()  # CUDA may report an error only when the result is read
-    except Exception as error:  # each backend has its own exception types
+        functional.conv2d(ones, ones).item()  # CUDA may report an error only when the result is read.
+    except Exception as error:  # Each backend has its own exception types.
         return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
     return ""
 
 
 def has_slurm_gpu() -> bool:
-    """Returns whether this Slurm job has a GPU. CUDA_VISIBLE_DEVICES may be inherited, so it is ignored."""
+    """Return whether this Slurm job has a GPU. CUDA_VISIBLE_DEVICES may be inherited, so it is ignored."""
     counts = (os.environ.get(name, "") for name in ("SLURM_GPUS_ON_NODE", "SLURM_SHARDS_ON_NODE"))
     ids = (os.environ.get(name) for name in ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS"))
     return any(ids) or any(count not in ("", "0") for count in counts)
 
 
 def find_device() -> tuple[torch.device, str]:
-    """Returns the device for device=auto and, if that is the CPU although there is a GPU, the reason."""
+    """Return the device for device=auto and, if that is the CPU although there is a GPU, the reason."""
     # With a driver that is too old, CUDA is not available, but its cards are still counted.
     count, is_expected = torch.cuda.device_count(), has_slurm_gpu()
     if count or is_expected or torch.cuda.is_available():
@@ -83,15 +83,15 @@ def choose_device(name: str = "auto") -> torch.device:
 
 
 def autocast_dtype(device: torch.device) -> torch.dtype | None:
-    """Returns the type for mixed-precision training on this device, or None if it trains in float32."""
+    """Return the type for mixed-precision training on this device, or None if it trains in float32."""
     if device.type != "cuda":
         return None
-    with torch.cuda.device(device):  # torch answers for the current device
+    with torch.cuda.device(device):  # is_bf16_supported describes the current device.
         return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
 
 
 def rng_states(device: torch.device) -> dict[str, torch.Tensor]:
-    """Returns the host's and this device's RNG states, by type, since training may resume on another card."""
+    """Return the host's and this device's RNG states, by type, since training may resume on another card."""
     states = {"cpu": torch.get_rng_state()}
     if device.type != "cpu":
         states[device.type] = torch.get_device_module(device).get_rng_state(device)
@@ -142,8 +142,8 @@ class AdaptiveBatch:
             # The error's traceback holds the tensors, so they are freed only after the except clause.
             if self.size == 1:
                 raise PipelineError(
-                    f"The device has too little memory for even one of the {self.unit}. Free it of other "
-                    "programs, or choose a smaller network or fewer frames."
+                    f"The device has too little memory for even one of the {self.unit}. Close other "
+                    "programs that use it, or choose a smaller network or fewer frames."
                 )
             self.size = (self.size + 1) // 2
             torch.cuda.empty_cache()  # MPS empties its cache by itself before it fails.

@@ -1,15 +1,15 @@
-"""Sessions of ONNX Runtime, which need no torch."""
+"""Opens ONNX Runtime sessions, without importing torch."""
 
 import os
 from pathlib import Path
 from typing import Any
 
 
-def open_session(network: Path | bytes, threads: int = 1) -> Any:
+def open_session(network: Path, threads: int = 1) -> Any:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
-    options.add_session_config_entry("session.force_spinning_stop", "1")  # other work follows each run
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # Other work follows each run.
     return onnxruntime.InferenceSession(network, options, ["CPUExecutionProvider"])

@@ -9,7 +9,7 @@ from pathlib import Path
 
 PR_SET_PDEATHSIG = 1
 
-# Asks Linux for a SIGKILL when the parent exits, then execs the command.
+# This script asks Linux for a SIGKILL when the parent exits, and then executes the command.
 _EXEC_WITH_PDEATHSIG = f"""
 import ctypes, os, sys
 ctypes.CDLL(None).prctl({PR_SET_PDEATHSIG}, 9, 0, 0, 0)
@@ -19,21 +19,22 @@ if os.getppid() == int(sys.argv[1]):
 
 
 def killed_with_parent(command: Sequence[str]) -> list[str]:
-    """Wraps a command so that Linux kills it when the *thread* that started it exits."""
+    """Wrap a command so that Linux kills it when the *thread* that started it exits."""
     if sys.platform != "linux":
         return list(command)
     return [sys.executable, "-I", "-S", "-c", _EXEC_WITH_PDEATHSIG, str(os.getpid()), *command]
 
 
-def end_with(parent: int, how: signal.Signals = signal.SIGKILL) -> None:
+def end_with(parent: int, signum: signal.Signals = signal.SIGKILL) -> None:
+    """Ask Linux to signal this process when `parent` exits, or signal it at once if `parent` is gone."""
     if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, int(how), 0, 0, 0)
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, int(signum), 0, 0, 0)
     if os.getppid() != parent:
-        signal.raise_signal(how)
+        signal.raise_signal(signum)
 
 
 def child_environment() -> dict[str, str]:
-    """Returns variables with which a child imports reelcap, not a data/ or models/ in the user's folder."""
+    """Return variables with which a child imports reelcap, not a data/ or models/ in the user's folder."""
     our_root = str(Path(__file__).resolve().parents[2])
     path = dict.fromkeys([our_root, *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))])
     return {"PYTHONSAFEPATH": "1", "PYTHONPATH": os.pathsep.join(path)}
@@ -44,14 +45,14 @@ def describe_exit(status: int) -> str:
 
 
 def cores() -> int:
-    """Returns the number of CPU cores that this process may use."""
+    """Return the number of CPU cores that this process may use."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     asked = os.environ.get("OMP_NUM_THREADS", "")
     return min(allowed, int(asked)) if asked.isdecimal() and int(asked) else allowed
 
 
 def allow_threads(count: int) -> None:
-    """Sets the thread count for `cores` and for torch, whether or not it has been imported yet."""
+    """Set the thread count for `cores` and for torch, whether or not it has been imported yet."""
     os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(count)
     if "torch" in sys.modules:
         sys.modules["torch"].set_num_threads(count)

@@ -17,12 +17,12 @@ _is_cancelled: ContextVar[Callable[[], bool]] = ContextVar("is_cancelled", defau
 
 @contextmanager
 def stopping_when(is_cancelled: Callable[[], bool]) -> Iterator[None]:
-    """Makes `stop_if_cancelled` raise once `is_cancelled()` is true. Every long loop calls that."""
-    before = _is_cancelled.set(is_cancelled)
+    """Make `stop_if_cancelled` raise once `is_cancelled()` is true. Every long loop calls it."""
+    token = _is_cancelled.set(is_cancelled)
     try:
         yield
     finally:
-        _is_cancelled.reset(before)
+        _is_cancelled.reset(token)
 
 
 def _style() -> dict[str, Any]:
@@ -46,5 +46,5 @@ def progress(items: Iterable[T], title: str, unit: str, **options: Any) -> Itera
 
 
 def counter(title: str, unit: str, total: int, shown: bool = True, done: int = 0) -> tqdm:
-    """Returns a progress bar that the caller updates."""
+    """Return a progress bar that the caller updates."""
     return tqdm(desc=title, total=total, initial=done, unit=unit, disable=not shown, **_style())

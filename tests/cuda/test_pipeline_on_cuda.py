@@ -47,7 +47,7 @@ def build(stage, folder, settings, **parameters):
 
 def test_auto_the_usable_gpus_and_the_doctor_agree():
     assert choose_device("auto").type == "cuda"
-    assert usable_gpus("auto")
+    assert usable_gpus("auto", works_here=True)
     assert check_device().note.startswith("cuda, ")
 
 

@@ -20,7 +20,7 @@ CAFFE = Preprocessing(
 MMACTION = replace(CAFFE, resize=128, mean=(104.0, 117.0, 128.0), bgr=False)
 MMACTION_NAMES = {r"^backbone\.": "", r"^conv([12])a\.conv\.": r"conv\1.", r"\.conv\.": "."}
 
-# The convolutions before each pooling, and their width.
+# Each stage lists the convolutions before one pooling, and their width.
 STAGES = (
     (("conv1",), 64),
     (("conv2",), 128),
@@ -60,7 +60,8 @@ class C3D(Network):
         return MMACTION if any("conv1a.conv." in key for key in checkpoint.tensors) else CAFFE
 
     def prepare(self) -> None:
-        for names, _ in STAGES[1:-1]:  # the first has too few channels to gain, and the last too few frames
+        # The first stage has too few channels to gain from Winograd's algorithm, and the last too few frames.
+        for names, _ in STAGES[1:-1]:
             for name in names:
                 self.body[name].prepare()
 
@@ -73,7 +74,7 @@ class C3D(Network):
         conv = self.body["conv1"]
         if not (self.is_prepared and clips.is_cpu):
             return self.pools[0](conv(clips).relu_())
-        # Frame by frame: a clip's maps take 51 MB before pooling, and a frame's stay in the cache.
+        # Frames are convolved one at a time, to stay in the cache. A clip's maps take 51 MB before pooling.
         threes = functional.pad(clips, (0, 0, 0, 0, 1, 1)).unfold(2, 3, 1)  # (clip, 3, frame, h, w, 3)
         frames = threes.permute(2, 0, 3, 4, 1, 5).flatten(4).movedim(-1, 2)  # (frame, clip, 9, h, w)
         kernel = conv.weight.flatten(1, 2)

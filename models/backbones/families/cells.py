@@ -17,11 +17,11 @@ SIDE = 3
 class Cells(TimmModel):
     def preprocessing(self, checkpoint: Checkpoint) -> Preprocessing:
         trained = super().preprocessing(checkpoint)
-        return replace(trained, resize=trained.crop)  # nothing is cropped, so the cells tile the frame
+        return replace(trained, resize=trained.crop)  # Nothing is cropped, so the cells tile the frame.
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         maps = self.body.forward_features(images).float()
-        regions = pooled_to(maps, SIDE).flatten(1, 2)  # row by row
+        regions = pooled_to(maps, SIDE).flatten(1, 2)  # The cells are ordered row by row.
         centres = (torch.arange(SIDE, device=maps.device) + 0.5) / SIDE
         middles = torch.cartesian_prod(centres, centres).flip(1)  # (cells, 2): x, y
         boxes = functional.pad(middles, (0, 2), value=1 / SIDE)

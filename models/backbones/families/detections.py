@@ -8,10 +8,10 @@ MAX_REGIONS = 36
 
 
 def top_detections(regions: Tensor, corners: Tensor, scores: Tensor, threshold: float) -> dict[str, Tensor]:
-    """Returns each frame's detections by descending score, with zeros for those below the threshold.
+    """Return each frame's detections by descending score, with zeros for those below the threshold.
 
-    regions (batch, found, width); corners (batch, found, 4): left, top, right, bottom, as fractions of the
-    frame; scores (batch, found).
+    `regions` is (batch, detection, width) and `scores` is (batch, detection). `corners` is (batch, detection,
+    4), and holds the left, top, right and bottom as fractions of the frame.
     """
     top_left, bottom_right = corners.float().clamp(0, 1).split(2, dim=-1)
     layers = {

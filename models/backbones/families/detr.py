@@ -22,8 +22,8 @@ WIDTH = 256
 HEADS = 8
 LAYERS = 6
 QUERIES = 100
-CLASSES = 91  # COCO's ids; one more output stands for "no object"
-THRESHOLD = 0.5  # above it, no other class and not "no object" can be likelier
+CLASSES = 91  # These are COCO's ids. One more output stands for "no object".
+THRESHOLD = 0.5  # A class with a higher probability is likelier than any other, and than "no object".
 
 
 class DetrAttention(nn.Module):
@@ -59,13 +59,13 @@ class DetrLayer(nn.Module):
     ) -> Tensor:
         placed = states + positions
         states = self.self_attn_layer_norm(states + self.self_attn(placed, placed, states))
-        if image is not None:  # its keys and its values
+        if image is not None:  # The image is given as keys and values.
             states = self.encoder_attn_layer_norm(states + self.encoder_attn(states + positions, *image))
         return self.final_layer_norm(states + self.fc2(self.fc1(states).relu()))
 
 
 def sine_positions(rows: int, columns: int, device: torch.device) -> Tensor:
-    """Returns (rows * columns, WIDTH) position encodings: half for a cell's row, half for its column."""
+    """Return (rows * columns, WIDTH) position encodings: half for a cell's row, half for its column."""
     periods = 10_000 ** (torch.arange(WIDTH // 4, device=device) / (WIDTH // 4))
 
     def encode(count: int) -> Tensor:
@@ -88,7 +88,7 @@ class DetrBody(nn.Module):
         self.bbox_predictor = nn.ModuleList(nn.Linear(WIDTH, width) for width in (WIDTH, WIDTH, 4))
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Returns each query's state, its class logits, and its box as centre and size."""
+        """Return each query's state, its class logits, and its box as centre and size."""
         maps = self.input_projection(self.backbone(images))
         positions = sine_positions(maps.shape[2], maps.shape[3], maps.device)
         cells = maps.flatten(2).transpose(1, 2)  # (batch, rows * columns, WIDTH)
@@ -99,7 +99,7 @@ class DetrBody(nn.Module):
         for layer in self.decoder:
             states = layer(states, self.query_position_embeddings.weight, image)
         states = self.decoder_norm(states).float()
-        with torch.autocast(states.device.type, enabled=False):  # half precision would round the boxes
+        with torch.autocast(states.device.type, enabled=False):  # Half precision would round the boxes.
             first, second, last = self.bbox_predictor
             boxes = last(second(first(states).relu()).relu()).sigmoid()
             return states, self.class_labels_classifier(states), boxes
@@ -120,7 +120,7 @@ class Detr(Network):
         return rename_keys(tensors, rules)
 
     def preprocessing(self, checkpoint: Checkpoint) -> Preprocessing:
-        if checkpoint.config.get("dilation"):  # its keys are the same, so it would load and be wrong
+        if checkpoint.config.get("dilation"):  # DC5 has the same keys, so it would load and be wrong.
             raise ModelError("the weights belong to DETR-DC5, whose last stage is dilated.")
         return super().preprocessing(checkpoint)
 

@@ -17,7 +17,7 @@ from models.backbones.family import Network, fold_batch_norms
 from models.backbones.registry import BackboneSpec
 from models.tensors import Tensors
 
-THRESHOLD = 0.3  # as in SAAT
+THRESHOLD = 0.3  # SAAT uses this threshold.
 COARSEST_STRIDE = 32
 # The published file is older than the wrapping of these convolutions in containers.
 PUBLISHED_NAMES = {
@@ -37,7 +37,7 @@ class FasterRcnn(Network):
     def prepare(self) -> None:
         for layer in self.body.modules():
             if isinstance(layer, nn.BatchNorm2d):
-                layer.eps = 0.0  # as the COCO weights were trained
+                layer.eps = 0.0  # The COCO weights were trained with no epsilon.
         fold_batch_norms(self.body.backbone)
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
@@ -46,7 +46,7 @@ class FasterRcnn(Network):
         pyramid = {level: maps.float() for level, maps in self.body.backbone(padded).items()}
         sizes = [(height, width)] * len(images)
         heads = self.body.roi_heads
-        with torch.autocast(images.device.type, enabled=False):  # half precision would round the boxes
+        with torch.autocast(images.device.type, enabled=False):  # Half precision would round the boxes.
             proposals, _ = self.body.rpn(ImageList(padded, sizes), pyramid)
             features = heads.box_head(heads.box_roi_pool(pyramid, proposals, sizes))  # (all proposals, 1024)
             scale = images.new_tensor([width, height, width, height])
@@ -57,7 +57,7 @@ class FasterRcnn(Network):
         return {layer: torch.cat([frame[layer] for frame in frames]) for layer in frames[0]}
 
     def _detect(self, regions: Tensor, proposals: Tensor, scale: Tensor) -> dict[str, Tensor]:
-        """Returns one frame's objects: each proposal refined for each likely class, then NMS."""
+        """Return one frame's objects: each proposal refined for each likely class, then NMS."""
         heads = self.body.roi_heads
         logits, corrections = heads.box_predictor(regions)
         scores = logits.softmax(-1)  # (proposals, classes); class 0 is the background
@@ -65,7 +65,8 @@ class FasterRcnn(Network):
         rows, classes = torch.where(scores >= THRESHOLD)
         corrections = corrections.unflatten(1, (-1, 4))[rows, classes]
         corners = heads.box_coder.decode_single(corrections, proposals[rows]).clamp(min=0).minimum(scale)
-        scores = scores[rows, classes] * (corners[:, 2:] > corners[:, :2]).all(1)  # none outside the frame
+        is_inside_frame = (corners[:, 2:] > corners[:, :2]).all(1)
+        scores = scores[rows, classes].where(is_inside_frame, 0)
         kept = batched_nms(corners, scores, classes, heads.nms_thresh)
         return top_detections(
             regions[None, rows[kept]], corners[None, kept] / scale, scores[None, kept], THRESHOLD

@@ -26,7 +26,7 @@ class Inflated(nn.Module):
         self.stride = stride
 
     def forward(self, clips: Tensor) -> Tensor:
-        frames = clips.permute(0, 2, 3, 4, 1)  # (batch, time, height, width, channels), as it lies in memory
+        frames = clips.permute(0, 2, 3, 4, 1)  # (batch, time, height, width, channels), as in memory
         if self.length == 1:
             frames = frames[:, :: self.stride]
         else:
@@ -36,7 +36,7 @@ class Inflated(nn.Module):
         return maps.unflatten(0, frames.shape[:2]).transpose(1, 2)
 
     def _windows(self, frames: Tensor) -> Tensor:
-        """Returns the weight of each frame in each window, as (windows, time)."""
+        """Return the weight of each frame in each window, as (windows, time)."""
         time = frames.shape[1]
         centres = torch.arange(0, time, self.stride, device=frames.device)
         offsets = torch.arange(self.length, device=frames.device) - self.length // 2
@@ -49,13 +49,13 @@ class Inflated(nn.Module):
 class InflatedResNet(TimmModel):
     """An inflated ResNet. Convolutions stride in time as in space; as in I3D, the first pooling does not."""
 
-    is_faster_in_onnx = True  # its convolutions are 2D
+    is_faster_in_onnx = True  # The convolutions are 2D.
 
     def preprocessing(self, checkpoint: Checkpoint) -> Preprocessing:
         return replace(super().preprocessing(checkpoint), clip_frames=16)
 
     def prepare(self) -> None:
-        super().prepare()  # folds every batch norm away
+        super().prepare()  # This folds every batch norm into its convolution.
         for name, layer in list(self.body.named_modules()):
             if isinstance(layer, nn.Conv2d):
                 self.body.set_submodule(name, Inflated(layer, layer.kernel_size[0], layer.stride[0]))

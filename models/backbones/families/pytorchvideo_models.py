@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from models.backbones.family import Network, fold_batch_norms, pooled_and_grid
 from models.backbones.registry import BackboneSpec
 
-with warnings.catch_warnings(action="ignore"):  # it uses parts of torch that are deprecated
+with warnings.catch_warnings(action="ignore"):  # pytorchvideo uses deprecated parts of torch.
     # As it is imported, fvcore compiles two losses with `torch.jit.script`, which torch 2.16 lacks. No
     # network here uses them.
     with patch.object(torch.jit, "script", lambda function: function, create=True):
@@ -48,7 +48,7 @@ class PytorchVideo(Network):
 class SlowFast(PytorchVideo):
     """SlowFast: the fast pathway sees every frame, the slow one a quarter; their channels are joined."""
 
-    head_blocks = 2  # one pools and joins the pathways
+    head_blocks = 2  # An extra block pools and joins the pathways.
 
     def unmet_need(self, frames: int, height: int, width: int) -> str:
         return f"a multiple of {FAST_FRAMES_PER_SLOW} frames" if frames % FAST_FRAMES_PER_SLOW else ""

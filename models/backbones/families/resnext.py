@@ -10,7 +10,7 @@ from models.backbones.family import Network, fold_batch_norms, pooled_and_grid
 from models.backbones.registry import BackboneSpec
 
 GROUPS = 32
-STAGES = ((3, 128, 1), (4, 256, 2), (23, 512, 2), (3, 1024, 2))  # blocks, inner width, stride
+STAGES = ((3, 128, 1), (4, 256, 2), (23, 512, 2), (3, 1024, 2))  # (blocks, inner width, stride)
 
 
 class Pointwise(nn.Module):
@@ -54,7 +54,7 @@ class Bottleneck(nn.Module):
 
 class ResNeXt101(Network):
     unused_keys = ("fc.",)
-    least_batch = 4  # the late layers have few cells and many weights, which a batch reads once
+    least_batch = 4  # The late layers have few cells and many weights, which a batch reads only once.
 
     def __init__(self, spec: BackboneSpec) -> None:
         super().__init__(spec)

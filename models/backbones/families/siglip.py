@@ -25,7 +25,7 @@ HUB_NAMES = {
 
 
 def timm_names(tensors: Tensors) -> Tensors:
-    """A SigLIP encoder's tensors as timm's vision transformer holds them."""
+    """Rename and reshape a SigLIP encoder's tensors to fit timm's vision transformer."""
     tensors = join_keys(rename_keys(tensors, HUB_NAMES), ("q_proj", "k_proj", "v_proj"), "qkv")
     if "pos_embed" in tensors and tensors["pos_embed"].ndim == 2:
         tensors["pos_embed"] = tensors["pos_embed"][None]
@@ -43,14 +43,14 @@ class Siglip(Network):
 
     def translate(self, tensors: Tensors) -> Tensors:
         tensors = timm_names(tensors)
-        for kind in ("weight", "bias"):
-            if (joined := tensors.pop(f"attn_pool.in_proj_{kind}", None)) is not None:
+        for suffix in ("weight", "bias"):
+            if (joined := tensors.pop(f"attn_pool.in_proj_{suffix}", None)) is not None:
                 query, key_and_value = joined.tensor_split([len(joined) // 3])
-                tensors |= {f"attn_pool.q.{kind}": query, f"attn_pool.kv.{kind}": key_and_value}
+                tensors |= {f"attn_pool.q.{suffix}": query, f"attn_pool.kv.{suffix}": key_and_value}
         return tensors
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
-        # As in SigLIP's own code, a margin too narrow for another patch goes unseen.
+        # As in SigLIP's own code, a margin too narrow for another patch is ignored.
         patches = self.body.patch_embed.proj(images)  # (batch, width, rows, columns)
         size = patches.shape[2:]
         trained = self.body.pos_embed.transpose(1, 2).unflatten(2, self.body.patch_embed.grid_size)

@@ -3,7 +3,7 @@
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
-from models.backbones.calibration import Run
+from models.backbones.calibration import CalibrationPass
 from models.backbones.card import Preprocessing
 from models.backbones.checkpoints import Checkpoint, rename_keys
 from models.backbones.families.siglip import timm_names
@@ -53,7 +53,7 @@ class SmolVlm(VisionHalf):
         square = (self.size, self.size)  # A frame is squeezed, not cropped or cut into tiles.
         return Preprocessing(square, square, "lanczos", (127.5,) * 3, (127.5,) * 3)
 
-    def quantise(self, run: Run) -> None:
+    def quantise(self, run: CalibrationPass) -> None:
         super().quantise(run)
         for block in self.body.blocks:
             block.attn = FusedAttention(block.attn)

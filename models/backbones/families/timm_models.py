@@ -8,7 +8,7 @@ from typing import Any
 import timm
 from torch import Tensor
 
-from models.backbones.calibration import Run
+from models.backbones.calibration import CalibrationPass
 from models.backbones.card import Preprocessing
 from models.backbones.checkpoints import Checkpoint, without_counters
 from models.backbones.family import Network, fold_batch_norms
@@ -30,7 +30,7 @@ class TimmModel(Network):
         self.settings = self.body.pretrained_cfg
         classifiers = self.settings.get("classifier") or ()
         names = [classifiers] if isinstance(classifiers, str) else classifiers
-        # The whole head: some have norms and hidden layers that go with the classifier.
+        # The whole head is unused, since some have norms and hidden layers that belong to the classifier.
         self.unused_keys = tuple(f"{name.partition('.')[0]}." for name in names)
         if spec.name.startswith("timm/") and self.settings.get("hf_hub_id"):
             # Only timm knows which of an architecture's weights are its default, and who hosts them.
@@ -44,7 +44,7 @@ class TimmModel(Network):
             return tensors
         try:
             return dict(convert(dict(tensors), self.body))
-        except Exception:  # it is another network's file, whose keys the caller then reports
+        except Exception:  # The file is another network's. The caller reports the keys that differ.
             return tensors
 
     def preprocessing(self, checkpoint: Checkpoint) -> Preprocessing:
@@ -65,7 +65,7 @@ class TimmModel(Network):
         if isinstance(self.body, timm.models.ResNet):
             fold_batch_norms(self.body)
 
-    def quantise(self, run: Run) -> None:
+    def quantise(self, run: CalibrationPass) -> None:
         if isinstance(self.body, timm.models.ResNet):
             quantise_resnet(self.body, run)
         else:
@@ -85,7 +85,7 @@ class TimmModel(Network):
         return {"pooled": pooled, "grid": self._as_grid(features, images)}
 
     def _as_grid(self, features: Any, images: Tensor) -> Tensor:
-        """Returns (batch, rows, columns, width) from any of the feature layouts of timm's models."""
+        """Return (batch, rows, columns, width) from any of the feature layouts of timm's models."""
         if isinstance(features, Tensor) and features.ndim == 4:
             channels_last = getattr(self.body, "output_fmt", "NCHW") == "NHWC"
             if channels_last or features.shape[1] != self.body.num_features == features.shape[3]:
@@ -104,7 +104,7 @@ class TimmModel(Network):
 
 
 def _timm_name(spec: BackboneSpec) -> str:
-    """Returns the model's name with the tag of its weights, such as resnet18.a1_in1k."""
+    """Return the model's name with the tag of its weights, such as resnet18.a1_in1k."""
     architecture, _, tag = spec.architecture.partition(".")
     tagged = timm.list_pretrained(f"{architecture}.*")
     if spec.architecture in tagged or (not tag and timm.is_model(architecture)):
@@ -114,7 +114,7 @@ def _timm_name(spec: BackboneSpec) -> str:
 
 
 def _is_plain_transformer(name: str) -> bool:
-    """Returns whether timm can resample the model's position embeddings to any number of patches."""
+    """Return whether timm can resample the model's position embeddings to any number of patches."""
     module = timm.models.model_entrypoint(name).__module__
     return module == "timm.models.vision_transformer"
 

@@ -22,14 +22,14 @@ class Vgg(TimmModel):
         tensors = rename_keys(tensors, TORCHVISION_NAMES)
         for key, expected in self.body.pre_logits.state_dict(prefix="pre_logits.").items():
             if key in tensors and tensors[key].numel() == expected.numel():
-                tensors[key] = tensors[key].reshape(expected.shape)  # timm keeps fc6 and fc7 as convolutions
+                tensors[key] = tensors[key].reshape(expected.shape)  # timm's fc6 and fc7 are convolutions.
         return tensors
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         conv5 = self.body.features[:-1](images)
         pool5 = self.body.features[-1](conv5)
         first, second = self.body.pre_logits.fc1, self.body.pre_logits.fc2
-        # Flattened channels last, as the weights lie in memory, so that their 400 MB are not copied.
+        # The cells are flattened channels last, like the weights in memory, so that 400 MB are not copied.
         cells = pooled_to(pool5, side=7).flatten(1)
         fc6 = functional.linear(cells, first.weight.permute(0, 2, 3, 1).flatten(1), first.bias).relu()
         fc7 = functional.linear(fc6, second.weight.flatten(1), second.bias).relu()

@@ -12,10 +12,10 @@ from models.backbones.family import Network
 from models.backbones.registry import SPECTROGRAM, BackboneSpec
 from models.tensors import Tensors
 
-SIZES = {"whisper-tiny": (384, 4), "whisper-base": (512, 6)}  # width, layers
+SIZES = {"whisper-tiny": (384, 4), "whisper-base": (512, 6)}  # (width, layers)
 HEAD_WIDTH = 64
 POSITIONS = 1500
-DYNAMIC_RANGE = 2  # 80 dB, on the scale of its input
+DYNAMIC_RANGE = 2  # This is 80 dB, on the scale of Whisper's input.
 HUB_NAMES = {r"^(model\.)?encoder\.": "", r"^model\.": "", r"\.self_attn\.": "."}
 
 

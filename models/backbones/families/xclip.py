@@ -13,7 +13,7 @@ from models.backbones.family import Network
 from models.backbones.registry import BackboneSpec
 from models.tensors import Tensors
 
-FRAMES, PATCH, SIDE = 8, 32, 7  # SIDE is the trained grid's
+FRAMES, PATCH, SIDE = 8, 32, 7  # SIDE is the number of patches along a side in training.
 WIDTH, HEADS, DEPTH = 768, 12, 12
 VIDEO_WIDTH, VIDEO_HEADS = 512, 8
 
@@ -68,7 +68,7 @@ class XClip(Network):
         body.blocks = nn.Sequential(*(CrossFrameBlock() for _ in range(DEPTH)))
         body.visual_projection = nn.Linear(WIDTH, VIDEO_WIDTH, bias=False)
         body.time_embedding = nn.Parameter(0.02 * torch.randn(1, FRAMES, VIDEO_WIDTH))
-        body.integration = ClipBlock(VIDEO_WIDTH, VIDEO_HEADS)  # the multi-frame integration transformer
+        body.integration = ClipBlock(VIDEO_WIDTH, VIDEO_HEADS)  # This transformer integrates the frames.
         body.prompts_visual_layernorm = LayerNorm(WIDTH)
         body.prompts_visual_projection = nn.Parameter(0.02 * torch.randn(WIDTH, VIDEO_WIDTH))
 

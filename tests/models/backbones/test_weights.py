@@ -242,8 +242,8 @@ def test_a_language_model_is_announced_once_and_needs_no_index(is_mirror, tiny_h
     tiny_hub.files |= {f"/owner/tiny/resolve/main/{name}": b"{}" for name in hub.TOKENIZER_FILES}
     for _ in range(2):
         assert (hub.download_repository("owner/tiny") / "model.safetensors").is_file()
-    assert caplog.text.count("GB are now downloaded") == 1
-    with pytest.raises(ModelError, match="the hub has not all of config.json"):
+    assert caplog.text.count("Downloading its") == 1
+    with pytest.raises(ModelError, match="that hub repository lacks one of config.json"):
         hub.download_repository("owner/other")
 
 

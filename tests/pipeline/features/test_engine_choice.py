@@ -11,6 +11,7 @@ import onnxruntime
 import pytest
 import timm
 import torch
+from onnx.numpy_helper import to_array
 from safetensors.torch import save_file
 
 from models.backbones.calibration import generated_samples
@@ -97,9 +98,10 @@ def test_a_resnet_in_int8_runs_on_integer_kernels_with_the_weights_that_were_rou
     assert (fused["QLinearConv"], fused["QLinearAdd"], fused["QuantizeLinear"]) == (17, 7, 1)
     # Left in float32, they would be rounded by ONNX Runtime, to one scale and to values that saturate.
     graph = onnx.load(next(exports.glob("*/network.onnx"))).graph
-    constants = [*graph.initializer, *(own.t for node in graph.node for own in node.attribute if own.t.dims)]
-    whole = [onnx.numpy_helper.to_array(own) for own in constants if own.data_type == onnx.TensorProto.INT8]
-    assert [np.abs(own).max() for own in whole if own.ndim == 4] == [63] * 17
+    kernels = [tensor for tensor in graph.initializer if tensor.data_type == onnx.TensorProto.INT8]
+    assert [np.abs(to_array(tensor)).max() for tensor in kernels if len(tensor.dims) == 4] == [63] * 17
+    assert fused["GlobalAveragePool"] == 1
+    assert b"site-packages" not in next(exports.glob("*/network.onnx")).read_bytes()
 
 
 def test_a_vision_half_in_int8_agrees_with_torch(tiny_vlm, tmp_path, exports):
@@ -134,7 +136,7 @@ def test_weights_that_int8_spoils_are_refused_in_it(weights, monkeypatch, warnin
             least_cosine(grids(engine_of(weights, "int8"), samples), load_backbone(weights)(samples)["grid"])
             > 0.9999
         )
-    assert ["runs in float32, not int8: its export has a cosine of only" in own for own in warnings] == [
+    assert ["runs in float32, not int8: its export has a cosine of only" in line for line in warnings] == [
         True
     ] * 2
 
@@ -142,14 +144,37 @@ def test_weights_that_int8_spoils_are_refused_in_it(weights, monkeypatch, warnin
 @pytest.mark.parametrize("fault", ["does not export", "cosine of only"])
 def test_a_backbone_that_exports_wrongly_or_not_at_all_runs_in_torch(weights, warnings, fault):
     backbone = load_backbone(weights)
-    if fault == "does not export":
-        backbone.network.register_forward_pre_hook(lambda _, inputs: torch.special.i0e(inputs[0]))
-    else:  # a trace keeps what passes through NumPy as a constant
-        backbone.network.register_forward_pre_hook(
-            lambda _, inputs: inputs[0] + 50 * torch.from_numpy(inputs[0].numpy()[..., :1, :1].copy())
-        )
+    hooks = {
+        "does not export": lambda _, inputs: torch.from_numpy(inputs[0].numpy()),
+        "cosine of only": lambda _, inputs: -inputs[0] if torch.onnx.is_in_onnx_export() else inputs[0],
+    }
+    backbone.network.register_forward_pre_hook(hooks[fault])
     assert isinstance(engine_of(weights, load=lambda _: backbone), TorchEngine)
     assert [fault in note for note in warnings] == [True]
+
+
+def exhaust_memory(*_, **__):
+    return torch.empty(2**60, dtype=torch.uint8)
+
+
+def test_an_export_that_fails_is_tried_again_by_the_next_run(weights, warnings, monkeypatch):
+    for step in ("models.backbones.families.timm_models.quantise_resnet", "torch.onnx.export"):
+        with monkeypatch.context() as patch:
+            patch.setattr(step, exhaust_memory)
+            patch.setattr(engine_choice, "ONNX_PRECISIONS", {"int8": ("int8",)})
+            assert isinstance(engine_of(weights, "int8"), TorchEngine)
+    assert ["allocate" in line for line in warnings] == [True, True]
+    assert isinstance(engine_of(weights, "int8"), OnnxEngine)
+    assert len(warnings) == 2
+
+
+def test_files_in_the_current_folder_do_not_affect_an_export(weights, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    files = [tmp_path / name for name in ("weights.bin", onnx_export.WEIGHTS_FILE)]
+    for file in files:
+        file.write_text("the user's")
+    assert isinstance(engine_of(weights), OnnxEngine)
+    assert [file.read_text() for file in files] == ["the user's"] * 2
 
 
 @pytest.mark.parametrize("file", [onnx_export.ENGINE_FILE, onnx_export.WEIGHTS_FILE])
@@ -187,7 +212,7 @@ print(*{{"onnxruntime", "timm", "torchvision", "transformers", "zarr"}} & set(sy
 def test_a_cache_that_cannot_be_written_costs_only_time(weights, exports, warnings):
     exports.write_text("a file")
     assert grids(engine_of(weights), generated_samples(1, (1, SIZE, SIZE, 3))).isfinite().all()
-    assert ["REELCAP_ENGINES" in own for own in warnings] == [True]
+    assert ["REELCAP_ENGINES" in line for line in warnings] == [True]
 
 
 @pytest.mark.parametrize(

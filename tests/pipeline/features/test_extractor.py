@@ -13,6 +13,7 @@ from pipeline.features.extractor import Batcher, Extractor, read_layer
 from pipeline.features.recipes import Recipe
 from pipeline.features.shard_writer import fill_shards
 from pipeline.runtime.devices import AdaptiveBatch
+from pipeline.runtime.errors import PipelineError
 from pipeline.settings.general import General
 
 POOLED, GRID = Stream("resnet18", "pooled", 3, size=96), Stream("resnet18", "grid", 3, size=96, parts=2)
@@ -165,6 +166,20 @@ def test_on_mps_a_grid_is_pooled_to_sizes_that_do_not_divide_it(monkeypatch, sid
     monkeypatch.setattr(torch.Tensor, "is_mps", True)
     monkeypatch.delattr(torch.nn.functional, "adaptive_avg_pool2d")
     torch.testing.assert_close(read_layer({"grid": grid}, stream)["features"], on_cpu)
+
+
+@pytest.mark.parametrize("value", [np.inf, -np.inf, np.nan])
+@pytest.mark.parametrize("stream", [POOLED, GRID, Stream("resnet18", "grid", 3, size=96)])
+def test_features_that_are_not_finite_are_refused(weights, stream, value):
+    backbone = load_backbone(weights)
+    backbone.register_forward_hook(lambda _, inputs, layers: {stream.layer: layers[stream.layer] + value})
+    with pytest.raises(PipelineError, match="resnet18 gives features that are not finite"):
+        extract(weights, {"a": samples_of(0, 3)}, [stream], engine=TorchEngine(backbone))
+
+
+def test_a_finite_value_beyond_float16_is_clamped():
+    grid = torch.tensor([1e6, -1e6, 1.5]).expand(1, 2, 2, 3)
+    assert read_layer({"grid": grid}, GRID)["features"][0, 0].tolist() == [65504, -65504, 1.5]
 
 
 def test_float16_on_a_cpu_is_said_to_be_slow(weights, monkeypatch):
