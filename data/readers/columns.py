@@ -117,6 +117,8 @@ def find_columns(sheet: Sheet) -> Columns:
             sheet, [index for index in range(len(keys)) if index not in roles.values()]
         )
         roles |= times
+    if "id" in roles and keys[roles["id"]] == "id" and _id_is_row_number(sheet, roles):
+        del roles["id"]
     if "start" not in roles:
         roles.pop("duration", None)  # it is the whole video's
     rates = [index for index, key in enumerate(keys) if _RATE.fullmatch(key)]
@@ -133,6 +135,16 @@ def find_columns(sheet: Sheet) -> Columns:
     return Columns(
         captions, roles, unit, [own for own in unread if not is_whole and _holds_times(sheet, own)]
     )
+
+
+def _id_is_row_number(sheet: Sheet, roles: dict[str, int]) -> bool:
+    """Return whether the ids count up from 0 or 1, although some clip has several rows."""
+    ids = [cells[roles["id"]] for _, cells in sheet.rows]
+    first = 0 if ids[:1] == ["0"] else 1
+    if any(cell != str(number) for number, cell in enumerate(ids, start=first)):
+        return False
+    clips = {tuple(cells[index] for role, index in roles.items() if role != "id") for _, cells in sheet.rows}
+    return len(clips) < len(ids)
 
 
 def _other_times(sheet: Sheet, unused: Sequence[int]) -> tuple[str, dict[str, int]]:

@@ -96,7 +96,7 @@ def _list(folder: Path) -> tuple[list[Path], list[Path]]:
                 files.append(folder / entry.name)
     if (folder / "indexes" / "published.json").exists():  # a work folder among the footage, with its index
         files = [path for path in files if path.name != "index.parquet"]
-    counts = Counter(path.suffix for path in files)
+    counts = Counter(path.suffix for path in files if not is_parquet(path))  # One table may have many shards.
     return [path for path in files if counts[path.suffix] <= _MAX_FILES_OF_A_KIND], folders
 
 

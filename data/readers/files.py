@@ -158,4 +158,5 @@ def files_beside(path: Path, pattern: str) -> list[Path]:
 
 
 def _with_line_feeds(text: str) -> str:
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    # A script on Windows that writes CRLF in text mode doubles each carriage return.
+    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")

@@ -263,9 +263,10 @@ def _workbook_cell(cell: Any) -> str:
         return ""
     if isinstance(value, datetime.time | datetime.timedelta) and "s" not in cell.number_format.lower():
         # A spreadsheet stores a typed 1:05 as 65 minutes. It is read as it is shown, as it would be from CSV.
-        if isinstance(value, datetime.time):
+        if isinstance(value, datetime.time) and not value.second:
             return f"{value.hour}:{value.minute:02}"
-        return "{}:{:02}".format(*divmod(round(value.total_seconds() / 60), 60))
+        if isinstance(value, datetime.timedelta) and not value.seconds % 60:
+            return "{}:{:02}".format(*divmod(round(value.total_seconds() / 60), 60))
     if isinstance(value, datetime.timedelta):
         return str(value.total_seconds())
     if type(value) in (int, float) and value == int(value):

@@ -22,7 +22,7 @@ from data.readers.subtitles import read_cues
 from data.readers.times import format_time
 from data.splits import splits_of_folders
 
-_LANGUAGE = re.compile(r"\.[a-z]{2,3}(-\w+)?$", re.IGNORECASE)
+_LANGUAGE = re.compile(r"\.[a-z]{2,3}([-_]\w+)?$", re.IGNORECASE)
 _JSON_KEYS = [key for key in CAPTION_KEYS if key not in ("raw", "description")]  # downloaders write those too
 
 logger = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ logger = logging.getLogger(__name__)
 
 def sidecar_of(media: str, folder: Path) -> Path | None:
     """Returns `a.txt`, `a.mp4.txt`, or else such a `.caption` or a `.json` that has a caption."""
-    for suffix in (".txt", ".caption", ".json"):
+    for suffix in (".txt", ".TXT", ".caption", ".json"):
         for name in (without_media_suffix(media), media):
             if is_file(path := f"{folder}/{name}{suffix}"):
                 sample = take_sample(Path(path)) if suffix == ".json" else None
@@ -84,10 +84,11 @@ def _captions(entry: Entry, folder: Path) -> list[Entry]:
 
 def _cues(entry: Entry, folder: Path) -> list[Entry]:
     parent, stem = posixpath.split(without_media_suffix(entry.media))
+    names = {stem, posixpath.basename(entry.media)}
     files = [
         path
         for path in sorted((folder / parent).glob(f"{glob.escape(stem)}.*"))
-        if path.suffix.lower() in (".srt", ".vtt") and stem in (path.stem, _LANGUAGE.sub("", path.stem))
+        if path.suffix.lower() in (".srt", ".vtt") and names & {path.stem, _LANGUAGE.sub("", path.stem)}
     ]
     files = [path for path in files if path.stem == stem][:1] or files
     if len({path.stem for path in files}) > 1:
@@ -107,7 +108,10 @@ def _read(
         raise DataError(f"{folder} is one file. Give the folder that holds it.")
     found = {entry: captioned(entry, folder) for entry in media_entries(media.root, media.listing.files)}
     if not any(found.values()):
-        raise DataError(f"No video or image has such a file of its own name in {folder}. Check the format.")
+        raise DataError(
+            f"No video or image in {folder} has captions in a file of the same name. Check --format, and "
+            "that those files are not empty."
+        )
     if bare := [entry.media for entry, own in found.items() if not own]:
         logger.warning(
             "Media with no captions beside them: %d of %d, such as %s", len(bare), len(found), bare[0]

@@ -24,6 +24,7 @@ VTT = (
     "name, content",
     [
         ("x/a.txt", f"{CAT}\n\n{DOG}\n"),
+        ("x/a.TXT", f"{CAT}\n{DOG}"),
         ("x/a.mp4.caption", f"{CAT}\n{DOG}"),
         ("x/a.json", json.dumps({"url": "http://x/1", "caption": [CAT, DOG]})),
     ],
@@ -47,7 +48,9 @@ def test_folders_give_the_splits_and_the_media_may_lie_elsewhere(tmp_path):
     assert [(item.split, *item.captions) for item in items] == [("val", DOG), ("train", CAT)]
 
 
-@pytest.mark.parametrize("name, content", [("a.srt", SRT), ("a.SRT", SRT), ("a.en-GB.vtt", VTT)])
+@pytest.mark.parametrize(
+    "name, content", [("a.srt", SRT), ("a.mp4.SRT", SRT), ("a.en_GB.vtt", VTT), ("a.en-GB.vtt", VTT)]
+)
 def test_subtitles_are_captions_only_when_asked_for(tmp_path, name, content):
     write(tmp_path, {"a.mp4": "", name: content}, newline="\r\n")
     assert read_corpus(tmp_path).format == "media"
@@ -60,7 +63,7 @@ def test_subtitles_are_captions_only_when_asked_for(tmp_path, name, content):
 
 def test_subtitles_in_two_languages_or_in_none_are_refused(tmp_path):
     write(tmp_path, {"a.mp4": ""})
-    with pytest.raises(DataError, match="No video or image has such a file"):
+    with pytest.raises(DataError, match="has captions in a file of the same name"):
         read_corpus(tmp_path, None, SUBTITLES)
     write(tmp_path, {"a.en.srt": SRT, "a.fr.srt": SRT})
     with pytest.raises(DataError, match="Keep one language"):
@@ -73,6 +76,9 @@ def test_subtitles_in_two_languages_or_in_none_are_refused(tmp_path):
         "WEBVTT\n00:01.000\t-->\t00:02.500\nin\n1984\n\n00:03.000-->00:04.000\n \n1 < 2 > 0\n",
         "WEBVTT\n\n00:01.000 --> 00:02.500\nin 1984\n00:03.000 --> 00:04.000\n1 < 2 > 0\n \nNOTE the end",
         "\n1\n00:00:01,000 --> 00:00:02,500\nin\n\n1984\n2 \n00:00:03,000 --> 00:00:04,000\n\n1 < 2 > 0\n",
+        "WEBVTT\n\n00:01.000 --> 00:02.500\n\nin\n\n1984\n\nNOTE a\n\nb\n00:03.000 --> 00:04.000\n1 < 2 > 0",
+        "WEBVTT\n\n00:01.000 --> 00:02.500\nin<br>1984\n\n2\r\r\n00:03.000 --> 00:04.000\r\r\n1 < 2 > 0",
+        "1\n0:00:01,000 --> 0:00:02,500\nin 1984\n\ufeff1\n0:00:03,000 --> 0:00:04,000\n1 < 2 > 0",
         "0:0:1.0 --> 0:0:2.5\nin 1984\n\n00:00:03,000 --> 00:00:04,000 X1:4\n{\\an8}1 < 2 > 0",
     ],
 )
@@ -80,6 +86,12 @@ def test_cues_are_read_however_they_are_spaced(tmp_path, content):
     write(tmp_path, {"a.mp4": "", "a.srt": content})
     cues = [(item.start, item.end, *item.captions) for item in read_corpus(tmp_path, None, SUBTITLES).items]
     assert cues == [(1, 2.5, "in 1984"), (3, 4, "1 < 2 > 0")]
+
+
+@pytest.mark.parametrize("name, content", [("a.srt", SRT), ("a.vtt", VTT)])
+def test_a_cue_may_have_an_arrow_in_its_text(tmp_path, name, content):
+    write(tmp_path, {"a.mp4": "", name: content.replace(DOG, "Exit --> left")})
+    assert read_corpus(tmp_path, None, SUBTITLES).items[1].captions == ("Exit --> left",)
 
 
 @pytest.mark.parametrize("times", ["00:01:61,000 --> 00:02:02,000", "00:01:01,000 -> 00:01:02,000"])

@@ -416,11 +416,28 @@ def test_the_columns_roles_are_told(tmp_path):
     }
 
 
-@pytest.mark.parametrize("shown, start", [("h:mm", 65), ("[h]:mm", 65), ("h:mm:ss", 3900)])
-def test_a_workbooks_time_is_read_as_it_is_shown(tmp_path, shown, start):
+def test_row_numbers_are_not_ids(tmp_path):
+    rows = "id,video,caption\n1,a.mp4,a cat\n2,b.mp4,a dog\n"
+    assert [item.id for item in read(tmp_path, rows)] == ["1", "2"]
+    items = read(tmp_path, rows + "3,a.mp4,a pet\n")
+    assert [(item.id, *item.captions) for item in items] == [("a", "a cat", "a pet"), ("b", "a dog")]
+
+
+def test_a_table_in_many_parquet_files_is_read_whole(tmp_path):
+    for number in range(201):
+        rows = pa.table({"video": [f"{number}.mp4"], "caption": ["a cat"]})
+        pq.write_table(rows, tmp_path / f"train-{number:05}-of-00201.parquet")
+    assert len(read_corpus(tmp_path).split("train")) == 201
+
+
+@pytest.mark.parametrize(
+    "stored, shown, start",
+    [((1, 5), "h:mm", 65), ((1, 5), "[h]:mm", 65), ((1, 5), "h:mm:ss", 3900), ((0, 1, 5), "h:mm", 65)],
+)
+def test_a_workbooks_time_is_read_as_it_is_shown(tmp_path, stored, shown, start):
     book = openpyxl.Workbook()
     book.active.append(["video", "caption", "start"])
-    book.active.append(["a.mp4", "a cat", datetime.time(1, 5)])
+    book.active.append(["a.mp4", "a cat", datetime.time(*stored)])
     book.active["C2"].number_format = shown
     book.save(tmp_path / "a.xlsx")
     assert read_corpus(tmp_path / "a.xlsx").items[0].start == start
