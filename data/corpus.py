@@ -9,23 +9,27 @@ SPLITS = ("train", "val", "test")
 
 @dataclass(frozen=True, slots=True)
 class Item:
-    """One clip or image, with its captions as they were typed."""
+    """One clip or image, with its captions as they were typed.
+
+    `media` is a POSIX path, absolute or under the corpus's `media_root`, and its file may be missing. `start`
+    and `end` are seconds into that file. Items that are cut from one source video share a `group`.
+    """
 
     id: str
-    media: str  # a POSIX path, absolute or under the corpus's media_root; the file may be absent
+    media: str
     split: str
     captions: tuple[str, ...] = ()
     category: str | None = None
-    start: float | None = None  # seconds into the media file; None means its beginning
+    start: float | None = None
     end: float | None = None
-    group: str | None = None  # shared by items that are cut from one source video
+    group: str | None = None
 
 
 @dataclass(frozen=True)
 class Corpus:
     format: str
     media_root: Path
-    items: tuple[Item, ...]  # ids are unique
+    items: tuple[Item, ...]  # Their ids are unique.
     has_own_splits: bool = field(default=True, kw_only=True)  # If false, reelcap made the splits.
     # These say how reelcap made the splits or, for a data set's own splits, what is wrong with them.
     split_notes: tuple[str, ...] = field(default=(), kw_only=True)

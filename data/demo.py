@@ -36,9 +36,9 @@ class Sprite:
 class DemoScene:
     subject: Sprite
     action: str
-    pushed: Sprite  # seen only when the action is "push"
-    background: int  # a dark grey
-    height: float  # of the subject's centre, as a fraction of the frame
+    pushed: Sprite  # It is drawn only when the action is "push".
+    background: int  # This is the level of a dark grey.
+    height: float  # This is the y of the subject's centre, as a fraction of the frame.
     leftwards: bool
 
     def captions(self) -> list[str]:
@@ -51,7 +51,7 @@ class DemoScene:
 
 
 def draw_scene(number: int) -> DemoScene:
-    """Samples a scene seeded by its number, so a larger demo begins with the clips of a smaller one."""
+    """Sample a scene seeded by its number, so a larger demo begins with the clips of a smaller one."""
     rng = random.Random(number)
     colour, pushed_colour = rng.sample(list(COLOURS), 2)
     return DemoScene(
@@ -75,7 +75,7 @@ def paint(canvas: ImageDraw.ImageDraw, shape: str, colour: Rgb, x: float, y: flo
 
 
 def render(scene: DemoScene, time: float) -> Image.Image:
-    """Returns the frame at `time`, which runs from 0 to 1."""
+    """Return the frame at `time`, which runs from 0 to 1."""
     image = Image.new("RGB", (SIDE, SIDE), (scene.background,) * 3)
     canvas = ImageDraw.Draw(image)
     colour: Rgb = COLOURS[scene.subject.colour]
@@ -106,7 +106,7 @@ def encode(scene: DemoScene, path: Path) -> None:
 
 
 def generate_demo(folder: Path, clips: int) -> None:
-    """Writes `captions.csv` and `clips/`, laid out like a user's own data set."""
+    """Write `captions.csv` and `clips/`, laid out like a user's own data set."""
     (folder / "clips").mkdir(parents=True, exist_ok=True)
     with (folder / "captions.csv").open("w", encoding="utf-8", newline="") as file:
         table = csv.writer(file)

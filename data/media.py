@@ -35,7 +35,7 @@ _SHARED_SUFFIXES = (".dat", ".ogg", ".ogx")
 _VIDEO_SIGNATURE = re.compile(rb"OggS.*\x80theora|RIFF....CDXA|\0\0\x01\xba", re.DOTALL)
 
 UNLISTABLE = "it cannot be listed"
-_TO_READ_IT = "; to read it all, name the folder itself"
+_TO_READ_IT = "; to read it anyway, name this folder on the command line"
 
 logger = logging.getLogger(__name__)
 
@@ -84,13 +84,14 @@ def list_media(root: Path, *, keep_copies: bool = False, work_dir: Path | None =
     files, left_out, exported = [], {}, set()
     visited = {os.path.realpath(work_dir): ""} if work_dir else {}
     visited[os.path.realpath(root)] = ""
-    pending: list[tuple[str, set[str]]] = [("", set())]  # A folder, and the stems of its parent's media.
+    pending: list[tuple[str, set[str]]] = [("", set())]  # Each folder has the stems of its parent's media.
     while pending:
         prefix, stems_above = pending.pop()
         folder = root / prefix
         # Large data sets are usually linked into place, so links are followed, to each folder once.
         if (first := visited.setdefault(os.path.realpath(folder), prefix)) != prefix:
-            left_out |= {prefix: f"it is the same folder as {first}"} if first else {}
+            if first:
+                left_out[prefix] = f"it is the same folder as {first}"
             continue
         try:
             subfolders, names, causes = _scan(folder)
@@ -191,8 +192,8 @@ class MediaFolder:
     def by_name(self, name: str, split: str | None = None, folder: str = "") -> str:
         """Locate a file of a published data set, which may have been unpacked anywhere and transcoded.
 
-        It has this name's stem and kind (video or image). If there is none, the name is returned. Of several,
-        it is the one in the given folder or the name's own, or else in one that is named after the split.
+        The file has the stem of `name`, and is a video or an image as `name` is. Among several, those in
+        `folder` win, and then those in a folder named after `split`. If there is none, `name` is returned.
         """
         stem, wants_image = media_stem(name), is_image(name)
         matches = [

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from data.errors import DataError
 
@@ -11,8 +11,9 @@ SPLIT_SYNONYMS = {
     **dict.fromkeys(("val", "valid", "validate", "validation", "dev", "development"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-EVAL_NAMES = ("eval", "evaluation")  # val beside other splits. Alone, or in a longer name, it may be anything
-HELD_OUT_FRACTION = 0.1  # of the groups, for val and again for test
+# These mean val only beside other splits. Alone, or in a longer name, they may mean anything.
+EVAL_NAMES = ("eval", "evaluation")
+HELD_OUT_FRACTION = 0.1  # The val split and the test split each get this fraction of the groups.
 
 
 def parse_split(name: str) -> str:
@@ -23,40 +24,38 @@ def parse_split(name: str) -> str:
 
 
 def split_in_name(name: str) -> str | None:
-    """Returns the one split in a name such as `captions_val2017` or `Flickr_8k.devImages`, or None."""
+    """Return the one split in a name such as `captions_val2017` or `Flickr_8k.devImages`, or None."""
     words = (word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name))
     splits = {SPLIT_SYNONYMS[word] for word in words if word in SPLIT_SYNONYMS}
     return splits.pop() if len(splits) == 1 else None
 
 
 def splits_of_folders(paths: Sequence[Sequence[str]]) -> list[str | None]:
-    """Returns the split that each path's nearest folder is named after, if any. A path is its folders."""
-
-    def named(names: Mapping[str, str]) -> list[str | None]:
-        return [
-            next(filter(None, (names.get(own.lower()) for own in reversed(path))), None) for path in paths
-        ]
-
-    plain = named(SPLIT_SYNONYMS)
-    if not any(plain):
-        return plain
-    return [own or other for own, other in zip(plain, named(dict.fromkeys(EVAL_NAMES, "val")), strict=True)]
+    """Return the split that each path's nearest folder is named after. A path is a list of folder names."""
+    innermost_first = [[name.lower() for name in reversed(path)] for path in paths]
+    splits = [next(filter(None, map(SPLIT_SYNONYMS.get, names)), None) for names in innermost_first]
+    if not any(splits):
+        return splits
+    return [
+        split or ("val" if set(names) & set(EVAL_NAMES) else None)
+        for split, names in zip(splits, innermost_first, strict=True)
+    ]
 
 
 def position(group: str) -> float:
-    """Hashes a group's name to a number in [0, 1)."""
+    """Hash a group's name to a number in [0, 1)."""
     digest = hashlib.sha256(group.encode(errors="surrogatepass")).digest()
     return int.from_bytes(digest[:6]) / 2**48
 
 
 def hashed_split(group: str) -> str:
     """Return the split that a group's name hashes to."""
-    place = position(group)
-    return "test" if place < HELD_OUT_FRACTION else "val" if place < 2 * HELD_OUT_FRACTION else "train"
+    value = position(group)
+    return "test" if value < HELD_OUT_FRACTION else "val" if value < 2 * HELD_OUT_FRACTION else "train"
 
 
 def make_splits(groups: Iterable[str]) -> dict[str, str]:
-    """Assigns each group a split, which does not change when other groups are added or removed.
+    """Assign each group a split, which does not change when other groups are added or removed.
 
     The one exception is a corpus so small that a split would be empty: it takes a group from the largest.
     """

@@ -13,7 +13,7 @@ _ZIPPED_FORMATS = (".xlsx", ".xlsm", ".npz")
 
 
 def stand_in(path: Path) -> str:
-    """Says what the file is and how to get the real one, or returns "" if it is no stand-in."""
+    """Return what the file is and how to get the real one, or "" for an ordinary file."""
     with path.open("rb") as file:
         head = file.read(HEAD_BYTES)
     if head.startswith(b"version https://git-lfs"):
@@ -23,13 +23,8 @@ def stand_in(path: Path) -> str:
     return ""
 
 
-def archives_in(folder: Path) -> list[Path]:
-    """The archives in a folder, or one level down."""
-    paths = [*folder.glob("[!.]*"), *folder.glob("[!.]*/[!.]*")]
-    return sorted(path for path in paths if path.suffix.lower() in ARCHIVE_SUFFIXES)
-
-
 def advice_on_archives(folder: Path) -> str:
-    """A sentence to add to a message that something is missing from the folder, or ""."""
-    archives = archives_in(folder)
+    """Return a sentence about the archives in a folder or one level below it, or "" if there are none."""
+    paths = [*folder.glob("[!.]*"), *folder.glob("[!.]*/[!.]*")]
+    archives = sorted(path for path in paths if path.suffix.lower() in ARCHIVE_SUFFIXES)
     return f" It has packed archives, such as {archives[0].name}. Unpack them first." if archives else ""

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-# Scripts written with no spaces between words. Korean has spaces, so it is not among them.
+# These scripts are written with no spaces between words. Korean has spaces, so it is not among them.
 _UNSPACED = (
     "\u0e00-\u0eff"  # Thai, Lao
     "\u1000-\u109f\u1780-\u17ff"  # Myanmar, Khmer
@@ -34,12 +34,12 @@ _PUNCTUATION_TO_SPACE = _PunctuationToSpace({ord("\u2019"): "'", ord("\u00ad"): 
 
 
 def tokenize(caption: str) -> list[str]:
-    """Returns lower-case words without surrounding punctuation; single characters in unspaced scripts."""
+    """Return the lower-case words without their punctuation, or the characters in an unspaced script."""
     text = unicodedata.normalize("NFC", caption.lower()).translate(_PUNCTUATION_TO_SPACE)
     if not text.isascii():
-        text = _STRAY_JOINER.sub(" ", text.replace("i\u0307", "i"))  # lower() gives a dotted I a second dot
+        text = _STRAY_JOINER.sub(" ", text.replace("i\u0307", "i"))  # lower() gives İ a second dot.
     if "'" in text:
-        text = _DETACHED_CLITIC.sub("", text)  # Flickr8k writes "a man 's hat"
+        text = _DETACHED_CLITIC.sub("", text)  # Flickr8k writes "a man 's hat".
     return _TOKEN.findall(text)
 
 

@@ -11,13 +11,13 @@ from data.errors import DataError
 from data.tokens import detokenize, tokenize
 
 PAD, START, END, UNKNOWN = range(4)
-SPECIAL_WORDS = ("<pad>", "<start>", "<end>", "<unk>")  # no token has angle brackets
+SPECIAL_WORDS = ("<pad>", "<start>", "<end>", "<unk>")  # No real token has angle brackets.
 FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
 class Vocabulary:
-    words: tuple[str, ...]  # SPECIAL_WORDS first
+    words: tuple[str, ...]  # SPECIAL_WORDS come first.
     min_count: int = 1
 
     @cached_property
@@ -31,11 +31,11 @@ class Vocabulary:
         return self._indices.get(word, UNKNOWN)
 
     def encode(self, caption: str) -> list[int]:
-        """Returns the caption's token ids, without START and END."""
+        """Return the caption's token ids, without START and END."""
         return [self.index(word) for word in tokenize(caption)]
 
     def decode(self, ids: Iterable[int]) -> str:
-        """Returns the sentence up to the first END."""
+        """Return the sentence up to the first END."""
         words = []
         for index in map(int, ids):
             if index == END:
@@ -45,7 +45,7 @@ class Vocabulary:
         return detokenize(words)
 
     def unknown_rate(self, captions: Iterable[str]) -> float:
-        """Returns the fraction of the captions' tokens that are outside the vocabulary."""
+        """Return the fraction of the captions' tokens that are outside the vocabulary."""
         counts = Counter(index for caption in captions for index in self.encode(caption))
         return counts[UNKNOWN] / max(counts.total(), 1)
 
@@ -73,12 +73,12 @@ class Vocabulary:
 
 
 def default_min_count(caption_count: int) -> int:
-    """Returns the papers' 5 from 10,000 captions on, and less below, where 5 would drop most words."""
+    """Return the papers' 5 for 10,000 captions or more. A smaller corpus would lose most words to it."""
     return min(5, 1 + caption_count // 2500)
 
 
 def build_vocabulary(captions: Iterable[str], min_count: int = 0) -> Vocabulary:
-    """Keeps the words seen at least `min_count` times, commonest first. 0 picks a count by corpus size."""
+    """Keep the words seen at least `min_count` times, commonest first. 0 picks a count by corpus size."""
     captions = list(captions)
     min_count = min_count or default_min_count(len(captions))
     counts = Counter(word for caption in captions for word in tokenize(caption))

@@ -12,7 +12,7 @@ from data.corpus import Corpus
 from data.errors import DataError
 from data.media import MediaFolder, is_file, list_media, summarize_left_out
 from data.readers.discovery import candidates_by_level, default_media_root, recognise
-from data.readers.entries import Format, Sources, assemble
+from data.readers.entries import Format, assemble
 from data.readers.media_only import media_entries
 from data.readers.registry import BESIDE_MEDIA, OWN_TABLE
 from data.readers.shots import CHECKED, SHOTS
@@ -52,7 +52,8 @@ def read_corpus(
 def read_footage(path: Path, media_dir: Path | None, data_format: Format | None, work_dir: Path) -> Corpus:
     """Read what is to be indexed: a table's rows, or a folder's media whatever tables are among them."""
     if data_format or not path.is_dir():
-        annotations = _recognise(path, data_format)
+        with _os_errors_explained():
+            annotations = recognise(_absolute(path), data_format)
         is_table = annotations and annotations[0] in (OWN_TABLE, CHECKED)
         return read_corpus(path, media_dir, SHOTS if is_table else data_format)
     root = _absolute(media_dir or path)
@@ -62,29 +63,18 @@ def read_footage(path: Path, media_dir: Path | None, data_format: Format | None,
     return corpus
 
 
-def annotation_files(path: Path, data_format: Format | None = None) -> list[Path]:
-    """Return the files that `read_corpus` reads. A folder of media alone has none."""
-    annotations = _recognise(path, data_format)
-    return annotations[1].captions + annotations[1].companions if annotations else []
-
-
 def id_aliases(path: Path, data_format: Format | None = None) -> dict[str, str]:
     """Return the item's id for each other name that predictions and features use for it."""
     with _os_errors_explained():
-        annotations = _recognise(path, data_format)
+        annotations = recognise(_absolute(path), data_format)
         return annotations[0].aliases(annotations[1]) if annotations else {}
 
 
 def table_columns(path: Path, data_format: Format | None = None) -> dict[str, dict[str, str]]:
     """Return the role of each column in each table of the data set, or "" for a column that is not read."""
     with _os_errors_explained():
-        annotations = _recognise(path, data_format)
+        annotations = recognise(_absolute(path), data_format)
         return annotations[0].columns(annotations[1]) if annotations else {}
-
-
-def _recognise(path: Path, data_format: Format | None) -> tuple[Format, Sources] | None:
-    with _os_errors_explained():
-        return recognise(_absolute(path), data_format)
 
 
 def _read_without_annotations(folder: Path, root: Path) -> Corpus:

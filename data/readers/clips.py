@@ -27,14 +27,15 @@ def read_clips(
     spans = _spans(cells, columns, decimal_commas)
     by_column = [parse_captions(cells[index], delimiter) for index in columns.captions]
     if len(spans) == 1:
-        by_span = [[text for values in by_column for own in values for text in own]]
+        by_span = [[text for values in by_column for texts in values for text in texts]]
     else:
-        for values in (own for own in by_column if len(own) not in (0, 1, len(spans))):
+        if counts := [len(values) for values in by_column if len(values) not in (0, 1, len(spans))]:
             raise DataError(
-                f"there are {len(spans)} pairs of times and {len(values)} captions. Give each pair one."
+                f"there are {len(spans)} pairs of times and {counts[0]} captions. Give each pair one."
             )
         by_span = [
-            [text for own in by_column if own for text in own[n % len(own)]] for n in range(len(spans))
+            [text for values in by_column if values for text in values[number % len(values)]]
+            for number in range(len(spans))
         ]
     clips = []
     for (start, end), captions in zip(spans, by_span, strict=True):
@@ -42,13 +43,13 @@ def read_clips(
             clips.append(Clip(start, end, captions))
         elif len(spans) == 1:
             raise DataError(f"the clip ends at {end:g} s, which is not after its start. Correct the times.")
-        else:  # published lists have a few, which their users cannot be asked to correct
+        else:  # Published lists have a few such clips, which their users cannot be asked to correct.
             logger.warning("%s: the clip that ends at %g s, not after its start, is left out.", where, end)
     return clips
 
 
 def is_cut_already(stem: str, clip: Clip) -> bool:
-    """Whether a file is named after these times in its source, as MSVD's and VATEX's clips are."""
+    """Return whether a file is named after these times in its source, as MSVD's and VATEX's clips are."""
     named = re.fullmatch(r".{11}_(\d+)_(\d+)", stem)
     return bool(named and (float(named[1]), float(named[2])) == (clip.start, clip.end))
 
@@ -61,7 +62,7 @@ def _spans(
     typed = parse_spans(cell("times"))
     if typed is None:
         raise DataError(
-            f"{cell('times')[:60]!r} is no start and end. Write them as [1.5, 4], or a list of such."
+            f"{cell('times')[:60]!r} is not a start and an end. Write [1.5, 4], or a list of such pairs."
         )
     if (starts := parse_list(start)) is not None:
         if len(ends := parse_list(end) or []) != len(starts):
@@ -70,9 +71,9 @@ def _spans(
     if not (typed or start or end):
         return [(None, None)]
 
-    needs_rate = columns.unit == "frames" or any(
-        re.search("[:;].*[:;].*[:;]", own) for pair in typed or [(start, end)] for own in pair
-    )
+    typed = typed or [(start, end)]
+    has_timecodes = any(re.search("[:;].*[:;].*[:;]", time) for pair in typed for time in pair)
+    needs_rate = columns.unit == "frames" or has_timecodes
     rate = _rate(cell("fps")) if needs_rate and "fps" in columns.others else None
     per_second = {"seconds": 1, "milliseconds": 1000, "frames": rate or 1}[columns.unit]
 
@@ -80,20 +81,17 @@ def _spans(
         time = parse_time(text, decimal_commas, rate)
         return None if time is None else round(time / per_second, 6)
 
-    spans = [(seconds(a), seconds(b)) for a, b in typed or [(start, end)]]
+    spans = [(seconds(a), seconds(b)) for a, b in typed]
     first, last = spans[0]
-    if (
-        first is not None
-        and last is None
-        and (duration := parse_time(cell("duration"), decimal_commas, rate)) is not None
-    ):
-        spans[0] = first, round(first + duration, 6)
+    if first is not None and last is None:
+        duration = parse_time(cell("duration"), decimal_commas, rate)
+        spans[0] = first, None if duration is None else round(first + duration, 6)
     return spans
 
 
 def _rate(cell: str) -> float:
-    found = re.fullmatch(r"(\d{1,6}(?:[.,]\d+)?)(?:/([1-9]\d*))?", cell)
-    rate = float(found[1].replace(",", ".")) / int(found[2] or 1) if found else 0
+    match = re.fullmatch(r"(\d{1,6}(?:[.,]\d+)?)(?:/([1-9]\d*))?", cell)
+    rate = float(match[1].replace(",", ".")) / int(match[2] or 1) if match else 0
     if rate < 1:
         raise DataError(f"{cell!r} is not a frame rate. Write one such as 25 or 29.97.")
     return rate

@@ -19,7 +19,7 @@ def recognises(sample: FileSample) -> bool:
 
 
 def gather(files: list[Path]) -> Sources:
-    """Selects the latest release, since those of 2014 and 2017 split the same images differently."""
+    """Select the latest release, since those of 2014 and 2017 split the same images differently."""
     years = {path: re.findall(r"20\d\d", path.name) for path in files}
     return Sources([path for path in files if years[path] in ([], max(years.values()))])
 
@@ -28,21 +28,19 @@ def read(sources: Sources, media: MediaFolder) -> Iterator[Entry]:
     entries = [entry for path in sources.captions for entry in _read_file(path)]
     namesakes = Counter(map(media_stem, {entry.media for entry in entries}))
     for number, entry in enumerate(entries):
-        is_told_by_folder = "/" in entry.media and namesakes[media_stem(entry.media)] > 1
+        needs_folder = "/" in entry.media and namesakes[media_stem(entry.media)] > 1
         with located_at(entry.where):
-            file = (
-                media.by_path(entry.media) if is_told_by_folder else media.by_name(entry.media, entry.split)
-            )
+            file = media.by_path(entry.media) if needs_folder else media.by_name(entry.media, entry.split)
         entries[number] = replace(entry, media=file)
-    # Some tools number each split's images anew. The held-out image keeps the id, as predictions name it.
-    files = {own.id: own.media for own in sorted(entries, key=lambda own: (None, *SPLITS).index(own.split))}
+    # Some tools number each split's images from 1. The held-out image keeps the id that predictions use.
+    files = {entry.id: entry.media for split in (None, *SPLITS) for entry in entries if entry.split == split}
     for entry in entries:
-        is_other = entry.split and entry.media != files[entry.id]
-        yield replace(entry, id=f"{entry.id}@{entry.split}") if is_other else entry
+        is_id_taken = entry.split and entry.media != files[entry.id]
+        yield replace(entry, id=f"{entry.id}@{entry.split}") if is_id_taken else entry
 
 
 def _read_file(path: Path) -> Iterator[Entry]:
-    """Yields entries whose media are still as they were typed."""
+    """Yield entries whose media are still as they were typed."""
     content, names, captions = read_json(path), {}, defaultdict(list)
     for where, image in json_objects(content.get("images", []), path, "image"):
         name = json_text(image, "file_name", where, required=False)

@@ -13,7 +13,7 @@ _UNIT = r"(time|timestamp)?(in)?(s|secs?|seconds)?"
 _SOURCE_ID = r"(video|image)id"
 _ITEM_ID = r"(clip|item|segment)?id"
 
-# For each role, patterns over column keys. An earlier pattern wins; two columns on one are ambiguous.
+# Each role has patterns for column keys. An earlier pattern wins, and two columns that match one are refused.
 _ROLES = {
     "media": (
         r"(media|video|image|img|clip)?(file|path|filepath|filename)",
@@ -39,7 +39,7 @@ _ROLES = {
 }
 TIME_ROLES = ("start", "end", "duration")
 
-# Other names count only as a pair, and only over cells that are times. Earlier units win.
+# Other names for times count only as a pair, and only if their cells are times. Earlier units win.
 _PART = r"(clip|segment|seg|shot|scene|event|action|source|src|time|timestamp|timecode|tc|ts|t)?"
 _FORM = r"(time|timestamp|timecode|tc|ts|point|pos|position|offset)?s?(in)?"
 _BOUNDS = {"start": "(start|begin|from|in|onset)", "end": "(end|stop|finish|to|out|offset)"}
@@ -53,33 +53,34 @@ _SPANS = re.compile(
 )
 _RATE = re.compile(r"(video)?(fps|framerate)")
 _IN_MINUTES = re.compile(r"(start|begin|end|stop)(time)?(in)?min(utes)?")
+_NOT_IN_SECONDS = "the column {!r} is not in seconds. Give start and end in seconds, or rename it."
 _TIME_LIKE = re.compile(
     r"(start|begin|end|stop|time|timestamp|timecode|onset|offset).*|.*(start|timestamp|timecode)s?"
 )
 _PROMPT = re.compile(r"(video|image|text|positive)?prompts?\d*")
 _ANSWER = re.compile(r"(answer|response|completion|output|chosen|conversation|message)s?")
 _MSR_VTT = {"videoid", "starttime", "endtime", "url", "category"}
+_MSR_VTT_ID = re.compile(r"video\d+")
 
 
 @dataclass(frozen=True)
 class Columns:
+    """The indices of a table's caption columns, and of its other columns by role."""
+
     captions: list[int]
     others: dict[str, int]
-    unit: str = "seconds"  # of the start and the end
-    unread_times: Sequence[int] = ()  # the columns that look like times, and have no role
+    unit: str = "seconds"  # The start and the end are in this unit.
+    unread_times: Sequence[int] = ()  # These columns look like times, but have no role.
 
     def cell(self, cells: Sequence[str], role: str) -> str:
         return cells[self.others[role]] if role in self.others else ""
 
     def roles(self, names: Sequence[str]) -> dict[str, str]:
-        """What each column is taken for, or ""."""
-        taken = [*(("caption", index) for index in self.captions), *self.others.items()]
-        return {
-            name: " and ".join(
-                "source's id" if role == "name" else role for role, own in taken if own == index
-            )
-            for index, name in enumerate(names)
-        }
+        """Return the role of each column by its name, or "" for a column that is not read."""
+        roles = [["caption"] if index in self.captions else [] for index in range(len(names))]
+        for role, index in self.others.items():
+            roles[index].append("source's id" if role == "name" else role)
+        return dict(zip(names, map(" and ".join, roles), strict=True))
 
 
 def is_header(keys: Sequence[str]) -> bool:
@@ -87,7 +88,7 @@ def is_header(keys: Sequence[str]) -> bool:
 
 
 def is_header_of_times(keys: Sequence[str]) -> bool:
-    """Whether it names media and their times, as a list of shots does."""
+    """Return whether the header names media and their times, as a list of shots does."""
     starts = "|".join(f"{_PART}({_BOUNDS['start']}{_FORM}{unit}|{unit}start)" for unit in _UNITS.values())
     has_times = any(re.fullmatch(starts, key) or _SPANS.fullmatch(key) for key in keys)
     return has_times and bool(_candidates(keys, "media"))
@@ -95,8 +96,8 @@ def is_header_of_times(keys: Sequence[str]) -> bool:
 
 def find_columns(sheet: Sheet) -> Columns:
     keys = sheet.header[1]
-    found = {role: indices for role in _ROLES if (indices := _candidates(keys, role))}
-    for role, indices in found.items():
+    candidates = {role: indices for role in _ROLES if (indices := _candidates(keys, role))}
+    for role, indices in candidates.items():
         names = [keys[index] for index in indices]
         # caption_1, caption_2, ... are several captions of one clip.
         is_numbered = role == "caption" and len({name.rstrip("0123456789") for name in names}) == 1
@@ -104,23 +105,19 @@ def find_columns(sheet: Sheet) -> Columns:
             raise DataError(
                 f"the columns {names[0]!r} and {names[1]!r} may both be the {role}. Rename or remove one."
             )
-    captions, unit = found.pop("caption", []), "seconds"
-    roles = {role: indices[0] for role, indices in found.items()}
-    if _MSR_VTT.issubset(keys) and all(
-        re.fullmatch(r"video\d+", own) for own in _cells(sheet, roles["name"])
-    ):
-        # Its times place a clip in its YouTube source, and the published clips are already cut.
+    captions, unit = candidates.pop("caption", []), "seconds"
+    roles = {role: indices[0] for role, indices in candidates.items()}
+    if _MSR_VTT.issubset(keys) and all(map(_MSR_VTT_ID.fullmatch, _cells(sheet, roles["name"]))):
+        # MSR-VTT's times place a clip in its YouTube source, and the published clips are already cut.
         roles = {role: index for role, index in roles.items() if role not in (*TIME_ROLES, "id")}
         return Columns(captions, roles | {"group": keys.index("url")})
     if "start" not in roles and "end" not in roles:
-        unit, times = _other_times(
-            sheet, [index for index in range(len(keys)) if index not in roles.values()]
-        )
+        unit, times = _other_times(sheet, _unused(keys, roles))
         roles |= times
     if "id" in roles and keys[roles["id"]] == "id" and _id_is_row_number(sheet, roles):
         del roles["id"]
     if "start" not in roles:
-        roles.pop("duration", None)  # it is the whole video's
+        roles.pop("duration", None)  # Without a start, a duration is that of the whole video.
     rates = [index for index, key in enumerate(keys) if _RATE.fullmatch(key)]
     if rates and roles.keys() & {"start", "end", "times"}:
         roles["fps"] = rates[0]
@@ -128,13 +125,14 @@ def find_columns(sheet: Sheet) -> Columns:
         raise DataError(
             f"the column {keys[roles['start']]!r} counts frames. Give their rate in a column `fps`."
         )
-    is_whole = {"start", "end"} <= roles.keys() or {"start", "duration"} <= roles.keys() or "times" in roles
-    unread = [
-        index for index, key in enumerate(keys) if _TIME_LIKE.fullmatch(key) and index not in roles.values()
-    ]
-    return Columns(
-        captions, roles, unit, [own for own in unread if not is_whole and _holds_times(sheet, own)]
-    )
+    if {"start", "end"} <= roles.keys() or {"start", "duration"} <= roles.keys() or "times" in roles:
+        return Columns(captions, roles, unit)
+    named_as_times = [index for index, key in _unused(keys, roles).items() if _TIME_LIKE.fullmatch(key)]
+    return Columns(captions, roles, unit, [index for index in named_as_times if _holds_times(sheet, index)])
+
+
+def _unused(keys: Sequence[str], roles: dict[str, int]) -> dict[int, str]:
+    return {index: key for index, key in enumerate(keys) if index not in roles.values()}
 
 
 def _id_is_row_number(sheet: Sheet, roles: dict[str, int]) -> bool:
@@ -147,9 +145,8 @@ def _id_is_row_number(sheet: Sheet, roles: dict[str, int]) -> bool:
     return len(clips) < len(ids)
 
 
-def _other_times(sheet: Sheet, unused: Sequence[int]) -> tuple[str, dict[str, int]]:
-    """Returns the unit and the columns of times that go by less usual names."""
-    keys = {index: sheet.header[1][index] for index in unused}
+def _other_times(sheet: Sheet, keys: dict[int, str]) -> tuple[str, dict[str, int]]:
+    """Return the unit and the columns of times that go by less usual names."""
     for unit, suffix in _UNITS.items():
         pair = {
             role: index
@@ -160,17 +157,13 @@ def _other_times(sheet: Sheet, unused: Sequence[int]) -> tuple[str, dict[str, in
         }
         if len(pair) == 2:
             return unit, pair
-        for index in pair.values() if unit != "seconds" else ():
-            raise DataError(
-                f"the column {keys[index]!r} is not in seconds. Give start and end in seconds, or rename it."
-            )
+        if pair and unit != "seconds":
+            raise DataError(_NOT_IN_SECONDS.format(keys[min(pair.values())]))
     for index, key in keys.items():
         if _SPANS.fullmatch(key) and any(map(parse_spans, _cells(sheet, index))):
             return "seconds", {"times": index}
         if _IN_MINUTES.fullmatch(key):
-            raise DataError(
-                f"the column {key!r} is not in seconds. Give start and end in seconds, or rename it."
-            )
+            raise DataError(_NOT_IN_SECONDS.format(key))
     return "seconds", {}
 
 
@@ -179,10 +172,8 @@ def _cells(sheet: Sheet, index: int) -> Iterator[str]:
 
 
 def _holds_times(sheet: Sheet, index: int) -> bool:
-    """Whether most cells do, so that one mistyped time is reported and does not hide its column."""
-    are_times = [
-        all(is_time(str(own)) for own in parse_list(cell) or [cell]) for cell in _cells(sheet, index)
-    ]
+    """Return whether most of a column's cells are times. One mistyped time must not hide its column."""
+    are_times = [all(map(is_time, map(str, parse_list(cell) or [cell]))) for cell in _cells(sheet, index)]
     return 2 * sum(are_times) >= max(1, len(are_times))
 
 

@@ -19,13 +19,14 @@ from data.readers.sidecars import SIDECARS, has_sidecars
 ANNOTATION_SUFFIXES = frozenset(
     {".csv", ".json", ".jsonl", ".ndjson", ".parquet", ".tab", ".token", ".tsv", ".txt", ".xlsx"}
 )
-_LEVELS_SEARCHED = 3  # deep enough for data/train/metadata.csv
-_MAX_FILES_OF_A_KIND = 200  # more in one folder are notes on single videos, not a data set's annotations
+_LEVELS_SEARCHED = 3  # This is deep enough for data/train/metadata.csv.
+# More files than this with one suffix in one folder are notes on single videos, not a data set's annotations.
+_MAX_FILES_PER_SUFFIX = 200
 _ANNOTATION_FOLDER = re.compile(r"annotations?|captions?|labels|metadata|flickr_?8k_text", re.IGNORECASE)
 
 
 def recognise(path: Path, only: Format | None = None, sidecars: bool = True) -> tuple[Format, Sources] | None:
-    """The annotations at a path, or None for a folder without any. Those nearest the top win."""
+    """Return the format and files of the annotations nearest the top of a folder, or None if it has none."""
     if not path.exists():
         raise DataError(f"{path} does not exist. Give a data set's folder or its annotation file.")
     if not path.is_dir():
@@ -36,10 +37,11 @@ def recognise(path: Path, only: Format | None = None, sidecars: bool = True) -> 
         if path.stat().st_size == 0:
             raise DataError(f"{path} is empty. Save or download it again.")
         check_is_real(path)
-        check_size(path, 0 if is_parquet(path) else path.stat().st_size)  # Parquet is measured as it is read
+        if not is_parquet(path):  # Parquet is measured as it is read.
+            check_size(path, path.stat().st_size)
         if only:
             return only, only.gather([path])
-        # The table's reader can best say what an unknown file lacks.
+        # The table's reader gives the most useful error for a file that no format recognises.
         is_keyed = path.suffix.lower() == ".json" and re.match(
             r'\s*\{\s*"[^"]+"\s*:\s*[\[{]', take_sample(path).head
         )
@@ -47,25 +49,29 @@ def recognise(path: Path, only: Format | None = None, sidecars: bool = True) -> 
     if only in BESIDE_MEDIA:
         return only, Sources([path])
     if only:
-        if found := _search(candidates_by_level(path), {only.name: only}):
+        if found := _first_recognised(candidates_by_level(path), {only.name: only}):
             return found
         raise DataError(f"No file in {path} is recognised as {only.name}. Name the annotation file itself.")
-    usual = {name: own for name, own in FORMATS.items() if own not in LAST_RESORTS}
-    if found := _search(
-        ([own for own in level if not is_parquet(own)] for level in candidates_by_level(path)), usual
-    ):
+    usual = {name: data_format for name, data_format in FORMATS.items() if data_format not in LAST_RESORTS}
+    without_parquet = (
+        [file for file in level if not is_parquet(file)] for level in candidates_by_level(path)
+    )
+    if found := _first_recognised(without_parquet, usual):
         return found
-    if has_sidecars(path):  # before Parquet, in which downloaders list the URLs of those files
+    # Sidecars come before Parquet, in which downloaders list the URLs of the same media.
+    if has_sidecars(path):
         return (SIDECARS, Sources([path])) if sidecars else None
-    return _search(candidates_by_level(path), FORMATS)
+    return _first_recognised(candidates_by_level(path), FORMATS)
 
 
-def _search(levels: Iterable[list[Path]], formats: Mapping[str, Format]) -> tuple[Format, Sources] | None:
+def _first_recognised(
+    levels: Iterable[list[Path]], formats: Mapping[str, Format]
+) -> tuple[Format, Sources] | None:
     return next(filter(None, (_recognise_among(paths, formats) for paths in levels)), None)
 
 
 def default_media_root(path: Path) -> Path:
-    """The data set's folder, which for annotations/captions.json is the one above."""
+    """Return the data set's folder, which for annotations/captions.json is the one above."""
     if path.is_dir():
         return path
     is_kept_apart = _ANNOTATION_FOLDER.fullmatch(path.parent.name) and not relative_media(path.parent)
@@ -73,7 +79,7 @@ def default_media_root(path: Path) -> Path:
 
 
 def candidates_by_level(folder: Path) -> Iterator[list[Path]]:
-    """The files that may be annotations: the folder's own, then those one level down, and so on."""
+    """Yield the files that may be annotations: those in the folder, then those one level down, and so on."""
     folders = [folder]
     for _ in range(_LEVELS_SEARCHED):
         listings = [_list(parent) for parent in folders]
@@ -94,23 +100,21 @@ def _list(folder: Path) -> tuple[list[Path], list[Path]]:
                 folders.append(folder / entry.name)
             elif f".{entry.name.rpartition('.')[2].lower()}" in ANNOTATION_SUFFIXES and entry.is_file():
                 files.append(folder / entry.name)
-    if (folder / "indexes" / "published.json").exists():  # a work folder among the footage, with its index
+    if (folder / "indexes" / "published.json").exists():  # A work folder's index is not a data set.
         files = [path for path in files if path.name != "index.parquet"]
     counts = Counter(path.suffix for path in files if not is_parquet(path))  # One table may have many shards.
-    return [path for path in files if counts[path.suffix] <= _MAX_FILES_OF_A_KIND], folders
+    return [path for path in files if counts[path.suffix] <= _MAX_FILES_PER_SUFFIX], folders
 
 
 def _recognise_among(paths: list[Path], formats: Mapping[str, Format]) -> tuple[Format, Sources] | None:
     claimed: dict[str, list[Path]] = {}
     for sample in map(take_sample, paths):
-        name = next((name for name, known in formats.items() if known.recognises(sample)), None)
+        name = next((name for name in formats if formats[name].recognises(sample)), None)
         if name:
             claimed.setdefault(name, []).append(sample.path)
     if len(claimed) > 1:
-        claimed.pop(OWN_TABLE.name, None)  # published data sets gather stray tables, such as predictions
+        claimed.pop(OWN_TABLE.name, None)  # Other tables, such as predictions, often sit beside a benchmark.
     if len(claimed) > 1:
         choices = " and ".join(f"{files[0]} ({name})" for name, files in claimed.items())
         raise DataError(f"There is more than one data set here: {choices}. Name the file that you mean.")
-    for name, files in claimed.items():
-        return formats[name], formats[name].gather(files)
-    return None
+    return next(((formats[name], formats[name].gather(files)) for name, files in claimed.items()), None)

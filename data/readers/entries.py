@@ -15,11 +15,11 @@ from data.readers.files import FileSample
 from data.splits import hashed_split, make_splits
 
 _NOT_TEXT = re.compile("[\x00\ud800-\udfff]")
-# What a training script put around each caption.
+# Training scripts put these markers around each caption.
 _START_MARKER = re.compile(r"\A(<(start|sos|bos|s)>|startseq )", re.IGNORECASE)
 _END_MARKER = re.compile(r"(<(end|eos|/s)>| endseq)\Z", re.IGNORECASE)
 
-STRETCHES = (120, 60, 30, 15, 5)  # in seconds; the longest that gives enough groups is taken
+STRETCHES = (120, 60, 30, 15, 5)  # The longest of these, in seconds, that gives enough groups is used.
 ENOUGH_STRETCHES = 20
 
 logger = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 class Entry:
     """One annotation row about an item. Rows with the same id and split are joined."""
 
-    where: str  # the file and row, for messages
+    where: str  # Messages give this as the file and row.
     id: str
     media: str
     split: str | None = None
@@ -45,24 +45,30 @@ class Sources:
     """The annotation files of one data set."""
 
     captions: list[Path]
-    companions: list[Path] = field(default_factory=list)  # split lists, id mappings
+    companions: list[Path] = field(default_factory=list)  # These are split lists and id mappings.
 
 
 @dataclass(frozen=True)
 class Format:
+    """An annotation format.
+
+    `recognises` tests whether a file holds its captions, and `gather` selects the files to read among those.
+    `aliases` maps other names of items to their ids, and `columns` gives the role of each table's columns.
+    With fewer than `least_groups` source videos, clips are split by stretches of time.
+    """
+
     name: str
-    recognises: Callable[[FileSample], bool]  # whether the file holds this format's captions
+    recognises: Callable[[FileSample], bool]
     read: Callable[[Sources, MediaFolder], Iterable[Entry]]
-    gather: Callable[[list[Path]], Sources] = Sources  # selects the files to read, and their companions
+    gather: Callable[[list[Path]], Sources] = Sources
     aliases: Callable[[Sources], dict[str, str]] = lambda sources: {}
-    # For each table that it reads, the role of each column; "" for one that is not read.
     columns: Callable[[Sources], dict[str, dict[str, str]]] = lambda sources: {}
-    least_groups: int = 3  # with fewer source videos, their clips are split by stretches of time
+    least_groups: int = 3
 
 
 @contextmanager
 def located_at(where: str) -> Iterator[None]:
-    """Puts the file and row before the message of a DataError."""
+    """Put the file and row before the message of a DataError."""
     try:
         yield
     except DataError as error:
@@ -139,15 +145,13 @@ def _stretches(clips: Sequence[Entry], least_groups: int) -> tuple[int, dict[str
 
 
 def _warn_of_shared_media(entries: Sequence[Entry]) -> None:
-    firsts = {(own.media, own.start, own.end): own for own in reversed(entries)}
-    if copies := [
-        (first, own) for own in entries if (first := firsts[own.media, own.start, own.end]) is not own
-    ]:
-        first, copy = copies[0]
+    firsts = {(entry.media, entry.start, entry.end): entry for entry in reversed(entries)}
+    if copies := [entry for entry in entries if firsts[entry.media, entry.start, entry.end] is not entry]:
+        copy = copies[0]
         logger.warning(
             "Items that have the same file as another: %d, such as %r and %r in %s. Each is scored against "
             "its own captions alone. If the ids number captions and not clips, rename or remove them.",
-            *(len(copies), first.id, copy.id, copy.where),
+            *(len(copies), firsts[copy.media, copy.start, copy.end].id, copy.id, copy.where),
         )
 
 
@@ -186,14 +190,13 @@ def _check_rows(rows: list[Entry]) -> None:
                     f"{MAX_CAPTION_CHARACTERS:,}. Shorten it, or look for a quote that is not closed."
                 )
         if _NOT_TEXT.search("".join((row.id, row.category or "", *row.captions))):
-            raise DataError(f"{row.where}: the text holds a NUL or half a character. Type it again.")
+            raise DataError(f"{row.where}: the text has a NUL or an invalid character. Type it again.")
 
 
 def _join(item_id: str, split: str, rows: list[Entry]) -> Item:
     first = rows[0]
     captions = tuple(text for row in rows for caption in row.captions if (text := _unmarked(caption)))
-    category = _common_value("category", [(row, row.category) for row in rows if row.category])
-    group = _common_value("group", [(row, row.group) for row in rows if row.group])
+    category, group = _common_value(rows, "category"), _common_value(rows, "group")
     return Item(item_id, first.media, split, captions, category, first.start, first.end, group)
 
 
@@ -201,14 +204,16 @@ def _unmarked(caption: str) -> str:
     return _END_MARKER.sub("", _START_MARKER.sub("", caption.strip())).strip()
 
 
-def _common_value(what: str, stated: list[tuple[Entry, str]]) -> str | None:
+def _common_value(rows: list[Entry], attribute: str) -> str | None:
+    """Return the value that an item's rows give for an attribute, and refuse two different ones."""
+    stated = [(row, value) for row in rows if (value := getattr(row, attribute))]
     if not stated:
         return None
     first_row, first_value = stated[0]
     for row, value in stated:
         if value != first_value:
             raise DataError(
-                f"{row.where}: {row.id!r} has the {what} {value!r}, but {first_value!r} in "
-                f"{first_row.where}. Give it one {what}."
+                f"{row.where}: {row.id!r} has the {attribute} {value!r}, but {first_value!r} in "
+                f"{first_row.where}. Give it one {attribute}."
             )
-    return first_value
+    return str(first_value)

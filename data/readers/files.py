@@ -42,7 +42,7 @@ class FileSample:
 def take_sample(path: Path) -> FileSample:
     with path.open("rb") as file:
         head = file.read(_SAMPLE_BYTES)
-        file.seek(max(path.stat().st_size - _SAMPLE_BYTES, 0) // 4 * 4)  # not inside a wide character
+        file.seek(max(path.stat().st_size - _SAMPLE_BYTES, 0) // 4 * 4)  # This avoids splitting a character.
         tail = file.read()
     encoding = json.detect_encoding(head)
     return FileSample(path, *(_with_line_feeds(end.decode(encoding, "replace")) for end in (head, tail)))
@@ -62,14 +62,14 @@ def check_is_real(path: Path) -> None:
 
 
 def read_text(path: Path) -> str:
-    """Returns the text of a UTF-8, UTF-16 or Windows-1252 file, with line feeds as line endings."""
-    from bs4.dammit import UnicodeDammit  # slow to import
+    """Return the text of a UTF-8, UTF-16 or Windows-1252 file, with line feeds as line endings."""
+    from bs4.dammit import UnicodeDammit  # It is slow to import.
 
     check_size(path, path.stat().st_size)
     check_is_real(path)
     if not (content := path.read_bytes()):
         return ""
-    # They are tried in order. A detector that weighs them takes some short UTF-8 tables for Windows-1252.
+    # The encodings are tried in order, since a detector takes some short UTF-8 tables for Windows-1252.
     encodings = [json.detect_encoding(content), "cp1252"]
     decoded = UnicodeDammit(content, user_encodings=encodings)
     text, encoding = decoded.unicode_markup or "", decoded.original_encoding or ""
@@ -78,21 +78,19 @@ def read_text(path: Path) -> str:
     if encoding == "cp1252":
         if "\0" in text:
             raise DataError(f"{path} is not a text file. Save it as CSV or .xlsx.")
+        example = next(word for word in re.split(r"[\s,;]", text, flags=re.ASCII) if not word.isascii())
         logger.warning(
             "%s is not Unicode, so it is read as Windows-1252, in which it has %r. If that is wrong, save "
             "the file as UTF-8.",
-            *(
-                path,
-                next(word for word in re.split("[\\s,;]", text, flags=re.ASCII) if not word.isascii())[:40],
-            ),
+            *(path, example[:40]),
         )
     return _with_line_feeds(text)
 
 
 def read_lines(path: Path) -> Iterator[tuple[str, str]]:
-    """Yields ("FILE, line N", line) for each line that is not blank."""
+    """Yield ("FILE, line N", line) for each line that is not blank."""
     name = str(path)
-    # Not splitlines, which also breaks at characters that a caption may hold.
+    # str.splitlines would also break at characters that a caption may hold.
     for number, line in enumerate(read_text(path).split("\n"), start=1):
         if stripped := line.strip():
             yield f"{name}, line {number}", stripped
@@ -111,7 +109,7 @@ def unexpected_line(where: str, line: str, expected: str) -> DataError:
 
 
 def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
-    """Parses JSON, keeping numbers as text since they are often ids. pandas writes the id 12 as 12.0."""
+    """Parse JSON, keeping numbers as text since they are often ids. pandas writes the id 12 as 12.0."""
     try:
         return json.loads(
             text,
@@ -133,18 +131,19 @@ def read_json(path: Path) -> Any:
 
 
 def json_objects(value: Any, path: Path | str, what: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Yields ("FILE, image N", object) for each object of a JSON list."""
+    """Yield ("FILE, image N", object) for each object of a JSON list."""
     if not isinstance(value, list):
         raise DataError(f"{path} has no list of {what}s. Use the file as it is published.")
     name = str(path)
-    for number, entry in enumerate(value, start=1):
-        if not isinstance(entry, dict):
+    for number, record in enumerate(value, start=1):
+        if not isinstance(record, dict):
             raise DataError(f"{name}, {what} {number} is not a JSON object. Correct or remove it.")
-        yield f"{name}, {what} {number}", entry
+        yield f"{name}, {what} {number}", record
 
 
-def json_text(entry: dict[str, Any], key: str, where: str, required: bool = True) -> str:
-    value = entry.get(key)
+def json_text(record: dict[str, Any], key: str, where: str, required: bool = True) -> str:
+    """Return the text under `key` in a JSON object. `where` is the object's location, for messages."""
+    value = record.get(key)
     if isinstance(value, str):
         return value.strip()
     if value is None and not required:
@@ -153,7 +152,7 @@ def json_text(entry: dict[str, Any], key: str, where: str, required: bool = True
 
 
 def files_beside(path: Path, pattern: str) -> list[Path]:
-    """Returns the files in the same folder whose whole names match, ignoring case."""
+    """Return the files in the same folder whose whole names match, ignoring case."""
     return sorted(other for other in path.parent.iterdir() if re.fullmatch(pattern, other.name, re.I))
 
 

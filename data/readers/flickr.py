@@ -10,7 +10,7 @@ from data.readers.files import FileSample, files_beside, read_lines, unexpected_
 from data.splits import split_in_name
 
 _TOKEN_LINE = re.compile(r"([^\s#]+\.\w+)#\d+(?:\s+(.*))?")
-# Flickr30k is also distributed as results.csv, in which one row lacks its second bar.
+# Flickr30k is also distributed as results.csv, in which one row is missing its second bar.
 _RESULTS_HEADER = re.compile(r"image_name\s*\|\s*comment_number\s*\|\s*comment")
 _RESULTS_LINE = re.compile(r"([^\s|]+)\s*\|\s*\d+\s*\|?\s*(.*)")
 _SPLIT_LISTS = r"(flickr_?8k\.)?(train|dev|val|test)(images)?\.txt"
@@ -49,7 +49,7 @@ def read(sources: Sources, media: MediaFolder) -> Iterator[Entry]:
 
 
 def read_split_lists(paths: list[Path]) -> dict[str, list[str | None]]:
-    """Returns the splits that list each image, by its file's stem."""
+    """Return the splits that list each image, by its file's stem."""
     splits: dict[str, list[str | None]] = {}
     for path in paths:
         split = split_in_name(path.stem)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 from data.errors import DataError
@@ -18,7 +19,7 @@ def recognises(sample: FileSample) -> bool:
 
 
 def gather(files: list[Path]) -> Sources:
-    for first, second in zip(files, files[1:], strict=False):
+    for first, second in pairwise(files):
         if first.parent == second.parent:
             raise DataError(f"{first} and {second} describe the same folder. Name the file that you mean.")
     return Sources(files)
@@ -32,7 +33,7 @@ def read(sources: Sources, media: MediaFolder) -> Iterator[Entry]:
     ]
     splits = splits_of_folders([[path.parent.name, *row.typed_path.split("/")[:-1]] for path, row in rows])
     return table.assign_ids(
-        [replace(row, split=row.split or own) for (_, row), own in zip(rows, splits, strict=True)]
+        [replace(row, split=row.split or split) for (_, row), split in zip(rows, splits, strict=True)]
     )
 
 

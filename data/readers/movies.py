@@ -20,7 +20,7 @@ _MPII_LINE = re.compile(rf"{_CLIP}(?:\t([^\t]*))?")
 
 
 def _prefer_anonymous(files: list[Path]) -> Path:
-    """Picks the version that papers use, in which SOMEONE replaces the characters' names."""
+    """Return the version that papers use, in which SOMEONE replaces the characters' names."""
     return min(files, key=lambda path: ("someone" not in path.name.lower(), len(path.name)))
 
 
@@ -35,7 +35,7 @@ def recognises_lsmdc(sample: FileSample) -> bool:
 
 
 def gather_lsmdc(files: list[Path]) -> Sources:
-    """Selects one file per split, leaving out the blind test and the retrieval subset."""
+    """Select one file per split, leaving out the blind test and the retrieval subset."""
     by_split: dict[str, list[Path]] = {}
     for path in files:
         if (split := split_in_name(path.stem)) and "blind" not in path.name.lower():

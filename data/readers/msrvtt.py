@@ -49,7 +49,7 @@ def read(sources: Sources, media: MediaFolder) -> Iterator[Entry]:
 
 
 def _keep_fuller(videos: dict[str, Entry], entry: Entry) -> None:
-    """Keeps the entry with captions: the test file is published with and without, and people keep both."""
+    """Keep the entry with captions: the test file is published with and without, and people keep both."""
     earlier = videos.get(entry.id)
     if earlier is None or not earlier.captions:
         videos[entry.id] = entry

@@ -37,7 +37,7 @@ def recognises(sample: FileSample) -> bool:
 
 
 def gather(files: list[Path]) -> Sources:
-    """Selects one format, since all hold the same captions; preferably the one that papers score against."""
+    """Select one of the formats, which hold the same captions. The one that papers score against wins."""
     sents = [path for path in files if _is_sents_file(path)]
     descriptions = [path for path in files if path.suffix.lower() == ".txt"]
     chosen = sents or descriptions or files
@@ -45,7 +45,7 @@ def gather(files: list[Path]) -> Sources:
 
 
 def aliases(sources: Sources) -> dict[str, str]:
-    """Returns each clip's name by its vidN alias."""
+    """Return each clip's name by its vidN alias."""
     return {
         match[2]: match[1]
         for path in sources.companions
@@ -64,7 +64,7 @@ def read(sources: Sources, media: MediaFolder) -> Iterator[Entry]:
         named_split = split_in_name(path.stem) if is_sents_file else None
         for name, (where, captions) in clips.items():
             if numbers and name not in numbers and not is_sents_file:
-                continue  # the corpus CSV names clips that were gone before the archive was made
+                continue  # The corpus CSV names clips that are not in the published archive.
             file = media.by_name(f"{name}.avi")
             if name in numbers and not is_file(media.root / file):
                 renamed = media.by_name(f"{numbers[name]}.avi")
@@ -74,14 +74,14 @@ def read(sources: Sources, media: MediaFolder) -> Iterator[Entry]:
 
 
 def _rows(path: Path) -> Iterator[tuple[str, str, str]]:
-    """Yields each caption's location, its clip's name and its text."""
+    """Yield each caption's location, its clip's name and its text."""
     if _is_sents_file(path):
         for where, match in match_lines(path, _SENTS_LINE, "a vidN and a caption"):
             yield where, match[1], match[2] or ""
     elif path.suffix.lower() == ".txt":
         for where, line in read_lines(path):
-            if found := _DESCRIPTION_LINE.fullmatch(line):
-                yield where, found[1], found[2] or ""
+            if match := _DESCRIPTION_LINE.fullmatch(line):
+                yield where, match[1], match[2] or ""
             elif not line.startswith("#"):
                 raise unexpected_line(where, line, "a clip's name and a caption")
     else:
@@ -91,9 +91,7 @@ def _rows(path: Path) -> Iterator[tuple[str, str, str]]:
                 start, end = (row[column].removesuffix(".0") for column in ("start", "end"))
                 name = f"{row['videoid']}_{start}_{end}"
                 if not re.fullmatch(_CLIP, name, re.ASCII):
-                    raise unexpected_line(
-                        where, name, "a YouTube id with a start and an end in whole seconds"
-                    )
+                    raise unexpected_line(where, name, "a YouTube id with its times in whole seconds")
                 yield where, name, row["description"]
 
 

@@ -18,13 +18,13 @@ from data.readers import (
 )
 
 OWN_TABLE = table.FORMAT
-BESIDE_MEDIA = (sidecars.SIDECARS, sidecars.SUBTITLES)  # their source is the folder itself
+BESIDE_MEDIA = (sidecars.SIDECARS, sidecars.SUBTITLES)  # These read a folder, not a file.
 # Predictions and other programs' files have these forms too, so a folder is searched for them last.
 LAST_RESORTS = (chat.FORMAT, keyed.FORMAT)
 
 FORMATS = {
-    known.name: known
-    for known in (
+    data_format.name: data_format
+    for data_format in (
         msrvtt.FORMAT,
         msvd.FORMAT,
         vatex.FORMAT,

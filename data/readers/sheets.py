@@ -19,22 +19,24 @@ from data.errors import DataError
 from data.readers.files import FileSample, check_is_real, check_size, json_objects, parse_json, read_text
 
 DELIMITERS = ",\t;|"
-ROWS_ABOVE_HEADER = 50  # how far down a header is looked for
+ROWS_ABOVE_HEADER = 50  # A header is looked for in this many rows.
 
-SheetRow = tuple[str, list[str]]  # its location for messages, and its cells
+SheetRow = tuple[str, list[str]]  # A row is its location for messages, and its cells.
 IsHeader = Callable[[Sequence[str]], bool]
 
 
 @dataclass(frozen=True)
 class Sheet:
-    header: SheetRow  # its cells as column_key gives them
-    rows: list[SheetRow]  # none blank, and each as wide as the header
+    """A table with no blank or ragged rows. `header` has the column keys, and `names` the names as typed."""
+
+    header: SheetRow
+    rows: list[SheetRow]
     delimiter: str = ""
-    names: Sequence[str] = ()  # the header as it was typed
+    names: Sequence[str] = ()
 
 
 def column_key(name: str) -> str:
-    """Normalises a column name, so that `File Name`, `file_name` and `fileName` are equal."""
+    """Normalise a column name, so that `File Name`, `file_name` and `fileName` are equal."""
     return re.sub(r"[\W_]+", "", name.lower())
 
 
@@ -55,7 +57,7 @@ def is_json(path: Path) -> bool:
 
 
 def read_sheet(path: Path, is_header: IsHeader) -> Sheet | None:
-    """Returns the rows under the first row that `is_header` accepts, or None if there is no such row."""
+    """Return the rows under the first row that `is_header` accepts, or None if there is no such row."""
     check_is_real(path)
     if is_workbook(path):
         return read_workbook(path, is_header)
@@ -67,18 +69,16 @@ def read_sheet(path: Path, is_header: IsHeader) -> Sheet | None:
 
 
 def read_records(path: Path, columns: set[str]) -> Iterator[tuple[str, dict[str, str]]]:
-    """Yields the location and the cells by column key of each row of a published table."""
+    """Yield the location and the cells by column key of each row of a published table."""
     sheet = read_sheet(path, columns.issubset)
     if sheet is None:
-        raise DataError(
-            f"{path} lacks one of the columns {sorted(columns)}. Use the file as it is published."
-        )
+        raise DataError(f"{path} needs the columns {sorted(columns)}. Use the file as it is published.")
     for where, cells in sheet.rows:
         yield where, dict(zip(sheet.header[1], cells, strict=True))
 
 
 def find_header(text: str, is_header: IsHeader) -> tuple[int, str] | None:
-    """Returns the number of lines above the header and the delimiter, or None if there is no header."""
+    """Return the number of lines above the header and the delimiter, or None if there is no header."""
     for skipped, line in enumerate(islice(io.StringIO(text[: 2**16]), ROWS_ABOVE_HEADER)):
         for delimiter in DELIMITERS:
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
@@ -143,25 +143,25 @@ def under_header(rows: list[SheetRow], delimiter: str = "") -> Sheet:
                 f"Put quotes around a cell that holds {delimiter!r}."
             )
         cells = cells[:width] + [""] * (width - len(cells))
-        if any(cells) and cells != names:  # files joined end to end repeat their header
+        if any(cells) and cells != names:  # Concatenated files repeat their header.
             kept.append((where, cells))
     return Sheet((header_where, [column_key(name) for name in names]), kept, delimiter, names)
 
 
 def json_records(path: Path) -> list[tuple[str, Any]]:
-    """Returns the rows of a JSON list or of JSON Lines, each with its location. One large object has none."""
+    """Return the rows of a JSON list or of JSON Lines, each with its location. One large object has none."""
     text = read_text(path)
     if text.lstrip().startswith("["):
         return list(json_objects(parse_json(text, path), path, "row"))
     if path.suffix.lower() == ".json" and not re.match(r"\s*\{.*\}[ \t]*(\n|\Z)", text):
-        parse_json(text, path)  # says where it is broken, if it is
+        parse_json(text, path)  # This raises with the line and column if the JSON is invalid.
         return []
     lines = enumerate(text.split("\n"), start=1)
     return [(f"{path}, row {n}", parse_json(line, path, n)) for n, line in lines if line.strip()]
 
 
 def sheet_of_records(records: Iterable[tuple[str, Any]], path: Path, is_header: IsHeader) -> Sheet | None:
-    """Returns JSON objects, each with its location, as rows under their keys."""
+    """Return JSON objects, each with its location, as rows under their keys."""
     rows = []
     names: dict[str, None] = {}
     for where, record in records:
@@ -177,7 +177,7 @@ def sheet_of_records(records: Iterable[tuple[str, Any]], path: Path, is_header: 
 
 
 def read_parquet(path: Path, is_header: IsHeader, has_rows: bool = True) -> Sheet | None:
-    import pyarrow as pa  # slow to import
+    import pyarrow as pa  # It is slow to import.
     import pyarrow.parquet as pq
 
     try:
@@ -185,12 +185,13 @@ def read_parquet(path: Path, is_header: IsHeader, has_rows: bool = True) -> Shee
             fields = list(file.schema_arrow)
             if not is_header([column_key(field.name) for field in fields]):
                 return None
-            # Files and embeddings are large, and no captions.
+            # Columns of files and embeddings are large, and never hold captions.
             large = r"binary|list<\w+: (half)?(float|double)"
             wanted = [
-                own.name
-                for own in fields
-                if re.search("time|segment|start|end", own.name, re.I) or not re.search(large, str(own.type))
+                field.name
+                for field in fields
+                if re.search("time|segment|start|end", field.name, re.I)
+                or not re.search(large, str(field.type))
             ]
             table = file.read(wanted) if has_rows else file.schema_arrow.empty_table()
     except (pa.ArrowException, OSError) as error:
@@ -210,13 +211,13 @@ def _json_cell(value: Any) -> str:
         return ""
     if isinstance(value, list | dict | bool):
         return json.dumps(value, ensure_ascii=False, default=str)
-    if isinstance(value, float):  # pandas writes the id 12 as 12.0, and nothing as NaN
+    if isinstance(value, float):  # pandas writes the id 12 as 12.0, and an empty cell as NaN.
         return "" if math.isnan(value) else str(value).removesuffix(".0")
     return str(value).strip()
 
 
 def read_workbook(path: Path, is_header: IsHeader, max_rows: int | None = None) -> Sheet | None:
-    """Returns the one worksheet that has such a header, or None if none has."""
+    """Return the one worksheet that has such a header, or None if none has."""
     found = {}
     for title, rows in _worksheets(path, max_rows).items():
         for skipped, (_, cells) in enumerate(rows[:ROWS_ABOVE_HEADER]):
@@ -232,28 +233,26 @@ def read_workbook(path: Path, is_header: IsHeader, max_rows: int | None = None) 
 
 
 def _worksheets(path: Path, max_rows: int | None) -> dict[str, list[SheetRow]]:
-    import openpyxl  # slow to import, and most data sets are not workbooks
+    import openpyxl  # It is slow to import.
 
     sheets = {}
     try:
         with zipfile.ZipFile(path) as archive:
             check_size(path, sum(member.file_size for member in archive.infolist()))
         with (
-            warnings.catch_warnings(action="ignore"),  # about styles, which are not read
+            warnings.catch_warnings(action="ignore"),  # The warnings are about styles, which are not read.
             closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as workbook,
         ):
             for sheet in workbook.worksheets:
-                sheet.reset_dimensions()  # some programs record a wrong size, which would cut rows off
+                sheet.reset_dimensions()  # Some programs record a wrong size, which would cut rows off.
                 sheets[sheet.title] = [
                     (f"{path}, sheet {sheet.title!r}, row {number}", [_workbook_cell(cell) for cell in row])
                     for number, row in enumerate(islice(sheet.iter_rows(), max_rows), start=1)
                 ]
     except DataError:
         raise
-    except Exception as error:  # a damaged workbook fails in zipfile, zlib, the XML parser or openpyxl
-        raise DataError(
-            f"{path} cannot be read as a workbook ({error}). Save it again, or as CSV."
-        ) from error
+    except Exception as error:  # A damaged workbook fails in zipfile, zlib, the XML parser or openpyxl.
+        raise DataError(f"{path} cannot be read as a workbook ({error}). Save it again.") from error
     return sheets
 
 

@@ -1,36 +1,20 @@
-"""Tables of shots: files and times with no captions, and an index whose captions were gone through."""
+"""Tables of shots: files and times with no captions, and an exported index whose captions were reviewed."""
 
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from data.errors import DataError
-from data.media import MediaFolder
 from data.readers import sheets, table
 from data.readers.columns import find_columns, is_header
-from data.readers.entries import Entry, Format, Sources
-from data.readers.files import FileSample
+from data.readers.entries import Format
 
-MODEL_CAPTION, MARK = "model_caption", "checked"  # the columns that an index has for this
+MODEL_CAPTION, MARK = "model_caption", "checked"  # An exported index has these two columns.
 # Spreadsheets write true and false in their user's language.
-YES = {
-    "x",
-    "y",
-    "yes",
-    "ok",
-    "1",
-    "checked",
-    "true",
-    "wahr",
-    "vrai",
-    "verdadero",
-    "\u2713",
-    "\u2714",
-    "\u2705",
-}
+YES = {"x", "y", "yes", "ok", "1", "checked", "true", "wahr", "vrai", "verdadero", "✓", "✔", "✅"}
 NO = {"", "-", "n", "no", "0", "false", "falsch", "faux", "falso"}
 
 logger = logging.getLogger(__name__)
@@ -40,23 +24,19 @@ def _is_index_header(keys: Sequence[str]) -> bool:
     return is_header(keys) and sheets.column_key(MODEL_CAPTION) in keys
 
 
-def _recognises_index(sample: FileSample) -> bool:
-    return table.has_header(sample, _is_index_header)
-
-
 def _unescaped(cell: str) -> str:
     """Drop the apostrophe that keeps a spreadsheet from taking a caption for a formula."""
     return re.sub(r"\A'(?=[=+\-@])", "", cell)
 
 
 def _plain(caption: str) -> str:
-    """A caption without what saving it may have changed: spaces, quotes, and the escape of a formula."""
+    """Return a caption without what saving may change: spaces, quotes, and the escape of a formula."""
     straight = re.sub("[\u2018\u2019]", "'", re.sub("[\u201c\u201d]", '"', caption))
     return " ".join(_unescaped(straight).split())
 
 
 def read_checked_rows(path: Path) -> sheets.Sheet:
-    """The rows that are marked as checked or were edited. The others hold the model's own words."""
+    """Return the rows that are marked as checked or were edited. The others are the model's output."""
     sheet = sheets.read_sheet(path, _is_index_header)
     if sheet is None:
         raise DataError(f"{path} has no column `{MODEL_CAPTION}`. Write it with `reelcap export --index`.")
@@ -66,7 +46,7 @@ def read_checked_rows(path: Path) -> sheets.Sheet:
         row = dict(zip(keys, cells, strict=True))
         mark = row.get(MARK, "").casefold().removesuffix("\ufe0f")
         if mark not in YES | NO:
-            raise DataError(f"{where}: {row[MARK]!r} in `{MARK}` may be yes or no. Write x, or nothing.")
+            raise DataError(f"{where}: {row[MARK]!r} in `{MARK}` is not yes or no. Write x, or nothing.")
         is_edited = _plain(cells[caption]) != _plain(row[sheets.column_key(MODEL_CAPTION)])
         if cells[caption] and (mark in YES or is_edited):
             kept.append((where, [*cells[:caption], _unescaped(cells[caption]), *cells[caption + 1 :]]))
@@ -75,30 +55,24 @@ def read_checked_rows(path: Path) -> sheets.Sheet:
             f"None of the {len(sheet.rows):,} captions in {path} is checked or edited, so all are the "
             f"model's own words. Correct some, or put an x in the column `{MARK}` of those that are right."
         )
-    logger.info(
-        "%d of the %d rows are checked or edited, and only those are used", len(kept), len(sheet.rows)
-    )
+    logger.info("Using only the rows that are checked or edited: %d of %d", len(kept), len(sheet.rows))
     return replace(sheet, rows=kept)
 
 
 def _read_without_captions(path: Path) -> sheets.Sheet:
     sheet = table.read_table(path)
     captions = find_columns(sheet).captions
-    keys = ["" if index in captions else own for index, own in enumerate(sheet.header[1])]
+    keys = ["" if index in captions else key for index, key in enumerate(sheet.header[1])]
     return replace(sheet, header=(sheet.header[0], keys))
-
-
-def _read_shots(sources: Sources, media: MediaFolder) -> Iterator[Entry]:
-    return table.read(sources, media, _read_without_captions)
 
 
 CHECKED = Format(
     "index",
-    _recognises_index,
+    partial(table.has_header, is_header=_is_index_header),
     partial(table.read, read_sheet=read_checked_rows),
     table.gather,
     columns=table.column_roles,
     least_groups=10,
 )
-# It is never detected, since a folder of videos with a list of shots in it is still those videos.
-SHOTS = Format("shots", lambda _: False, _read_shots, table.gather, columns=table.column_roles)
+# This format is never detected, since a folder that holds a list of shots is still read as its media.
+SHOTS = Format("shots", lambda _: False, partial(table.read, read_sheet=_read_without_captions), table.gather)

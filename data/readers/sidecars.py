@@ -23,13 +23,14 @@ from data.readers.times import format_time
 from data.splits import splits_of_folders
 
 _LANGUAGE = re.compile(r"\.[a-z]{2,3}([-_]\w+)?$", re.IGNORECASE)
-_JSON_KEYS = [key for key in CAPTION_KEYS if key not in ("raw", "description")]  # downloaders write those too
+# Downloaders write "raw" and "description" too, and those are not captions.
+_JSON_KEYS = [key for key in CAPTION_KEYS if key not in ("raw", "description")]
 
 logger = logging.getLogger(__name__)
 
 
 def sidecar_of(media: str, folder: Path) -> Path | None:
-    """Returns `a.txt`, `a.mp4.txt`, or else such a `.caption` or a `.json` that has a caption."""
+    """Return `a.txt`, `a.mp4.txt`, or else such a `.caption` or a `.json` that has a caption."""
     for suffix in (".txt", ".TXT", ".caption", ".json"):
         for name in (without_media_suffix(media), media):
             if is_file(path := f"{folder}/{name}{suffix}"):
@@ -112,15 +113,13 @@ def _read(
             f"No video or image in {folder} has captions in a file of the same name. Check --format, and "
             "that those files are not empty."
         )
-    if bare := [entry.media for entry, own in found.items() if not own]:
-        logger.warning(
-            "Media with no captions beside them: %d of %d, such as %s", len(bare), len(found), bare[0]
-        )
+    if bare := [entry.media for entry, rows in found.items() if not rows]:
+        logger.warning("Media with no caption file: %d of %d, such as %s", len(bare), len(found), bare[0])
     splits = splits_of_folders([entry.media.split("/")[:-1] for entry in found])
     has_splits = any(splits)
-    for (entry, own), split in zip(found.items(), splits, strict=True):
-        if own or split or not has_splits:
-            yield from (replace(each, split=split) for each in own or [entry])
+    for (entry, rows), split in zip(found.items(), splits, strict=True):
+        if rows or split or not has_splits:
+            yield from (replace(row, split=split) for row in rows or [entry])
 
 
 SIDECARS = Format("sidecars", lambda _: False, partial(_read, captioned=_captions))

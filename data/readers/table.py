@@ -24,7 +24,7 @@ from data.splits import EVAL_NAMES, SPLIT_SYNONYMS, parse_split, split_in_name
 from data.stand_ins import stand_in
 
 _URL = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
-_PART = re.compile(r"-\d+-of-\d+.*|(?<=val)_[12]$")  # of a table that is published in several files
+_PART = re.compile(r"-\d+-of-\d+.*|(?<=val)_[12]$")  # This ends the name of one part of a table.
 _TEST_NAME = re.compile(
     r"[\W_]test([\W_]?\d+k?)?$|^test[\W_]?(\d+k?|set|split|data|captions|refs|references|annotations|\d+-of-.*)$",
     re.I,
@@ -37,44 +37,48 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True, slots=True)
 class TableRow:
-    """A row before its clip has an id, which depends on the other rows where none is typed."""
+    """A row before its clip has an id, which depends on the other rows where none is typed.
+
+    `source` is the file's path without its suffix, and does not depend on where the media are stored.
+    `name` is a `video_id`, which clips cut from one video share.
+    """
 
     where: str
     typed_path: str
-    source: str  # the file's path without its suffix, the same wherever the media lie
+    source: str
     media: str
     captions: list[str]
     id: str
-    name: str  # a video_id, which clips cut from one video share
+    name: str
     split: str | None
     category: str
     group: str
     start: float | None
     end: float | None
-    wants_caption: bool = True  # whether its table has a column for one
+    has_caption_column: bool
 
 
 def recognises(sample: FileSample) -> bool:
-    is_text = not any(kind(sample.path) for kind in (sheets.is_workbook, sheets.is_parquet, sheets.is_json))
-    return has_header(sample, is_header) or (is_text and bool(_headerless_delimiter(sample.first_line)))
+    is_headerless = _is_delimited(sample.path) and _headerless_delimiter(sample.first_line)
+    return bool(is_headerless) or has_header(sample, is_header)
+
+
+def _is_delimited(path: Path) -> bool:
+    return not (sheets.is_workbook(path) or sheets.is_json(path) or sheets.is_parquet(path))
 
 
 def has_header(sample: FileSample, is_header: sheets.IsHeader) -> bool:
-    if sheets.is_workbook(sample.path):
-        return (
-            not stand_in(sample.path)
-            and sheets.read_workbook(sample.path, is_header, sheets.ROWS_ABOVE_HEADER) is not None
-        )
-    if sheets.is_parquet(sample.path):
-        return (
-            sample.head.startswith("PAR1")
-            and sheets.read_parquet(sample.path, is_header, has_rows=False) is not None
-        )
-    if sheets.is_json(sample.path):
+    path = sample.path
+    if sheets.is_workbook(path):
+        return not stand_in(path) and bool(sheets.read_workbook(path, is_header, sheets.ROWS_ABOVE_HEADER))
+    if sheets.is_parquet(path):
+        return sample.head.startswith("PAR1") and bool(sheets.read_parquet(path, is_header, has_rows=False))
+    if sheets.is_json(path):
         keys = set(re.findall(r'"([^"\n]*)"\s*:', sample.head))
-        keys -= {"text"} if "role" in keys else set()  # a part of a chat's message
-        # A .json file that is one object is some program's record, whatever keys lie deep inside it.
-        is_rows = sample.path.suffix.lower() != ".json" or re.match(r"\s*(\[|\{.*\}\s*\n\s*\{)", sample.head)
+        if "role" in keys:  # In a chat, "text" is part of a message and not a column.
+            keys.discard("text")
+        # A .json file that is one object is some program's record, whatever keys are nested in it.
+        is_rows = path.suffix.lower() != ".json" or re.match(r"\s*(\[|\{.*\}\s*\n\s*\{)", sample.head)
         return bool(is_rows) and is_header([sheets.column_key(key) for key in keys])
     return bool(sheets.find_header(sample.head, is_header))
 
@@ -150,20 +154,20 @@ def read_rows(sheet: sheets.Sheet, path: Path, media: MediaFolder) -> Iterator[T
                 source,
                 file,
                 clip.captions,
-                id=cell("id") if len(clips) == 1 else "",  # or else it is the video's
+                id=cell("id") if len(clips) == 1 else "",  # The id of a row of several clips is the video's.
                 name=cell("name"),
                 split=split,
                 category=cell("category"),
                 group=cell("group"),
                 start=None if is_whole else clip.start,
                 end=None if is_whole else clip.end,
-                wants_caption=bool(columns.captions),
+                has_caption_column=bool(columns.captions),
             )
 
 
 def assign_ids(rows: list[TableRow]) -> Iterator[Entry]:
-    """Gives each row its clip's id and group."""
-    if uncaptioned := [row.where for row in rows if row.wants_caption and not any(row.captions)]:
+    """Give each row its clip's id and group."""
+    if uncaptioned := [row.where for row in rows if row.has_caption_column and not any(row.captions)]:
         logger.warning("Rows with no caption: %d, the first in %s", len(uncaptioned), uncaptioned[0])
     typed_ids = {(row.media, row.start, row.end): row.id for row in rows if row.id}
     unnamed = {clip: row for row in rows if (clip := (row.media, row.start, row.end)) not in typed_ids}
@@ -189,10 +193,10 @@ def _possible_ids(row: TableRow) -> list[str]:
 
 
 def _locate(typed: str, folder: Path, below: str, media: MediaFolder) -> tuple[str, str, str]:
-    """Returns the normalised path, the name of its source, and the location of its file.
+    """Return the normalised path, the name of its source, and the location of its file.
 
-    `below` is the table's folder within the media's. Every command runs this for every row, so it uses no
-    pathlib, which would take most of the time.
+    `folder` is the table's folder, and `below` is its path relative to the media root. Every command runs
+    this for every row, so it avoids pathlib, which would take most of the time.
     """
     if not typed:
         raise DataError("the row names no video or image. Fill in its path, or remove the row.")
@@ -221,25 +225,21 @@ def _file_split(path: Path) -> str | None:
 
 
 def _headerless_delimiter(line: str) -> str | None:
-    """Returns the delimiter if the line is a media file followed by a sentence, and otherwise None."""
+    """Return the delimiter if the line is a media file followed by a sentence, and otherwise None."""
     for delimiter in sheets.DELIMITERS:
         first, _, rest = line.partition(delimiter)
         rest = rest.strip()
         is_one_cell = delimiter not in rest or rest.startswith('"')
-        if (
-            has_media_suffix(first.strip('" '))
-            and is_one_cell
-            and re.search(r"[^\W\d] \w|[^\x00-\x7f]", rest)
-        ):
+        is_sentence = re.search(r"[^\W\d] \w|[^\x00-\x7f]", rest)
+        if has_media_suffix(first.strip('" ')) and is_one_cell and is_sentence:
             return delimiter
     return None
 
 
 def _read_times_alone(path: Path) -> sheets.Sheet | None:
     sheet = sheets.read_sheet(path, is_header_of_times)
-    if sheet and (
-        unread := [name for name, role in find_columns(sheet).roles(sheet.names).items() if not role]
-    ):
+    roles = find_columns(sheet).roles(sheet.names) if sheet else {}
+    if unread := [name for name, role in roles.items() if not role]:
         logger.warning(
             "%s has no captions, so its rows are taken as shots. If %s holds them, rename it `caption`.",
             *(path, " or ".join(map(repr, unread[:3]))),
@@ -248,15 +248,14 @@ def _read_times_alone(path: Path) -> sheets.Sheet | None:
 
 
 def _read_headerless(path: Path) -> sheets.Sheet:
-    if not (sheets.is_workbook(path) or sheets.is_json(path) or sheets.is_parquet(path)):
+    if _is_delimited(path):
         text = read_text(path)
         if delimiter := _headerless_delimiter(text.lstrip().partition("\n")[0]):
-            return sheets.under_header(
-                [(str(path), ["media", "caption"]), *sheets.split_rows(text, path, delimiter)], delimiter
-            )
+            header = (str(path), ["media", "caption"])
+            return sheets.under_header([header, *sheets.split_rows(text, path, delimiter)], delimiter)
     raise DataError(
         f"{path} is in no known format, and no row near its top names a column of media and one of "
-        "captions. Head those two columns `video` and `caption`."
+        "captions. Name those two columns `video` and `caption`."
     )
 
 

@@ -11,22 +11,21 @@ from data.readers.cells import parse_list
 _NO_TIME = {"", "-", "n/a", "#n/a", "na", "nan", "none", "null"}
 _SECONDS = re.compile(r"((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)\s*(?:s|secs?|seconds?)?")
 _CLOCK = re.compile(r"(?:(\d+):(?=[0-5]?\d:))?(\d+):([0-5]\d(?:\.\d+)?)")
-_UNITS = re.compile(
-    r"(?:pt)?(?=\d)(?:(\d+)h)? ?(?:(\d+)m(?:in)?)? ?(?:(\d+(?:\.\d+)?)s)?"
-)  # 1m5s, or ISO's PT1M5S
-_TIMECODE = re.compile(r"(\d+):([0-5]\d):([0-5]\d)([:;])(\d{2,3})")  # SMPTE's; a semicolon marks drop-frame
+# This matches 1m5s, and ISO 8601's PT1M5S.
+_UNITS = re.compile(r"(?:pt)?(?=\d)(?:(\d+)h)? ?(?:(\d+)m(?:in)?)? ?(?:(\d+(?:\.\d+)?)s)?")
+_TIMECODE = re.compile(r"(\d+):([0-5]\d):([0-5]\d)([:;])(\d{2,3})")  # In SMPTE, a semicolon marks drop-frame.
 _RANGE = re.compile(r"(\d[\d:.,]*s?) *(?:-+>?|[\u2013\u2014]|to) *(\d[\d:.,]*s?)")
 _MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
 _GROUPED = re.compile(r"([1-9]\d{0,2})(?: (?=\d{3}(?:[.,]\d+)?$)|,(?=\d{3}\.\d+$)|\.(?=\d{3},\d+$))")
 
 
 def shows_decimal_commas(times: Iterable[str]) -> bool:
-    """Returns whether some time has a comma that cannot be a thousands separator."""
+    """Return whether some time has a comma that cannot be a thousands separator."""
     return any(re.fullmatch(r"\d+,\d+", time) and not _MAYBE_THOUSANDS.fullmatch(time) for time in times)
 
 
 def parse_time(typed: str, decimal_commas: bool, rate: float | None = None) -> float | None:
-    """Parses `65.5`, `65,5`, `00:01:05.5`, `1m5.5s` or a timecode into seconds. An empty cell gives None."""
+    """Parse `65.5`, `65,5`, `00:01:05.5`, `1m5.5s` or a timecode into seconds. An empty cell gives None."""
     text = unicodedata.normalize("NFKC", typed).lower()
     if text in _NO_TIME:
         return None
@@ -35,7 +34,7 @@ def parse_time(typed: str, decimal_commas: bool, rate: float | None = None) -> f
             f"the time {typed!r} may be {text.replace(',', '.')} or {text.replace(',', '')} seconds. "
             "Write the one that you mean."
         )
-    if grouped := _GROUPED.match(text):  # 1,200.5 and 1.200,5 can each be read in one way only
+    if grouped := _GROUPED.match(text):  # Neither 1,200.5 nor 1.200,5 is ambiguous.
         text = grouped[1] + text[grouped.end() :]
     text = text.replace(",", ".")
     seconds = math.inf
@@ -47,7 +46,7 @@ def parse_time(typed: str, decimal_commas: bool, rate: float | None = None) -> f
         seconds = _timecode_seconds(match, rate)
     if not math.isfinite(seconds):
         raise DataError(f"{typed!r} is not a time. Write seconds from 0 up (65.5), or 00:01:05.5.")
-    return round(seconds, 6)  # so that each way to write a time gives the same clip
+    return round(seconds, 6)  # Every spelling of a time must give the same clip.
 
 
 def _timecode_seconds(timecode: re.Match[str], rate: float | None) -> float:
@@ -63,30 +62,24 @@ def _timecode_seconds(timecode: re.Match[str], rate: float | None) -> float:
 
 
 def is_time(typed: str) -> bool:
-    """Returns whether it may be a time in a video, as against a date or a word."""
+    """Return whether the text may be a time in a video, rather than a date or a word."""
     try:
-        return (parse_time(typed, decimal_commas=True, rate=25) or 0) < 1e8  # more are seconds since 1970
+        return (parse_time(typed, decimal_commas=True, rate=25) or 0) < 1e8  # Larger numbers are Unix times.
     except DataError:
         return False
 
 
 def parse_spans(cell: str) -> list[tuple[str, str]] | None:
-    """Returns the start and end of `[1, 2]` or `0:01-0:02`, or those of a list of them. Otherwise None."""
-    listed = parse_list(cell)
-    values = [cell] * bool(cell) if listed is None else listed
-    if len(values) == 2 and not any(
-        isinstance(own, list | tuple) or _RANGE.fullmatch(str(own)) for own in values
-    ):
-        values = [values]
-    spans = []
-    for own in values:
-        pair = found.groups() if isinstance(own, str) and (found := _RANGE.fullmatch(own)) else own
-        if not (
-            isinstance(pair, list | tuple) and len(pair) == 2 and all(is_time(str(time)) for time in pair)
-        ):
+    """Return the start and end of `[1, 2]` or `0:01-0:02`, or those of a list of them. Otherwise None."""
+    listed = parse_list(cell) if cell else []
+    values = [cell] if listed is None else listed
+    pairs = [match.groups() if (match := _RANGE.fullmatch(str(value))) else value for value in values]
+    if len(pairs) == 2 and not any(isinstance(pair, list | tuple) for pair in pairs):
+        pairs = [pairs]
+    for pair in pairs:
+        if not (isinstance(pair, list | tuple) and len(pair) == 2 and all(map(is_time, map(str, pair)))):
             return None
-        spans.append((str(pair[0]), str(pair[1])))
-    return spans
+    return [(str(start), str(end)) for start, end in pairs]
 
 
 def format_time(seconds: float) -> str:

@@ -18,7 +18,7 @@ def read(sources: Sources, media: MediaFolder) -> Iterator[Entry]:
     videos = [
         (split_in_name(path.stem), where, video)
         for path in sources.captions
-        if "private" not in path.name.lower() or len(sources.captions) == 1  # it has no references
+        if "private" not in path.name.lower() or len(sources.captions) == 1  # That split has no references.
         for where, video in json_objects(read_json(path), path, "video")
     ]
     language = "enCap" if any("enCap" in video for _, _, video in videos) else "chCap"
@@ -30,7 +30,7 @@ def read(sources: Sources, media: MediaFolder) -> Iterator[Entry]:
         source, *times = video_id.rsplit("_", 2)
         file = media.by_name(f"{video_id}.mp4")
         start = end = None
-        # VATEX publishes no clips, so people hold either cut clips or the whole YouTube videos.
+        # VATEX publishes no clips, so users have either cut clips or the whole YouTube videos.
         if len(times) == 2 and all(map(str.isdecimal, times)) and not is_file(media.root / file):
             whole = media.by_name(f"{source}.mp4")
             if is_file(media.root / whole):

@@ -15,13 +15,13 @@ class Subset:
 
     limit: int = 0
     folds: int = 0
-    fold: int = 0  # from 1
+    fold: int = 0  # Folds count from 1.
 
     def __post_init__(self) -> None:
         if self.limit < 0:
-            raise PipelineError(f"--limit cannot be {self.limit}. Give a number of items, such as 20.")
+            raise PipelineError(f"--limit must be a positive number of items, not {self.limit}.")
         if self.folds < 0 or self.folds == 1:
-            raise PipelineError(f"--folds cannot be {self.folds}. Give 2 or more.")
+            raise PipelineError(f"--folds must be 2 or more, not {self.folds}.")
         if not 0 <= self.fold <= self.folds:
             raise PipelineError(
                 f"--fold cannot be {self.fold}. It counts from 1 to --folds, as in --fold 2 --folds 5."
@@ -32,7 +32,7 @@ class Subset:
 
     def of(self, corpus: Corpus, present: Collection[str] = (), *, needs_splits: bool = True) -> Corpus:
         """Return this part of the corpus. `present` names the media files that exist."""
-        if self.folds:  # cross-validation never reads the test split
+        if self.folds:  # Cross-validation never reads the test split.
             corpus = replace(corpus, items=tuple(item for item in corpus.items if item.split != "test"))
         if self.limit:
             splits = {item.split for item in corpus.items}

@@ -72,8 +72,8 @@ class UserFiles:
             if self._unread and self._cache_time != (changed := self.cache_file.stat().st_mtime_ns):
                 saved = (read_json(self.cache_file) or {}).get("digests", {})
                 unread = [name for name in self._unread if not self._is_current(saved, name)]
-                read = {name: self._cache[name] for name in self.stats.keys() - self._unread}
-                self._cache, self._cache_time, self._unread = saved | read, changed, unread
+                hashed = {name: self._cache[name] for name in self.stats.keys() - self._unread}
+                self._cache, self._cache_time, self._unread = saved | hashed, changed, unread
         return self._unread
 
     def _is_current(self, cache: Mapping[str, list[int | str]], name: str) -> bool:

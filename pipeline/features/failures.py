@@ -17,10 +17,10 @@ ADVICE = "A file is tried again when it changes, or if you add --retry-failed to
 log = logging.getLogger("reelcap")
 
 
-def report_failures(catalogue: Catalogue, failures: Mapping[str, str], most: float, folder: Path) -> int:
+def report_failures(catalogue: Catalogue, failures: Mapping[str, str], limit: float, folder: Path) -> int:
     """Write the list of what is left out, and return the number of items that failed.
 
-    `failures` has the causes by content key. It is an error if more than the fraction `most` of the items
+    `failures` has the causes by content key. It is an error if more than the fraction `limit` of the items
     failed. What the listing of a folder left out is not an item, so it does not count.
     """
     items = catalogue.corpus.items
@@ -42,9 +42,9 @@ def report_failures(catalogue: Catalogue, failures: Mapping[str, str], most: flo
     if len(failed) > SHOWN:
         lines.append(f"  and {len(failed) - SHOWN:,} more, which {LEFT_OUT_FILE} lists")
     count = f"{len(failed):,} of {len(catalogue.keys):,} media files cannot be decoded"
-    if len(failed) > most * len(catalogue.keys) or len(failed) == len(catalogue.keys):
+    if len(failed) > limit * len(catalogue.keys) or len(failed) == len(catalogue.keys):
         raise PipelineError(
-            "\n".join([f"{count}, which is more than max_failures={most:g} allows:", *lines])
+            "\n".join([f"{count}, which is more than max_failures={limit:g} allows:", *lines])
             + f"\nThe list is {folder / LEFT_OUT_FILE}. Fix or remove them, or raise max_failures. {ADVICE}"
         )
     log.warning("%s", "\n".join([f"{count} and are left out:", *lines, ADVICE]))

@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from data.errors import DataError
-from data.readers import annotation_files, id_aliases, read_corpus
+from data.readers import id_aliases, read_corpus
+from data.readers.discovery import recognise
 from data.readers.registry import BESIDE_MEDIA, FORMATS
 
 CAT, DOG = "a cat sits in a café", 'a dog, called "Rex", runs'
@@ -281,7 +282,7 @@ def media_of(example):
 
 def test_every_format_has_an_example():
     assert {example.format for example in EXAMPLES.values()} == FORMATS.keys() - {
-        own.name for own in BESIDE_MEDIA
+        data_format.name for data_format in BESIDE_MEDIA
     }
 
 
@@ -316,22 +317,13 @@ def test_media_may_lie_elsewhere(tmp_path, example):
 
 
 @every_example
-def test_the_listed_annotation_files_are_all_that_is_read(tmp_path, example):
-    write(tmp_path, example.files)
-    before, listed = read_corpus(tmp_path), annotation_files(tmp_path)
-    for name in example.files:
-        if tmp_path / name not in listed:
-            (tmp_path / name).unlink()
-    assert read_corpus(tmp_path) == before
-
-
-@every_example
 @settings(max_examples=20)
 @given(data=st.data())
 def test_a_damaged_file_is_read_or_refused_with_its_name(tmp_path_factory, example, data):
     folder = tmp_path_factory.mktemp("damaged")
     write(folder, example.files)
-    path = data.draw(st.sampled_from(annotation_files(folder)))
+    _, sources = recognise(folder)
+    path = data.draw(st.sampled_from(sources.captions + sources.companions))
     content = path.read_bytes()
     start = data.draw(st.integers(0, len(content)))
     end = start + data.draw(st.integers(0, 30))
@@ -409,7 +401,7 @@ def test_media_alone_are_a_data_set(tmp_path):
     names = ["a.b.c.MP4", "x/1.jpg", "y/1.jpg", "._a.b.c.MP4", "notes.md"]
     write(tmp_path, dict.fromkeys(names, "") | {"work/record.json": record})
     corpus = read_corpus(tmp_path)
-    assert (corpus.format, annotation_files(tmp_path)) == ("media", [])
+    assert corpus.format == "media"
     assert [(item.id, item.captions) for item in corpus.items] == [("a.b.c", ()), ("x/1", ()), ("y/1", ())]
 
 

@@ -22,7 +22,7 @@ def test_only_checked_and_edited_rows_of_an_index_count(tmp_path, name):
         ("right", "x", "right"),
         ("=right too", "TRUE", "=right too"),
         ("A man", None, "a man"),
-        ("typed anew", None, None),
+        ("typed again", None, None),
         (None, "x", "removed"),
     ]
     corpus = read_corpus(
@@ -30,7 +30,7 @@ def test_only_checked_and_edited_rows_of_an_index_count(tmp_path, name):
     )
     assert corpus.format == "index"
     captions = {item.start: item.captions for item in corpus.items}
-    assert captions == {2: ("right",), 3: ("=right too",), 4: ("A man",), 5: ("typed anew",)}
+    assert captions == {2: ("right",), 3: ("=right too",), 4: ("A man",), 5: ("typed again",)}
 
 
 def test_an_index_that_nobody_went_through_and_an_unclear_mark_are_refused(tmp_path):
@@ -65,7 +65,9 @@ def test_enough_videos_and_typed_groups_stay_whole(tmp_path):
     assert {item.group for item in read_corpus(table(tmp_path, [*INDEX[:4], "group"], rows)).items} == {
         "one film"
     }
-    assert len({own.group for own in read_corpus(table(tmp_path, INDEX, clips_of(3, 99, "x", ""))).items}) > 3
+    assert (
+        len({item.group for item in read_corpus(table(tmp_path, INDEX, clips_of(3, 99, "x", ""))).items}) > 3
+    )
 
 
 @pytest.mark.parametrize(
@@ -89,11 +91,11 @@ def test_footage_is_a_folders_media_or_all_the_rows_of_a_table(tmp_path):
     sheet = table(
         tmp_path, INDEX, [("a.mp4", 0, 1, "a man", "x", "a man"), ("a.mp4", 1, 2, "a dog", None, "a dog")]
     )
-    assert [own.media for own in read_footage(tmp_path, None, None, tmp_path / "work").items] == [
+    assert [item.media for item in read_footage(tmp_path, None, None, tmp_path / "work").items] == [
         "a.mp4",
         "b.mp4",
     ]
-    assert [(own.start, own.captions) for own in read_footage(sheet, None, None, tmp_path).items] == [
+    assert [(item.start, item.captions) for item in read_footage(sheet, None, None, tmp_path).items] == [
         (0, ()),
         (1, ()),
     ]

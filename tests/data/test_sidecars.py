@@ -40,7 +40,7 @@ def test_a_file_beside_a_video_has_its_captions(tmp_path, name, content, encodin
     assert read_corpus(tmp_path, sidecars=False).format == "media"
 
 
-def test_folders_give_the_splits_and_the_media_may_lie_elsewhere(tmp_path):
+def test_folders_give_the_splits_and_the_media_may_be_elsewhere(tmp_path):
     write(
         tmp_path, {"text/train/a.txt": CAT, "text/eval/a.txt": DOG, "v/train/a.png": "", "v/eval/a.png": ""}
     )
@@ -55,7 +55,7 @@ def test_subtitles_are_captions_only_when_asked_for(tmp_path, name, content):
     write(tmp_path, {"a.mp4": "", name: content}, newline="\r\n")
     assert read_corpus(tmp_path).format == "media"
     items = read_corpus(tmp_path, None, SUBTITLES).items
-    assert [(own.id, own.start, own.end, *own.captions) for own in items] == [
+    assert [(item.id, item.start, item.end, *item.captions) for item in items] == [
         ("a_0_1.5", 0, 1.5, CAT),
         ("a_61_62", 61, 62, DOG),
     ]
@@ -105,7 +105,7 @@ def test_a_prompt_is_a_caption_unless_it_has_an_answer(tmp_path):
     write(tmp_path, {"a.csv": f"video,negative_prompt,prompt\na.mp4,blurry,{CAT}"})
     assert read_corpus(tmp_path / "a.csv").items[0].captions == (CAT,)
     write(tmp_path, {"a.csv": f"video,prompt,response\na.mp4,What happens?,{CAT}"})
-    with pytest.raises(DataError, match="Head those two columns"):
+    with pytest.raises(DataError, match="Name those two columns"):
         read_corpus(tmp_path / "a.csv")
 
 

@@ -44,7 +44,7 @@ def test_the_clips_of_one_source_stay_together(tmp_path, header, row):
     assert len({(item.captions, item.split) for item in items}) == 40
 
 
-def test_splits_do_not_depend_on_where_the_media_lie(tmp_path):
+def test_splits_do_not_depend_on_where_the_media_are(tmp_path):
     (tmp_path / "clips.csv").write_text("video,text\n" + "".join(f"{name}.mp4,a cat\n" for name in MANY))
     before = [(item.id, item.split) for item in read_corpus(tmp_path).items]
     (tmp_path / "videos").mkdir()

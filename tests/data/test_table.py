@@ -237,7 +237,7 @@ def test_a_name_that_fits_two_files_is_refused(tmp_path):
     [
         ("video,text\na.mp4,a cat, asleep\n", "row 2: there are more cells"),
         ('video,text\na.mp4,"a cat\nb.mp4,a dog\n', "row 2: .* quotes do not pair"),
-        ('video,text\na.mp4,"a cat\nb.mp4,a nail of 5"\n', "row 2: a quote that is not closed"),
+        ('video,text\na.mp4,"a cat\nb.mp4,a nail of 5"\n', "row 2: a quote is not closed"),
         ('video,text\na.mp4,"a\ncat"\n,a dog\n', "row 4: the row names no video"),
         ("video,text\nhttps://example.invalid/a.mp4,a cat\n", "row 2: .* is a URL"),
         ("video,text\n#NAME?,a cat\n", "row 2: a spreadsheet took"),
@@ -251,7 +251,7 @@ def test_a_name_that_fits_two_files_is_refused(tmp_path):
         ("video,text,sentence\na.mp4,a cat,a dog\n", "row 1: .* may both be the caption"),
         ("id,video,text\n1,a.mp4,a cat\n1,b.mp4,a dog\n", "row 3: the id '1' has another file .* row 2"),
         ("video,text,category\na.mp4,a cat,x\na.mp4,a cat,y\n", "row 3: 'a' has the category 'y'"),
-        ("video,text\na.mp4,a \0 cat\n", "row 2: the text holds a NUL"),
+        ("video,text\na.mp4,a \0 cat\n", "row 2: the text has a NUL"),
         ("video,text\na.mp4,猫が寝る。\n".encode("shift-jis"), "Save the file as UTF-8"),
         (b"\x01\x02\xff\x00\x03", "is not a text file"),
         (b"PK\x03\x04\xff\x00", "is a packed archive"),
@@ -350,8 +350,11 @@ def test_a_short_table_is_decoded_rightly_and_only_a_code_page_is_warned_of(tmp_
 )
 def test_a_video_is_cut_into_its_captions_clips(tmp_path, content):
     items = read(tmp_path, content, media=["a.mp4"])
-    assert [(own.start, own.end, *own.captions) for own in items] == [(0, 1.5, "a cat"), (1.5, 3, "a dog")]
-    assert len({own.split for own in items}) == 1
+    assert [(item.start, item.end, *item.captions) for item in items] == [
+        (0, 1.5, "a cat"),
+        (1.5, 3, "a dog"),
+    ]
+    assert len({item.split for item in items}) == 1
 
 
 def test_a_drop_frame_timecode_keeps_up_with_the_clock():
@@ -386,7 +389,7 @@ def test_a_time_that_is_not_read_is_pointed_out(tmp_path, caplog, columns, cells
     ],
 )
 def test_published_clips_are_not_cut_again(tmp_path, content, name):
-    assert [(own.id, own.start, own.end) for own in read(tmp_path, content)] == [(name, None, None)]
+    assert [(item.id, item.start, item.end) for item in read(tmp_path, content)] == [(name, None, None)]
 
 
 @pytest.mark.parametrize(
@@ -400,7 +403,7 @@ def test_published_clips_are_not_cut_again(tmp_path, content, name):
 )
 def test_a_file_named_as_a_test_split_is_not_split_anew(tmp_path, name, is_test):
     items = read(tmp_path, "video,text\n" + "".join(f"{n}.mp4,a cat\n" for n in range(9)), name)
-    assert ({own.split for own in items} == {"test"}) == is_test
+    assert ({item.split for item in items} == {"test"}) == is_test
 
 
 def test_the_columns_roles_are_told(tmp_path):
