@@ -38,13 +38,13 @@ def root_of(document: Any) -> Any:
 
 def _triple(root: Any) -> Triple:
     verb = root
-    if root.pos_ != "VERB" or root.lemma_ == "be":  # "a man cooking", "there is a man cooking"
+    if root.pos_ != "VERB" or root.lemma_ == "be":  # Examples: "a man cooking", "there is a man cooking".
         actions = (token for token in root.subtree if token.pos_ == "VERB" and token.dep_ != "amod")
         verb = next((token for token in actions if token.lemma_ != "be"), root)
     if verb.pos_ not in ("VERB", "AUX"):
         return Triple(_noun(root))
 
-    # spaCy's own lemmas turn "riding" into "rid" and "staring" into "star".
+    # spaCy's lemmas turn "riding" into "rid" and "staring" into "star".
     lemma = look_up(verb.lower_).verb or verb.lemma_.lower()
     patient = _child(verb, "nsubjpass")
     if patient is not None:

@@ -27,7 +27,7 @@ def extract_triples(captions: Sequence[str], extractor: str = "rules") -> list[T
 
 
 def write_triples(path: Path, rows: Iterable[tuple[str, str, Triple]]) -> None:
-    """Writes (id, caption, triple) rows as a TSV file. A slot that is None is an empty cell."""
+    """Write (id, caption, triple) rows as a TSV file. A slot that is None is an empty cell."""
     cells = (
         [item_id, *(slot or "" for slot in triple), " ".join(caption.split())]
         for item_id, caption, triple in rows
@@ -36,7 +36,7 @@ def write_triples(path: Path, rows: Iterable[tuple[str, str, Triple]]) -> None:
 
 
 def read_triples(path: Path) -> dict[str, list[Triple]]:
-    """Returns each id's triples, one for each caption, in the order that they were written."""
+    """Return each id's triples, one for each caption, in the order that they were written."""
     triples: dict[str, list[Triple]] = {}
     advice = "Extract the triples again."
     with path.open(encoding="utf-8-sig", newline="") as file:
@@ -46,7 +46,7 @@ def read_triples(path: Path) -> dict[str, list[Triple]]:
         for row in filter(None, reader):
             if len(row) != len(COLUMNS):
                 raise PipelineError(
-                    f"{path}, line {reader.line_num}: {len(row)} cells where {len(COLUMNS)} belong. {advice}"
+                    f"{path}, line {reader.line_num}: expected {len(COLUMNS)} cells, not {len(row)}. {advice}"
                 )
             item_id, *slots, _ = map(from_text, row)
             triples.setdefault(item_id, []).append(Triple(*(slot or None for slot in slots)))
@@ -54,10 +54,10 @@ def read_triples(path: Path) -> dict[str, list[Triple]]:
 
 
 def coverage(triples: Iterable[Triple]) -> dict[str, float]:
-    """Returns the fraction of captions that have a "subject", a "verb", an "object" and "all" three."""
-    found = [(*map(bool, triple), all(triple)) for triple in triples]
+    """Return the fraction of captions that have a "subject", a "verb", an "object" and "all" three."""
+    filled = [(*map(bool, triple), all(triple)) for triple in triples]
     return {
-        name: sum(row[column] for row in found) / max(len(found), 1)
+        name: sum(row[column] for row in filled) / max(len(filled), 1)
         for column, name in enumerate((*Triple._fields, "all"))
     }
 
@@ -65,9 +65,9 @@ def coverage(triples: Iterable[Triple]) -> dict[str, float]:
 def action_accuracy(
     predicted_verbs: Mapping[str, str | None], references: Mapping[str, Sequence[Triple]]
 ) -> float:
-    """Returns the percentage of items whose predicted verb is in a reference (Zheng et al., 2020).
+    """Return the percentage of items whose predicted verb is in a reference (Zheng et al., 2020).
 
-    `predicted_verbs` holds the lemma of each generated caption's main verb. One with no verb is wrong.
+    `predicted_verbs` holds the lemma of each generated caption's main verb. A missing verb counts as wrong.
     """
     if not predicted_verbs:
         raise PipelineError(
@@ -76,8 +76,8 @@ def action_accuracy(
     unknown = [item_id for item_id in predicted_verbs if item_id not in references]
     if unknown:
         raise PipelineError(f"Item {unknown[0]!r} has no reference triples. Extract them for its split too.")
-    right = sum(
+    correct = sum(
         verb is not None and any(verb == triple.verb for triple in references[item_id])
         for item_id, verb in predicted_verbs.items()
     )
-    return 100 * right / len(predicted_verbs)
+    return 100 * correct / len(predicted_verbs)

@@ -23,20 +23,20 @@ class Kind(IntEnum):
 
 @dataclass(frozen=True)
 class Verb:
-    start: int  # where its auxiliaries begin
+    start: int  # This is the position of its first auxiliary, or of the verb itself if it has none.
     position: int
     kind: Kind
     passive: bool = False
 
 
 def main_verb(words: Sequence[Word]) -> Verb | None:
-    """Returns the main clause's finite verb, or else the likeliest other. "Be" is the last resort."""
+    """Return the main clause's finite verb, or else the likeliest other. "Be" is the last resort."""
     verbs = list(_verbs(words))
     finite = _main_clause_verb(words, verbs)
     if finite and words[finite.position].verb != "be":
         return finite
     actions = [verb for verb in verbs if words[verb.position].verb != "be"]
-    if finite:  # "there is a man cooking", "this is a clip of a man who cooks"
+    if finite:  # Examples: "there is a man cooking", "this is a clip of a man who cooks".
         actions = [verb for verb in actions if verb.kind is not Kind.DOUBTFUL]
     # The first clause that has a verb is the main one.
     actions = [verb for verb in actions if not _has(words[actions[0].position : verb.start], SUBORDINATORS)]
@@ -46,12 +46,12 @@ def main_verb(words: Sequence[Word]) -> Verb | None:
 
 
 def has_finite_verb(words: Sequence[Word]) -> bool:
-    """Returns whether the main clause has one, unlike "a man running" and "a dog that barks"."""
+    """Return whether the main clause has a finite verb, unlike "a man running" and "a dog that barks"."""
     return _main_clause_verb(words, list(_verbs(words))) is not None
 
 
 def _is_main_verb(words: Sequence[Word], verb: Verb) -> bool:
-    """Returns whether it is the main verb: in "a man applied cream", but not "a man dressed in black"."""
+    """Return whether `verb` is the main verb: "a man applied cream", not "a man dressed in black"."""
     following = word_at(words, verb.position + 1)
     if verb.kind is Kind.PAST:
         return following.form is Form.ING or not following.tagged("IN", "NN")
@@ -72,14 +72,14 @@ def _main_clause_verb(words: Sequence[Word], verbs: list[Verb]) -> Verb | None:
 
 
 def _is_in_subject(words: Sequence[Word], verb: Verb, later: list[Verb]) -> bool:
-    """Returns whether a candidate is a noun, like "games" in "people in video games are running"."""
+    """Return whether a candidate is a noun, like "games" in "people in video games are running"."""
     rival = next((other for other in later if other.kind is Kind.FINITE), None)
     if rival is None or not words[verb.start].tagged("NN") or words[rival.start].tagged("NN"):
         return False
     between = words[verb.position + 1 : rival.start]
     if _has(between, RELATIVES | SUBORDINATORS | {"then", "and", "but"}):
         return False
-    # A noun phrase right after it is its object, unless it ends an opening such as "in video games".
+    # A noun phrase after the candidate is its object, unless the candidate ends an opening "in video games".
     return words[0].tagged("IN") or not word_at(between, 0).tagged("DT", "PRP")
 
 
@@ -100,7 +100,7 @@ def _verbs(words: Sequence[Word]) -> Iterator[Verb]:
 
 
 def _verb_group(words: Sequence[Word], start: int) -> Verb | None:
-    """Parses from an auxiliary to its main verb: "is slowly being cut", "is water skiing"."""
+    """Parse from an auxiliary to its main verb: "is slowly being cut", "is water skiing"."""
     kind = Kind.PARTICIPLE if words[start].form is Form.ING or words[start].text == "be" else Kind.FINITE
     last = start
     for position in range(start + 1, len(words)):
@@ -117,7 +117,7 @@ def _verb_group(words: Sequence[Word], start: int) -> Verb | None:
 
 
 def _is_compound(auxiliary: Word, word: Word, following: Word) -> bool:
-    """Returns whether the word starts a compound verb, as in "is water skiing"."""
+    """Return whether the word starts a compound verb, as in "is water skiing"."""
     return (
         auxiliary.text in BE and bool(word.noun) and word.form is not Form.ING and following.form is Form.ING
     )
@@ -130,19 +130,20 @@ def _is_passive_get(word: Word, following: Word) -> bool:
 def _takes_auxiliary(word: Word, auxiliary: Word) -> bool:
     if auxiliary.tagged("MD"):
         return word.form is Form.BASE
-    if auxiliary.text in BE:  # "a man is carry a fish" is a common slip
+    if auxiliary.text in BE:  # Base forms count too, since "a man is carry a fish" is a common slip.
         return word.form in (Form.ING, Form.PAST) or (word.form is not None and not word.tagged("JJ"))
     return word.may_be_past
 
 
 def _kind(words: Sequence[Word], position: int) -> Kind | None:
-    """Returns the kind of verb that a word with no auxiliary is, or None if it is not a verb."""
+    """Return the kind of verb that a word with no auxiliary is, or None if it is not a verb."""
     word, previous, following = (word_at(words, position + offset) for offset in (0, -1, 1))
     if word.form is None:
         return None
     if word.form is Form.ING:
         return Kind.PARTICIPLE if _is_participle(word, previous) else None
-    if word.form is Form.BASE and (position == 0 or previous.tagged("TO")):  # add the onions; how to cook
+    # A base form may be an imperative or an infinitive, as in "add the onions" and "how to cook".
+    if word.form is Form.BASE and (position == 0 or previous.tagged("TO")):
         if following.tagged("DT", "PRP") or not word.tagged("NN", "JJ") or position == 1:
             return Kind.DOUBTFUL
         return Kind.DOUBTFUL if word_at(words, position - 2).text == "how" else None
@@ -156,7 +157,7 @@ def _kind(words: Sequence[Word], position: int) -> Kind | None:
 
 
 def _is_participle(word: Word, previous: Word) -> bool:
-    """Returns whether an -ing word is a participle, unlike in "a cooking show" and "in the building"."""
+    """Return whether an -ing word is a participle, unlike in "a cooking show" and "in the building"."""
     if previous.tagged("DT", "PRP$", "IN", "POS") and previous.text not in SUBORDINATORS:
         return False
     return not (previous.tagged("JJ") and word.tagged("NN", "JJ") and word.noun)
@@ -166,7 +167,7 @@ def _may_follow_subject(words: Sequence[Word], position: int) -> bool:
     word, previous = words[position], words[_before_adverbs(words, position)]
     if position == 0 or previous.tagged("PRP$"):
         return False
-    if previous.tagged("JJ", "CD"):  # "a man in black runs", "a red oval spins", but not "in black shorts"
+    if previous.tagged("JJ", "CD"):  # Accept "a man in black runs", but not "in black shorts".
         return word.tagged("VB") or (word.form is Form.THIRD_PERSON and _phrase_is_singular(words, position))
     if previous.tagged("VB"):
         return previous.noun is not None and previous.form is not Form.ING
@@ -174,7 +175,7 @@ def _may_follow_subject(words: Sequence[Word], position: int) -> bool:
 
 
 def _is_present_tense(words: Sequence[Word], position: int) -> bool:
-    """Tells "a man plays guitar" from "a man in a race car" and "the video games"."""
+    """Return whether the word is a present-tense verb: "a man plays guitar", not "a man in a race car"."""
     word, following = words[position], word_at(words, position + 1)
     previous = words[_before_adverbs(words, position)]
     if word.noun is None or previous.tagged("PRP", "W") or words[position - 1].tagged("RB"):
@@ -187,7 +188,7 @@ def _is_present_tense(words: Sequence[Word], position: int) -> bool:
 
 
 def _phrase_is_singular(words: Sequence[Word], position: int) -> bool:
-    """Returns whether the determiner is singular, which makes "spins" a verb in "a red square spins"."""
+    """Return whether the determiner is singular, which makes "spins" a verb in "a red square spins"."""
     for word in reversed(words[:position]):
         if not word.tagged("NN", "JJ", "VB", "RB"):
             return word.text in SINGULAR_DETERMINERS

@@ -20,11 +20,11 @@ class Word:
     """A word and its possible readings. The rules choose among them from its neighbours."""
 
     text: str
-    tag: str  # its commonest Penn Treebank tag
-    noun: str | None = None  # its lemma as a noun, if it can be one
-    verb: str | None = None  # and as a verb
+    tag: str  # This is the word's most common Penn Treebank tag.
+    noun: str | None = None  # This is its lemma as a noun, if it can be one.
+    verb: str | None = None  # This is its lemma as a verb, if it can be one.
     form: Form | None = None
-    listed: bool = True  # in a dictionary of English
+    listed: bool = True  # The word is in the English dictionary.
 
     @property
     def plural(self) -> bool:
@@ -32,7 +32,7 @@ class Word:
 
     @property
     def may_be_past(self) -> bool:
-        """Whether it can be a past form, including "cut" and "hit", which look like their base form."""
+        """Return whether the word can be a past form, including unchanged ones such as "cut" and "hit"."""
         return self.form is Form.PAST or self.text in _UNCHANGED_IN_PAST
 
     def tagged(self, *prefixes: str) -> bool:
@@ -44,7 +44,7 @@ BE = frozenset({"is", "are", "was", "were", "am", "be", "been", "being"})
 _PLURALS = frozenset({"people", "they", "we", "i", "you", "police", "both", "some", "two", "three"})
 _UNCHANGED_IN_PAST = frozenset({"cut", "hit", "put", "set", "hurt", "shut", "split", "spread", "read", "run"})
 _FUNCTION_TAGS = ("DT", "PDT", "IN", "TO", "CC", "CD", "PRP", "W", "MD", "EX", "RP", "POS")
-# The lexicon is drawn from newspapers and tweets. These are the readings that captions have instead.
+# The lexicon is drawn from newspapers and tweets. These tags override it with the usual reading in captions.
 _TAGS = {
     **dict.fromkeys(("up", "down", "out", "off", "away", "back"), "RP"),
     **dict.fromkeys(("someone", "somebody", "something", "everyone", "everybody"), "PRP"),
@@ -56,7 +56,7 @@ _TAGS = {
     "'s": "POS",
 }
 _ONLY_ENGLISH = frozenset({"the", "and", "with"})
-_NOUN_LEMMAS = {"leaves": "leaf"}  # the dictionary gives "leave" first
+_NOUN_LEMMAS = {"leaves": "leaf"}  # The dictionary gives "leave" first.
 _CONTRACTIONS = {"'s": "'s", "n't": "not", "'re": "are", "'m": "am", "'ve": "have", "'ll": "will"}
 _BEFORE_IS = frozenset({"he", "she", "it", "there", "that", "who", "here", "what"})
 
@@ -65,22 +65,22 @@ def read_words(caption: str) -> list[Word]:
     texts: list[str] = []
     for token in tokenize(caption):
         for text in _expand(token):
-            if text in ("'s", "s") and texts:  # MSVD and MSR-VTT have lost their apostrophes
+            if text in ("'s", "s") and texts:  # MSVD and MSR-VTT captions have no apostrophes.
                 text = "is" if texts[-1] in _BEFORE_IS else "'s"
             texts.append(text)
     words = [look_up(text) for text in texts]
-    return [_as_verb(word) if _is_unlisted_verb(words, at) else word for at, word in enumerate(words)]
+    return [_as_verb(word) if _is_unlisted_verb(words, index) else word for index, word in enumerate(words)]
 
 
 def is_english(words: Sequence[Word]) -> bool:
-    """Returns whether the words are English. Half in the dictionary is enough, for names and typos."""
+    """Return whether the words are English. Up to half may be unknown, to allow for names and typos."""
     return 2 * sum(word.listed for word in words) >= len(words) > 0 or any(
         word.text in _ONLY_ENGLISH for word in words
     )
 
 
 def is_content_word(text: str) -> bool:
-    """Returns whether it is a noun, verb, adjective or number, and so can say something about a picture."""
+    """Return whether the word is a noun, verb, adjective or number, and so can describe a picture."""
     return text not in BE and look_up(text).tagged("NN", "VB", "JJ", "CD")
 
 
@@ -98,7 +98,7 @@ def look_up(text: str) -> Word:
         return Word(text, tag)
     lemmas = getAllLemmas(text)
     listed = bool(lemmas)
-    if not lemmas and text.isascii() and text.isalpha():  # rare or misspelt: go by its ending
+    if not lemmas and text.isascii() and text.isalpha():  # Guess an unknown word from its ending.
         if len(text) > 5 and text.endswith(("ing", "ed")):
             lemmas = getAllLemmasOOV(text, "VERB")
         elif tag == "NNS":
@@ -111,7 +111,7 @@ def look_up(text: str) -> Word:
 
 
 def _is_unlisted_verb(words: Sequence[Word], position: int) -> bool:
-    """Returns whether context shows a verb that the dictionary lacks, as in "is meowing"."""
+    """Return whether context shows a verb that the dictionary lacks, as in "is meowing"."""
     word, previous, following = (word_at(words, position + offset) for offset in (0, -1, 1))
     if word.verb or not word.tagged("NN", "VB") or word.text.endswith("thing"):
         return False

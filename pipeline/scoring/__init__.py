@@ -1,1 +1,1 @@
-"""Caption metrics, with the figures that pycocoevalcap gives."""
+"""Caption metrics, whose scores equal those of pycocoevalcap."""

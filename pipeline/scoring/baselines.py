@@ -1,5 +1,6 @@
 """Two baselines that any captioner should beat: a constant caption, and the nearest neighbour's."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from statistics import mean
@@ -13,16 +14,16 @@ from pipeline.features.neighbours import nearest_neighbours
 from pipeline.features.store import Store
 from pipeline.scoring.cider import CiderD
 
-CANDIDATES = 100  # sentences that are tried as the constant one
-SAMPLE = 300  # training items that they are tried on, and that the features' centre is taken from
+CANDIDATES = 100  # This many sentences are tried as the constant caption.
+SAMPLE = 300  # This many training items are used to score the candidates and to centre the features.
 READ_BLOCK = 64
-QUERY_BLOCK = 4096  # test items that share one pass over the training items' features
+QUERY_BLOCK = 4096  # This many test items share one pass over the training items' features.
 
 T = TypeVar("T")
 
 
-def _spread(values: Sequence[T], most: int) -> Sequence[T]:
-    return values[:: -(-len(values) // most)]
+def _subsample(values: Sequence[T]) -> Sequence[T]:
+    return values[:: math.ceil(len(values) / SAMPLE)]
 
 
 def _cider(items: Sequence[Item]) -> CiderD:
@@ -30,16 +31,16 @@ def _cider(items: Sequence[Item]) -> CiderD:
 
 
 def constant_sentence(training: Sequence[Item]) -> str:
-    """The common training caption that has the best CIDEr as the caption of every item."""
+    """Return the common training caption that has the best CIDEr when it is used for every item."""
     counts = Counter(caption for item in training for caption in item.captions)
     words = Counter(word for caption in counts for word in tokenize(caption))
 
     def commonness(caption: str) -> tuple[int, float]:
-        # Where no caption is repeated, those of common words are the best guesses.
+        # Among captions that are equally frequent, those made of common words are the best guesses.
         return counts[caption], mean([words[word] for word in set(tokenize(caption))] or [0])
 
     candidates = sorted(counts, key=commonness, reverse=True)[:CANDIDATES]
-    sample = _spread(training, SAMPLE)
+    sample = _subsample(training)
     cider = _cider(sample)
     return max(
         candidates, key=lambda text: cider.score(range(len(sample)), [tokenize(text)] * len(sample)).sum()
@@ -47,22 +48,22 @@ def constant_sentence(training: Sequence[Item]) -> str:
 
 
 def _vectors(store: Store, ids: Sequence[str]) -> np.ndarray:
-    """Each item's features, averaged over its frames and cells."""
+    """Return each item's features, averaged over its frames and grid cells."""
     vectors = []
     for start in range(0, len(ids), READ_BLOCK):
         rows = [store.rows[item_id] for item_id in ids[start : start + READ_BLOCK]]
         for features, mask in zip(store.read(rows), store.small["mask"][rows], strict=True):
-            real = features[mask].reshape(-1, features.shape[-1])
-            vectors.append(real.sum(axis=0, dtype=np.float32) / max(len(real), 1))
+            valid = features[mask].reshape(-1, features.shape[-1])
+            vectors.append(valid.sum(axis=0, dtype=np.float32) / max(len(valid), 1))
     return np.stack(vectors)
 
 
 def nearest_items(store: Store, known: Sequence[str], ids: Sequence[str]) -> list[int]:
-    """The index in `known` of the nearest item to each of `ids`, by the cosine of centred features."""
-    centre = _vectors(store, _spread(known, SAMPLE)).mean(axis=0)
+    """Return the index in `known` of the item nearest to each of `ids`, by the cosine of centred features."""
+    centre = _vectors(store, _subsample(known)).mean(axis=0)
 
-    def directions(some: Sequence[str]) -> np.ndarray:
-        vectors = _vectors(store, some) - centre
+    def directions(item_ids: Sequence[str]) -> np.ndarray:
+        vectors = _vectors(store, item_ids) - centre
         return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
 
     nearest: list[int] = []
@@ -74,13 +75,13 @@ def nearest_items(store: Store, known: Sequence[str], ids: Sequence[str]) -> lis
 
 
 def nearest_captions(training: Sequence[Item], store: Store, ids: Sequence[str]) -> dict[str, str]:
-    """The consensus caption of the nearest training item to each id."""
+    """Return, for each id, the consensus caption of the nearest training item."""
     known = [item for item in training if item.id in store]
-    places = nearest_items(store, [item.id for item in known], ids)
-    # The other items only serve to say which words are common.
-    neighbours = list(dict.fromkeys([*(known[place] for place in places), *_spread(known, SAMPLE)]))
-    typical = {
+    nearest = [known[index] for index in nearest_items(store, [item.id for item in known], ids)]
+    # The subsample is added only for CIDEr's document frequencies.
+    items = list(dict.fromkeys([*nearest, *_subsample(known)]))
+    consensus = {
         item.id: item.captions[agreement.argmax()]
-        for item, agreement in zip(neighbours, _cider(neighbours).consensus(), strict=True)
+        for item, agreement in zip(items, _cider(items).consensus(), strict=True)
     }
-    return {item_id: typical[known[place].id] for item_id, place in zip(ids, places, strict=True)}
+    return {item_id: consensus[item.id] for item_id, item in zip(ids, nearest, strict=True)}

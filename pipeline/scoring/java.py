@@ -14,7 +14,7 @@ from typing import NoReturn
 from pipeline.runtime.errors import PipelineError
 from pipeline.runtime.processes import killed_with_parent
 
-DEADLINE = 300.0  # seconds of silence; METEOR reads a large table before its first answer
+DEADLINE = 300.0  # Seconds to wait for an answer. METEOR reads a large table before its first one.
 
 JVM_OPTIONS = (
     # Under a decimal-comma locale METEOR cannot read the numbers that it wrote itself.
@@ -24,14 +24,14 @@ JVM_OPTIONS = (
     "-Duser.country.format=US",
     "-Dfile.encoding=UTF-8",
     "-Dstdout.encoding=UTF-8",
-    "-XX:+DisplayVMOutputToStderr",  # standard output carries the answers
-    "-XX:-UsePerfData",  # or a killed JVM leaves a file behind
+    "-XX:+DisplayVMOutputToStderr",  # Standard output is reserved for the answers.
+    "-XX:-UsePerfData",  # Without this, a killed JVM leaves a file behind.
     "-XX:+UseSerialGC",
 )
 
 
 def find_java() -> str | None:
-    """Returns the path of `java` in JAVA_HOME, or else on PATH."""
+    """Return the path of `java` in JAVA_HOME, or else on PATH."""
     home = os.environ.get("JAVA_HOME")
     java = (home and shutil.which("java", path=f"{home}{os.sep}bin")) or shutil.which("java")
     if sys.platform == "darwin" and java == "/usr/bin/java":
@@ -42,7 +42,7 @@ def find_java() -> str | None:
 
 
 def jar_path(relative: str) -> str:
-    """Returns the path of a jar that is installed with pycocoevalcap."""
+    """Return the path of a jar that is installed with pycocoevalcap."""
     return str(files("pycocoevalcap").joinpath(relative))
 
 
@@ -51,10 +51,11 @@ class JavaProcess:
 
     def __init__(self, name: str, java: str, arguments: Sequence[str], deadline: float = DEADLINE) -> None:
         self._name, self._java, self._deadline = name, java, deadline
-        command = killed_with_parent([java, *JVM_OPTIONS, *arguments])  # off Linux, EOF on stdin ends it
-        self._stderr = tempfile.TemporaryFile()  # noqa: SIM115 (open for as long as the process runs)
-        # One thread writes while the other reads, so neither pipe can fill up. They also start the
-        # process: Linux ties it to the thread that did, and the caller's thread may end sooner.
+        # On systems other than Linux, the process ends when its stdin is closed.
+        command = killed_with_parent([java, *JVM_OPTIONS, *arguments])
+        self._stderr = tempfile.TemporaryFile()  # noqa: SIM115 (It stays open while the process runs.)
+        # One thread writes while the other reads, so neither pipe can fill up. The pool also starts the
+        # process, because Linux kills it when the starting thread ends, and the caller's may end early.
         self._threads = ThreadPoolExecutor(2)
         self._process = self._threads.submit(
             subprocess.Popen, command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._stderr
@@ -67,7 +68,7 @@ class JavaProcess:
         return self._process.pid
 
     def send(self, lines: Sequence[str]) -> None:
-        """Writes the lines without blocking. Receive the answers before sending more."""
+        """Write the lines without blocking. Receive the answers before sending more."""
         self._threads.submit(self._write, lines)
 
     def receive(self) -> str:
@@ -80,7 +81,7 @@ class JavaProcess:
         return line.decode(errors="replace").strip()
 
     def finish(self, lines: Sequence[str]) -> list[str]:
-        """Sends the last input, and returns all that the program prints until it ends."""
+        """Send the last input, and returns all that the program prints until it ends."""
         try:
             output, _ = self._process.communicate(_encode(lines), self._deadline)
         except subprocess.TimeoutExpired:
@@ -89,15 +90,15 @@ class JavaProcess:
             self.fail("failed")
         return [line.decode(errors="replace") for line in output.splitlines()]
 
-    def fail(self, what: str) -> NoReturn:
+    def fail(self, problem: str) -> NoReturn:
         with suppress(subprocess.TimeoutExpired):
-            self._process.wait(0.5)  # let a dying process leave its exit status and error output
+            self._process.wait(0.5)  # Let a dying process write its error output and exit.
         status = "" if self._process.returncode is None else f" (exit status {self._process.returncode})"
         self._stderr.seek(0)
         errors = self._stderr.read().decode(errors="replace").strip()[-600:]
         self.close()
         raise PipelineError(
-            f"{self._name} {what}{status}. Check that `{self._java} -version` works and that 2 GB of "
+            f"{self._name} {problem}{status}. Check that `{self._java} -version` works and that 2 GB of "
             "memory are free, then run the command again." + (f" Java said:\n{errors}" if errors else "")
         ) from None
 
@@ -106,11 +107,11 @@ class JavaProcess:
         self._process.wait()
         self._threads.shutdown()
         for stream in (self._input, self._output, self._stderr):
-            with suppress(OSError):  # input that a dead process never read
+            with suppress(OSError):  # Closing flushes any input that the dead process never read.
                 stream.close()
 
     def _write(self, lines: Sequence[str]) -> None:
-        with suppress(OSError):  # the reader finds the process dead, and reports it
+        with suppress(OSError):  # If the process has died, `receive` reports it.
             self._input.write(_encode(lines))
             self._input.flush()
 

@@ -6,7 +6,7 @@ from pipeline.scoring.java import JavaProcess, jar_path
 
 SEPARATOR = " ||| "
 
-Segment = tuple[str, tuple[str, ...]]  # a tokenised hypothesis and its references
+Segment = tuple[str, tuple[str, ...]]  # A segment is a tokenised hypothesis and its references.
 
 
 class Meteor:
@@ -16,11 +16,11 @@ class Meteor:
         jar = jar_path("meteor/meteor-1.5.jar")
         arguments = ["-Xmx2G", "-jar", jar, "-", "-", "-stdio", "-l", "en", "-norm"]
         self._process = JavaProcess("METEOR", java, arguments)
-        # Captioners often agree on a clip, and aligning is the slow part.
+        # Alignment is slow and captioners often agree on a clip, so each segment's statistics are cached.
         self._statistics: dict[Segment, str] = {}
 
     def score(self, pairs: Sequence[Segment]) -> tuple[float, list[float]]:
-        """Returns the corpus score, which pools the pairs' statistics, and the score of each pair."""
+        """Return the corpus score, which pools the pairs' statistics, and the score of each pair."""
         new = [pair for pair in dict.fromkeys(pairs) if pair not in self._statistics]
         # Only the best reference counts, so a repeated one changes nothing.
         self._process.send(
@@ -29,11 +29,11 @@ class Meteor:
         for pair in new:
             self._statistics[pair] = self._receive_numbers()
         self._process.send([SEPARATOR.join(["EVAL", *(self._statistics[pair] for pair in pairs)])])
-        each = [float(self._receive_numbers()) for _ in pairs]
-        return float(self._receive_numbers()), each
+        pair_scores = [float(self._receive_numbers()) for _ in pairs]
+        return float(self._receive_numbers()), pair_scores
 
     def statistics(self, pairs: Sequence[Segment]) -> list[str]:
-        """Returns the counts behind the scores of pairs that have been scored."""
+        """Return the counts behind the scores of pairs that have been scored."""
         return [self._statistics[pair] for pair in pairs]
 
     def close(self) -> None:
@@ -45,5 +45,5 @@ class Meteor:
             for number in line.split(" "):
                 float(number)
         except ValueError:
-            self._process.fail(f"answered {line[:200]!r} where numbers were due")
+            self._process.fail(f"answered {line[:200]!r} instead of numbers")
         return line

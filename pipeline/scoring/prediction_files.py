@@ -12,39 +12,41 @@ from data.readers.files import read_text
 from pipeline.runtime.errors import PipelineError
 from pipeline.storage.spreadsheets import from_text
 
-# As `sheets.column_key` spells them. An earlier one wins.
+# The keys are in order of preference, and are spelled as `sheets.column_key` returns them.
 ID_KEYS = ("imageid", "videoid", "id", "clipid", "file", "filename", "video", "image", "path")
 CAPTION_KEYS = ("caption", "sentence", "prediction", "pred", "hypothesis", "text")
 LIST_KEYS = ("annotations", "predictions", "results")
 EXPECTED = 'Predictions are a JSON list such as [{"image_id": "video1", "caption": "a man is cooking"}].'
 
-Prediction = tuple[str, Any, Any]  # its location, its id and its caption
+Prediction = tuple[str, Any, Any]  # A prediction is its location in the file, its id and its caption.
 
 
 class Pairs(list[tuple[str, Any]]):
-    """A JSON object that keeps a repeated key."""
+    """A JSON object as a list of (key, value) pairs, so that repeated keys are kept."""
 
 
 def read_predictions(path: Path) -> dict[str, str]:
-    """Returns the captions by id. An id that the file gives as a number becomes a string."""
+    """Return the captions by id. An id that the file gives as a number becomes a string."""
     predictions: dict[str, str] = {}
-    for where, item_id, caption in _read_entries(path):
+    for location, item_id, caption in _read_entries(path):
         if isinstance(item_id, float) and item_id.is_integer():
             item_id = int(item_id)
         if type(item_id) not in (str, int):
-            raise PipelineError(f"{where}: the id {item_id!r} is neither text nor a whole number. {EXPECTED}")
-        if type(caption) is list and len(caption) == 1:
-            caption = (
-                _field(caption[0], CAPTION_KEYS, "caption", where)
-                if isinstance(caption[0], Pairs)
-                else caption[0]
+            raise PipelineError(
+                f"{location}: the id {item_id!r} is neither text nor a whole number. {EXPECTED}"
             )
+        if type(caption) is list and len(caption) == 1:
+            [caption] = caption
+            if isinstance(caption, Pairs):
+                caption = _field(caption, CAPTION_KEYS, "caption", location)
         if not isinstance(caption, str):
             raise PipelineError(
-                f'{where}: the caption of {item_id!r} is not text. Give one sentence, or "" for none.'
+                f'{location}: the caption of {item_id!r} is not text. Give one sentence, or "" for none.'
             )
         if str(item_id) in predictions:
-            raise PipelineError(f"{where}: {item_id!r} is predicted twice. Keep one caption for each item.")
+            raise PipelineError(
+                f"{location}: {item_id!r} is predicted twice. Keep one caption for each item."
+            )
         predictions[str(item_id)] = caption
     if not predictions:
         raise PipelineError(f"{path} holds no list of predictions. {EXPECTED}")
@@ -68,20 +70,17 @@ def _from_json(text: str, path: Path) -> Iterator[Prediction]:
         text = f"[{','.join(lines)}]"
     content = json.loads(text, object_pairs_hook=Pairs)
     if isinstance(content, Pairs):
-        if _is_header([sheets.column_key(key) for key, _ in content]):  # JSON Lines of one line
+        if _is_header([sheets.column_key(key) for key, _ in content]):  # This is JSON Lines with one line.
             content = [content]
         else:
-            content = next((own for key, own in content if key in LIST_KEYS), content)
+            content = next((value for key, value in content if key in LIST_KEYS), content)
     if isinstance(content, Pairs):
         yield from ((str(path), item_id, caption) for item_id, caption in content)
     elif isinstance(content, list):
         for number, entry in enumerate(content, start=1):
-            where = f"{path}, entry {number}"
-            yield (
-                where,
-                _field(entry, ID_KEYS, "image_id", where),
-                _field(entry, CAPTION_KEYS, "caption", where),
-            )
+            location = f"{path}, entry {number}"
+            item_id = _field(entry, ID_KEYS, "image_id", location)
+            yield location, item_id, _field(entry, CAPTION_KEYS, "caption", location)
 
 
 def _from_table(text: str, path: Path) -> Iterator[Prediction]:
@@ -91,25 +90,28 @@ def _from_table(text: str, path: Path) -> Iterator[Prediction]:
         rows = [(str(path), ["id", "caption"]), *sheets.split_rows(text, path, delimiter)]
         if any(len(cells) == 1 and cells[0] for _, cells in rows):
             raise PipelineError(
-                f"{path} is no table of ids and captions. Head its columns `id` and `caption`."
+                f"{path} is not a table of ids and captions. Name its columns `id` and `caption`."
             )
         sheet = sheets.under_header(rows, delimiter)
-    if len(both := [key for key in CAPTION_KEYS if key in sheet.header[1]]) > 1:  # one may be the reference
-        raise PipelineError(f"{path}: {both[0]!r} and {both[1]!r} may both be the prediction. Remove one.")
-    for where, cells in sheet.rows:
+    columns = [key for key in CAPTION_KEYS if key in sheet.header[1]]
+    if len(columns) > 1:  # One of them may hold the references.
+        raise PipelineError(
+            f"{path}: {columns[0]!r} and {columns[1]!r} may both be the prediction. Remove one."
+        )
+    for location, cells in sheet.rows:
         entry = Pairs(zip(sheet.header[1], map(from_text, cells), strict=True))
-        with located_at(where):
-            captions = parse_captions(_field(entry, CAPTION_KEYS, "caption", where), "")
-        yield where, _field(entry, ID_KEYS, "id", where), [text for own in captions for text in own]
+        with located_at(location):
+            captions = parse_captions(_field(entry, CAPTION_KEYS, "caption", location), "")
+        yield location, _field(entry, ID_KEYS, "id", location), [text for texts in captions for text in texts]
 
 
 def _is_header(keys: Sequence[str]) -> bool:
     return not set(keys).isdisjoint(ID_KEYS) and not set(keys).isdisjoint(CAPTION_KEYS)
 
 
-def _field(entry: Any, keys: Sequence[str], name: str, where: str) -> Any:
+def _field(entry: Any, keys: Sequence[str], name: str, location: str) -> Any:
     fields = {sheets.column_key(key): value for key, value in entry} if isinstance(entry, Pairs) else {}
     for key in keys:
         if key in fields:
             return fields[key]
-    raise PipelineError(f'{where} has no "{name}". {EXPECTED}')
+    raise PipelineError(f'{location} has no "{name}". {EXPECTED}')

@@ -19,21 +19,19 @@ log = logging.getLogger(__name__)
 def score_file(
     path: Path, corpus: Corpus, split: str, aliases: Mapping[str, str], java: bool = True
 ) -> Scores:
-    """Scores a file against one split. `aliases` maps other names of the items to their ids."""
+    """Score a file against one split. `aliases` maps other names of the items to their ids."""
     references = {item.id: item.captions for item in corpus.split(split) if item.captions}
     if not references:
         captioned = sorted({item.split for item in corpus.items if item.captions})
-        advice = f"Choose one of: {', '.join(captioned)}." if captioned else "No split of it has any."
+        advice = f"Choose one of: {', '.join(captioned)}." if captioned else "No other split has any either."
         raise PipelineError(f"The data set's {split!r} split has no reference captions. {advice}")
 
     predictions = _by_item_id(path, corpus, split, aliases)
     scorable = {item_id: caption for item_id, caption in predictions.items() if item_id in references}
     if not scorable:
         raise PipelineError(f"{path} predicts only items with no reference captions. Predict the others too.")
-    if len(scorable) < len(predictions):
-        log.warning(
-            "%d predicted items have no references and are not scored.", len(predictions) - len(scorable)
-        )
+    if unscored := len(predictions) - len(scorable):
+        log.warning("%d predicted items have no references and are not scored.", unscored)
     left_out = [item_id for item_id in references if item_id not in predictions]
     if left_out:
         log.warning(
@@ -50,13 +48,17 @@ def _by_item_id(path: Path, corpus: Corpus, split: str, aliases: Mapping[str, st
     split_of = {item.id: item.split for item in corpus.items}
     predictions = read_predictions(path)
     id_of = {name: name if name in split_of else aliases.get(name, name) for name in predictions}
-    id_of |= _by_file_name([name for name, own in id_of.items() if own not in split_of], corpus, split, path)
+    id_of |= _by_file_name(
+        [name for name, item_id in id_of.items() if item_id not in split_of], corpus, split, path
+    )
 
     unknown = [name for name, item_id in id_of.items() if split_of.get(item_id) != split]
     if unknown:
         problem = f"{path}: {len(unknown)} of its {len(id_of)} ids are not in the {split} split."
-        if other := split_of.get(id_of[unknown[0]]):
-            raise PipelineError(f"{problem} {unknown[0]!r} is in {other}: score that split, or remove it.")
+        if other_split := split_of.get(id_of[unknown[0]]):
+            raise PipelineError(
+                f"{problem} {unknown[0]!r} is in {other_split}: score that split, or remove it."
+            )
         example = corpus.split(split)[0].id
         raise PipelineError(f"{problem} No item is named {unknown[0]!r}: use ids such as {example!r}.")
 
@@ -70,20 +72,20 @@ def _by_item_id(path: Path, corpus: Corpus, split: str, aliases: Mapping[str, st
 
 
 def _by_file_name(names: Sequence[str], corpus: Corpus, split: str, path: Path) -> dict[str, str]:
-    """The ids of the items whose files these names are, with more or fewer folders before them."""
-    by_stem, found = defaultdict(list), {}
+    """Map names that are media file paths to item ids. A name may have extra or missing leading folders."""
+    by_stem, id_of = defaultdict(list), {}
     for item in corpus.items if names else ():
         by_stem[media_stem(item.media)].append(item)
     for name in names:
-        typed = "/" + without_media_suffix(name.replace("\\", "/").removeprefix("./")).lstrip("/")
+        wanted = "/" + without_media_suffix(name.replace("\\", "/").removeprefix("./")).lstrip("/")
         paths = {
             item: "/" + without_media_suffix(item.media).lstrip("/")
-            for item in by_stem[typed.rpartition("/")[2]]
+            for item in by_stem[wanted.rpartition("/")[2]]
         }
-        items = [item for item, own in paths.items() if own.endswith(typed) or typed.endswith(own)]
+        items = [item for item, media in paths.items() if media.endswith(wanted) or wanted.endswith(media)]
         items = [item for item in items if item.split == split] or items
         if len(items) > 1:
             raise PipelineError(f"{path}: {name!r} may be {items[0].id!r} or {items[1].id!r}. Use the ids.")
         if items:
-            found[name] = items[0].id
-    return found
+            id_of[name] = items[0].id
+    return id_of

@@ -25,8 +25,8 @@ log = logging.getLogger(__name__)
 BLEUS = ("BLEU-1", "BLEU-2", "BLEU-3", "BLEU-4")
 METRICS = (*BLEUS, "METEOR", "ROUGE-L", "CIDEr")
 
-ReferenceCaptions = tuple[tuple[str, ...], ...]  # item -> caption
-RawScores = tuple[float, Sequence[float]]  # a metric overall and for each item, on its raw scale
+ReferenceCaptions = tuple[tuple[str, ...], ...]  # There is one tuple of captions for each item.
+RawScores = tuple[float, Sequence[float]]  # A metric's overall score and its per-item scores, not x100.
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,8 @@ class Scores:
     overall: dict[str, float]
     per_item: dict[str, dict[str, float]]
     signature: str
-    statistics: Statistics = field(compare=False, repr=False)  # for intervals and paired tests
-    left_out: int = 0  # items of the split that had no prediction
+    statistics: Statistics = field(compare=False, repr=False)  # Intervals and paired tests use these.
+    left_out: int = 0  # This many items of the split had no prediction.
 
 
 class _References:
@@ -54,20 +54,20 @@ class _References:
             self._bleu.cook_append(None, item)
 
     def measure(self, hypotheses: list[str]) -> dict[str, RawScores]:
-        bleu, bleu_each = self._bleu.retest(hypotheses).compute_score(option="closest")
+        bleu, bleu_per_item = self._bleu.retest(hypotheses).compute_score(option="closest")
         rouge = [
             Rouge().calc_score([text], set(item)) if text else 0.0
             for text, item in zip(hypotheses, self.captions, strict=True)
         ]
         cider = self._cider.score(range(len(hypotheses)), [text.split() for text in hypotheses])
         return {
-            **dict(zip(BLEUS, zip(bleu, bleu_each, strict=True), strict=True)),
+            **dict(zip(BLEUS, zip(bleu, bleu_per_item, strict=True), strict=True)),
             "ROUGE-L": (float(np.mean(rouge)), rouge),
             "CIDEr": (float(cider.mean()), cider.tolist()),
         }
 
     def bleu_counts(self) -> np.ndarray:
-        """Returns BLEU's counts for the hypotheses that were measured last."""
+        """Return BLEU's counts for the hypotheses that were measured last."""
         rows = []
         for counts in self._bleu.ctest:
             length = counts["testlen"]
@@ -96,11 +96,11 @@ class Scorer:
             self._meteor = None
 
     def score(self, predictions: Mapping[str, str], references: Mapping[str, Sequence[str]]) -> Scores:
-        """Scores the ids in `predictions`. CIDEr's document frequencies come from those items alone."""
+        """Score the ids in `predictions`. CIDEr's document frequencies come from those items alone."""
         _check(predictions, references)
         ids = [item_id for item_id in references if item_id in predictions]
         if self._java and not self._meteor:
-            self._meteor = Meteor(self._java)  # first, so that it loads while the rest is done
+            self._meteor = Meteor(self._java)  # METEOR starts first, so that it loads during tokenisation.
 
         captions = tuple(tuple(references[item_id]) for item_id in ids)
         if captions not in self._references:
@@ -124,11 +124,11 @@ class Scorer:
         if not self._meteor:
             return references.measure(hypotheses)
         with ThreadPoolExecutor(1) as pool:
-            others = pool.submit(references.measure, hypotheses)  # while this thread waits for Java
+            others = pool.submit(references.measure, hypotheses)  # They run while METEOR does.
             try:
                 meteor = self._meteor.score(list(zip(hypotheses, references.captions, strict=True)))
             except BaseException:
-                self.close()  # its unread answers would be taken for those of the next call
+                self.close()  # Otherwise the next call would read this call's remaining answers.
                 raise
         return {**others.result(), "METEOR": meteor}
 
@@ -160,11 +160,11 @@ class Scorer:
 def _check(predictions: Mapping[str, str], references: Mapping[str, Sequence[str]]) -> None:
     if not predictions:
         raise PipelineError("There are no predictions to score. Choose a split that has items.")
-    lacking = [item_id for item_id in predictions if not references.get(item_id)]
-    if lacking:
+    missing = [item_id for item_id in predictions if not references.get(item_id)]
+    if missing:
         raise PipelineError(
-            f"{len(lacking)} of {len(predictions)} predicted items have no reference caption, such as "
-            f"{lacking[0]!r}. Give them captions, or leave them out of the predictions."
+            f"{len(missing)} of {len(predictions)} predicted items have no reference caption, such as "
+            f"{missing[0]!r}. Give them captions, or leave them out of the predictions."
         )
     if len(predictions) == 1:
         log.warning(

@@ -11,8 +11,8 @@ from pipeline.scoring.statistics import Statistics, scores_from
 
 RESAMPLES = 2000
 SHUFFLES = 5000
-BLOCK = 250  # resamples or shuffles in memory at a time
-ALPHA = 0.05  # the significance level
+BLOCK = 250  # This many resamples or shuffles are in memory at a time.
+ALPHA = 0.05  # This is the significance level.
 
 Interval = tuple[float, float]
 Pair = tuple[str, str]
@@ -20,9 +20,11 @@ Pair = tuple[str, str]
 
 @dataclass(frozen=True)
 class Difference:
-    value: float  # the first's score minus the second's
+    """The first set's score minus the second's, and its p-value, on the `items` items that both have."""
+
+    value: float
     p: float
-    items: int  # the number of items that both have, on which the value is computed
+    items: int
 
     @property
     def significant(self) -> bool:
@@ -30,12 +32,12 @@ class Difference:
 
 
 def _random_blocks(count: int) -> Iterator[np.random.Generator]:
-    """Yields a seeded RNG for each block, so that the same scores always give the same figures."""
+    """Yield a seeded RNG for each block, so that the same scores always give the same figures."""
     return (np.random.default_rng(block) for block in range(count // BLOCK))
 
 
 def _resampled(statistics: Statistics) -> dict[str, np.ndarray]:
-    """Returns each metric's scores on bootstrap resamples, which are the same for sets of one size."""
+    """Return each metric's scores on bootstrap resamples. Sets of equal size get the same resamples."""
     size, totals = len(statistics.keys), defaultdict(list)
     for rng in _random_blocks(RESAMPLES):
         drawn = rng.integers(size, size=(BLOCK, size))
@@ -45,30 +47,32 @@ def _resampled(statistics: Statistics) -> dict[str, np.ndarray]:
     return scores_from({name: np.concatenate(blocks) for name, blocks in totals.items()})
 
 
-def _middle(values: np.ndarray) -> Interval:
+def _percentile_interval(values: np.ndarray) -> Interval:
     return float(np.quantile(values, ALPHA / 2)), float(np.quantile(values, 1 - ALPHA / 2))
 
 
 def intervals(statistics: Statistics) -> dict[str, Interval]:
-    """Returns each metric's percentile bootstrap 95% interval. A single item has none."""
+    """Return each metric's percentile bootstrap 95% interval. A single item has none."""
     if len(statistics.keys) < 2:
         return {}
-    return {metric: _middle(values) for metric, values in _resampled(statistics).items()}
+    return {metric: _percentile_interval(values) for metric, values in _resampled(statistics).items()}
 
 
 def paired_intervals(first: Statistics, second: Statistics) -> dict[str, Interval]:
-    """Returns the 95% interval of each metric's difference, on the items that both have."""
+    """Return the 95% interval of each metric's difference, on the items that both have."""
     if len(keys := sorted(set(first.keys) & set(second.keys))) < 2:
         return {}
     ours, theirs = _resampled(first.take(keys)), _resampled(second.take(keys))
-    return {metric: _middle(ours[metric] - theirs[metric]) for metric in ours if metric in theirs}
+    return {
+        metric: _percentile_interval(ours[metric] - theirs[metric]) for metric in ours if metric in theirs
+    }
 
 
 def paired_test(first: Statistics, second: Statistics) -> dict[str, Difference]:
-    """Runs a two-sided randomisation test for each metric, on the items that both have.
+    """Run a two-sided randomisation test for each metric, on the items that both have.
 
-    If the two were equally good, swapping their captions on any items would as often give a difference
-    as large. Unlike a paired bootstrap, this claims nothing from a handful of items.
+    If the two sets were equally good, swapping their captions on random items would often give a difference
+    as large as the observed one. Unlike a paired bootstrap, this finds no significance in a handful of items.
     """
     keys = sorted(set(first.keys) & set(second.keys))
     if not keys:
@@ -84,7 +88,7 @@ def paired_test(first: Statistics, second: Statistics) -> dict[str, Difference]:
         return {metric: one[metric] - other[metric] for metric in one}
 
     observed = differences(np.zeros(len(keys)))
-    as_large = dict.fromkeys(observed, 1)  # the observed assignment counts as one shuffle
+    as_large = dict.fromkeys(observed, 1)  # The observed assignment counts as one shuffle.
     for rng in _random_blocks(SHUFFLES):
         swapped = rng.integers(2, size=(BLOCK, len(keys)), dtype=bool).astype(float)
         for metric, values in differences(swapped).items():
@@ -96,7 +100,7 @@ def paired_test(first: Statistics, second: Statistics) -> dict[str, Difference]:
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Adjusts p-values for multiple comparisons (Holm, 1979)."""
+    """Adjust p-values for multiple comparisons (Holm, 1979)."""
     order = np.argsort(p_values)
     adjusted = np.empty(len(order))
     adjusted[order] = np.maximum.accumulate(np.array(p_values)[order] * np.arange(len(order), 0, -1))
@@ -104,21 +108,21 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 
 def compare_pairs(sets: Mapping[str, Statistics], pairs: Sequence[Pair]) -> dict[str, dict[Pair, Difference]]:
-    """Returns each pair's difference by metric, with p-values adjusted over that metric's pairs."""
-    found: dict[str, dict[Pair, Difference]] = defaultdict(dict)
+    """Return each pair's difference by metric, with p-values adjusted over that metric's pairs."""
+    by_metric: dict[str, dict[Pair, Difference]] = defaultdict(dict)
     for first, second in pairs:
         for metric, difference in paired_test(sets[first], sets[second]).items():
-            found[metric][first, second] = difference
-    for tests in found.values():
+            by_metric[metric][first, second] = difference
+    for tests in by_metric.values():
         for pair, p in zip(tests, holm([test.p for test in tests.values()]), strict=True):
             tests[pair] = replace(tests[pair], p=p)
-    return dict(found)
+    return dict(by_metric)
 
 
 def compare_with_intervals(
     sets: Mapping[str, Statistics], pairs: Sequence[Pair]
 ) -> dict[str, dict[str, Any]]:
-    """Returns, as JSON, the difference in each metric of each pair's first from its second."""
+    """Return the paired tests with their intervals as JSON values, by each pair's first label and metric."""
     bounds = {pair: paired_intervals(*(sets[label] for label in pair)) for pair in pairs}
     tests: dict[str, dict[str, Any]] = defaultdict(dict)
     for metric, by_pair in compare_pairs(sets, pairs).items():
@@ -134,5 +138,5 @@ def compare_with_intervals(
 
 
 def format_p(p: float) -> str:
-    """Formats a p-value. Values below 0.01 mostly reflect the number of shuffles, so they are not shown."""
+    """Format a p-value. Values below 0.01 mostly reflect the number of shuffles, so they are not shown."""
     return "< 0.01" if p < 0.01 else f"{p:.3f}"

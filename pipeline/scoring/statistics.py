@@ -14,44 +14,49 @@ from pipeline.storage.files import read_json, write_json
 
 BLEU_ORDERS = 4
 
-# METEOR 1.5's English parameters (Denkowski and Lavie, 2014), and the weights of its four kinds of match.
+# These are METEOR 1.5's English parameters (Denkowski and Lavie, 2014) and the weights of its match types.
 ALPHA, BETA, GAMMA, DELTA = 0.85, 0.2, 0.6, 0.75
 MATCH_WEIGHTS = np.array([1.0, 0.6, 0.8, 0.6])
 
 
 @dataclass(frozen=True)
 class Statistics:
-    keys: tuple[str, ...]  # one per item: a hash of its id, its references and the tokeniser
-    counts: Mapping[str, np.ndarray]  # (item, count), for "BLEU", "METEOR" and each metric that is a mean
+    """The counts of a set of items. Each key is a hash of an item's id, references and tokeniser.
+
+    `counts` has an (item, count) array for "BLEU", for "METEOR" and for each metric that is a mean.
+    """
+
+    keys: tuple[str, ...]
+    counts: Mapping[str, np.ndarray]
 
     def take(self, keys: Sequence[str]) -> "Statistics":
-        places = {key: row for row, key in enumerate(self.keys)}
-        rows = [places[key] for key in keys]
+        row_of = {key: row for row, key in enumerate(self.keys)}
+        rows = [row_of[key] for key in keys]
         return Statistics(tuple(keys), {name: counts[rows] for name, counts in self.counts.items()})
 
 
-def pooled(sets: Sequence[Statistics]) -> Statistics:
-    """Returns every item of several runs, with its counts averaged over the runs that have it."""
-    places = {key: row for row, key in enumerate(dict.fromkeys(key for own in sets for key in own.keys))}
-    rows = np.array([places[key] for own in sets for key in own.keys])
+def pooled(runs: Sequence[Statistics]) -> Statistics:
+    """Return every item of several runs, with its counts averaged over the runs that have it."""
+    row_of = {key: row for row, key in enumerate(dict.fromkeys(key for run in runs for key in run.keys))}
+    rows = np.array([row_of[key] for run in runs for key in run.keys])
     counts = {}
-    for name in (name for name in sets[0].counts if all(name in own.counts for own in sets)):
-        totals = np.zeros((len(places), sets[0].counts[name].shape[1]))
-        np.add.at(totals, rows, np.concatenate([own.counts[name] for own in sets]))
+    for name in (name for name in runs[0].counts if all(name in run.counts for run in runs)):
+        totals = np.zeros((len(row_of), runs[0].counts[name].shape[1]))
+        np.add.at(totals, rows, np.concatenate([run.counts[name] for run in runs]))
         counts[name] = totals / np.bincount(rows)[:, None]
-    return Statistics(tuple(places), counts)
+    return Statistics(tuple(row_of), counts)
 
 
 def mean_counts(scores: Sequence[float]) -> np.ndarray:
-    """Returns (score, 1) for each item, for a metric that is the mean of scores from 0 to 1."""
+    """Return (score, 1) for each item, for a metric that is the mean of scores from 0 to 1."""
     return np.stack([scores, np.ones(len(scores))], axis=1)
 
 
 def meteor_counts(lines: Sequence[str]) -> np.ndarray:
-    """Parses the jar's answers to SCORE."""
+    """Parse the METEOR jar's answers to SCORE commands."""
     counts = np.array([line.split() for line in lines], dtype=float)
     lengths, chunks, matched = counts[:, :2], counts[:, 20], counts[:, 21:]
-    chunks[(chunks == 1) & (matched == lengths).all(axis=1)] = 0  # a perfect match is not fragmented
+    chunks[(chunks == 1) & (matched == lengths).all(axis=1)] = 0  # A perfect match is not fragmented.
     return counts
 
 
@@ -64,17 +69,17 @@ def _mean(totals: np.ndarray) -> np.ndarray:
 
 
 def _bleu(totals: np.ndarray, order: int) -> np.ndarray:
-    """Computes BLEU from the caption's length, the closest reference's, and total and correct n-grams."""
+    """Compute BLEU from the caption's length, the closest reference's, and total and correct n-grams."""
     length, reference = totals[..., 0], totals[..., 1]
     guessed, correct = np.split(totals[..., 2:], 2, axis=-1)
-    tiny, small = 1e-15, 1e-9  # pycocoevalcap's
+    tiny, small = 1e-15, 1e-9  # pycocoevalcap smooths with the same constants.
     precisions = (correct[..., :order] + tiny) / (guessed[..., :order] + small)
     brevity = np.exp(np.minimum(0, 1 - (reference + small) / (length + tiny)))
     return precisions.prod(axis=-1) ** (1 / order) * brevity
 
 
 def _meteor(totals: np.ndarray) -> np.ndarray:
-    """Computes METEOR from its counts, which come in pairs: the caption's, then the reference's."""
+    """Compute METEOR from its counts, which come in pairs: the caption's, then the reference's."""
     words, function_words = totals[..., :2], totals[..., 2:4]
     matches = MATCH_WEIGHTS @ totals[..., 4:20].reshape(*totals.shape[:-1], 4, 4)
     ratios = _ratio(
@@ -94,7 +99,7 @@ POOLED: dict[str, dict[str, Callable[[np.ndarray], np.ndarray]]] = {
 
 
 def scores_from(totals: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Returns every metric, x100, from counts that are summed over items. Leading axes are kept."""
+    """Return every metric, x100, from counts that are summed over items. Leading axes are kept."""
     return {
         metric: 100 * formula(summed)
         for name, summed in totals.items()
@@ -111,7 +116,7 @@ def write_statistics(path: Path, sets: Mapping[str, Statistics]) -> None:
 
 
 def read_statistics(path: Path) -> dict[str, Statistics]:
-    """Returns the saved statistics by label, or an empty dict if the file is absent."""
+    """Return the saved statistics by label, or an empty dict if the file is absent."""
     return {
         label: Statistics(tuple(saved["keys"]), {name: np.array(c) for name, c in saved["counts"].items()})
         for label, saved in (read_json(path) or {}).get("sets", {}).items()

@@ -14,20 +14,20 @@ _BEYOND_LATIN = re.compile(r"[^\W\d\x00-\u036f\u1e00-\u1eff]")
 
 
 def tokenize_captions(captions: Sequence[str], java: str | None) -> list[str]:
-    """Tokenises with Stanford's PTB tokeniser where there is Java, and otherwise with `data.tokens`."""
+    """Tokenise with Stanford's PTB tokeniser where there is Java, and otherwise with `data.tokens`."""
     lines = [_one_line(caption) for caption in captions]
-    suited = [line for line in lines if _suits_ptb(line)]
-    by_ptb = iter(_ptb_tokens(suited, java) if java and suited else [])
+    latin_lines = [line for line in lines if _suits_ptb(line)]
+    by_ptb = iter(_ptb_tokens(latin_lines, java) if java and latin_lines else [])
     return [next(by_ptb) if java and _suits_ptb(line) else " ".join(tokenize(line)) for line in lines]
 
 
 def tokenizer_name(captions: Sequence[str], java: str | None) -> str:
-    """Returns the tokeniser that these captions get: "ptb", "python" or "ptb+python"."""
+    """Return the tokeniser that these captions get: "ptb", "python" or "ptb+python"."""
     return "+".join(sorted({"ptb" if java and _suits_ptb(caption) else "python" for caption in captions}))
 
 
 def _suits_ptb(caption: str) -> bool:
-    # Its rules are for English: they leave a Chinese sentence as one word, and drop some letters.
+    # The PTB rules are for English. They leave a Chinese sentence as one word, and drop some letters.
     return _BEYOND_LATIN.search(caption) is None
 
 
