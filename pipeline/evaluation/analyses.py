@@ -16,11 +16,11 @@ from models.captioners.spec import Spec
 from pipeline.labels.words import is_content_word
 from pipeline.trained.metadata import predictions_file
 
-# Bands of a word's share of all the training words, each with its upper end.
+# Words are grouped into frequency bands by their share of all training words. Each value is an upper bound.
 BANDS = {"under 0.01%": 1e-4, "0.01 to 0.1%": 1e-3, "0.1 to 1%": 1e-2, "over 1%": np.inf}
 RARE_BANDS = 2
 
-Picks = Sequence[Sequence[int]]  # for each video, the numbers of its picked frames
+Picks = Sequence[Sequence[int]]  # There is one sequence of picked frame numbers for each video.
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class WordAnalysis:
 
     @cached_property
     def references(self) -> dict[str, Counter[str]]:
-        """For each item and word, the number of references that have it."""
+        """Return, for each item and word, the number of references that contain the word."""
         return {
             item.id: Counter(word for caption in item.captions for word in set(tokenize(caption)))
             for item in self.corpus.split("test")
@@ -45,9 +45,9 @@ class WordAnalysis:
         return dict(zip(counts, np.searchsorted(list(BANDS.values()), shares).tolist(), strict=True))
 
     def recall(self, captions: Mapping[str, str]) -> np.ndarray:
-        """(item, band, 2): how many of the references' words the caption has, and how many there are.
+        """Return an (item, band, 2) array: how many reference words the caption has, and how many there are.
 
-        A word that training never met does not count.
+        Words that do not occur in the training captions are not counted.
         """
         counts = np.zeros((len(captions), len(BANDS), 2))
         for row, (item_id, caption) in zip(counts, captions.items(), strict=True):
@@ -58,29 +58,34 @@ class WordAnalysis:
         return counts
 
     def errors(self, captions: Mapping[str, str]) -> dict[bool, float]:
-        """The share of the written words that are in no reference, for visual words (True) and the rest."""
+        """Return the share of words that are in no reference, for content words (True) and for the rest."""
         written = [(word, item_id) for item_id, caption in captions.items() for word in tokenize(caption)]
         return mean_by_kind([(word, word not in self.references[item_id]) for word, item_id in written])
 
 
 def mean_by_kind(values: Sequence[tuple[str, float]]) -> dict[bool, float]:
-    """The mean of some words' values, for visual words (True) and the rest."""
-    kinds = {kind: [own for word, own in values if is_content_word(word) == kind] for kind in (True, False)}
-    return {kind: fmean(own) for kind, own in kinds.items() if own}
+    """Return the mean value of (word, value) pairs, for content words (True) and for the rest (False)."""
+    groups = {
+        kind: [value for word, value in values if is_content_word(word) == kind] for kind in (True, False)
+    }
+    return {kind: fmean(group) for kind, group in groups.items() if group}
 
 
 def read_picks(predictions: Path, variant: str = "") -> Picks:
-    """The frames that a captioner picked, or nothing if it picks none."""
+    """Return the frames that a captioner picked, or an empty list if it does not pick frames."""
     entries = json.loads((predictions / predictions_file(variant)).read_bytes())
     return [entry["picks"] for entry in entries if "picks" in entry]
 
 
 def unevenness(picks: Picks) -> float:
-    """A pick's mean distance, in frames, from its place if all were evenly spaced between their ends."""
-    return fmean(abs(own - np.linspace(own[0], own[-1], len(own))).mean() for own in map(np.array, picks))
+    """Return the mean distance, in frames, between the picks and evenly spaced picks with the same ends."""
+    return fmean(
+        abs(frames - np.linspace(frames[0], frames[-1], len(frames))).mean()
+        for frames in map(np.array, picks)
+    )
 
 
 def within_limits(picks: Picks, spec: Spec) -> float:
-    """The share of videos whose number of picks is within the captioner's limits, if it has any."""
-    least, most = getattr(spec, "min_picks", 0), getattr(spec, "max_picks", np.inf)
-    return fmean(least <= len(own) <= most for own in picks)
+    """Return the share of videos whose number of picks is within the captioner's limits, if it has any."""
+    min_picks, max_picks = getattr(spec, "min_picks", 0), getattr(spec, "max_picks", np.inf)
+    return fmean(min_picks <= len(frames) <= max_picks for frames in picks)

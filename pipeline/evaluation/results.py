@@ -24,15 +24,15 @@ PAGE_FILE = "report.html"
 CSV_FILE, MARKDOWN_FILE, LATEX_FILE = "results.csv", "results.md", "results.tex"
 REPORT_FILES = (PAGE_FILE, CSV_FILE, MARKDOWN_FILE, LATEX_FILE)
 GROUPS = ("captioners", "variants", "baselines")
-DISTINCT = "distinct"  # different captions for each 100 items
+DISTINCT = "distinct"  # This column counts the different captions per 100 items.
 METRICS = ("BLEU-1", "BLEU-2", "BLEU-3", "BLEU-4", "METEOR", "ROUGE-L", "CIDEr")
 COLUMNS = (*METRICS, "action accuracy", "picks", DISTINCT)
-# How many test items have the same bytes as an item of another split, and the flags of these names.
+# "copies" counts the test items whose media are also in another split. The others are --limit and --folds.
 COUNTED_CAUTIONS = ("copies", "limit", "folds")
-OPTIONAL_FIELDS = ("old_code", *COUNTED_CAUTIONS)  # a row has these only where they apply
+OPTIONAL_FIELDS = ("old_code", *COUNTED_CAUTIONS)  # A row has these fields only where they apply.
 VALIDATION = "validation CIDEr"
-MAIN_COLUMNS = (VALIDATION, "BLEU-4", "METEOR", "ROUGE-L", "CIDEr")  # for tables of several runs
-AGAINST_ZERO_SHOT = "against_zero_shot"  # a fine-tuned captioner's paired test in CIDEr
+MAIN_COLUMNS = (VALIDATION, "BLEU-4", "METEOR", "ROUGE-L", "CIDEr")  # Tables of several runs show only these.
+AGAINST_ZERO_SHOT = "against_zero_shot"  # This field holds a fine-tuned captioner's paired test in CIDEr.
 CONSTANT, NEAREST = "constant sentence", "nearest neighbour"
 
 
@@ -41,10 +41,10 @@ class Predicted:
     """One model's predictions for the test split."""
 
     card: ModelCard
-    folder: Path  # holds the prediction files
-    validation_cider: float | None  # None if it was not validated
-    is_edited: bool = False  # whether the captioner's code was edited after training
-    cautions: Mapping[str, int] = field(default_factory=dict)  # those of COUNTED_CAUTIONS that apply
+    folder: Path  # This folder holds the prediction files.
+    validation_cider: float | None  # This is None if the model was not validated.
+    is_edited: bool = False  # The captioner's code was edited after training.
+    cautions: Mapping[str, int] = field(default_factory=dict)  # The keys are from COUNTED_CAUTIONS.
 
 
 @dataclass(frozen=True)
@@ -53,8 +53,8 @@ class ScoreInputs:
 
     predicted: Sequence[Predicted]
     corpus: Corpus
-    triples: tuple[Path, str] | None  # the file of reference triples, and the name of their extractor
-    features: Path  # the store that the nearest-neighbour baseline searches
+    triples: tuple[Path, str] | None  # These are the file of reference triples and their extractor's name.
+    features: Path  # The nearest-neighbour baseline searches this store.
     java: bool
 
 
@@ -65,7 +65,7 @@ class System:
     group: str
     name: str
     captions: dict[str, str]
-    metadata: dict[str, Any]  # the row's fields other than scores
+    metadata: dict[str, Any]  # These are the row's fields other than scores.
 
 
 def _model_systems(predicted: Predicted, references: Mapping[str, Sequence[str]]) -> Iterator[System]:
@@ -98,12 +98,9 @@ def _baseline_systems(corpus: Corpus, features: Path, models: Sequence[System]) 
         return []
     sentence, backbone = constant_sentence(training), store.description["backbone"]
     random_weights = [backbone] if store.description.get("weights") == RANDOM_WEIGHTS else []
-    systems = [
-        System(
-            "baselines", CONSTANT, dict.fromkeys(ids, sentence), {"sentence": sentence, "random_weights": []}
-        )
-    ]
-    if any(item.id in store for item in training):  # a run that trains nothing extracts only the test split
+    constant = dict.fromkeys(ids, sentence)
+    systems = [System("baselines", CONSTANT, constant, {"sentence": sentence, "random_weights": []})]
+    if any(item.id in store for item in training):  # A run that trains nothing extracts only the test split.
         nearest, metadata = nearest_captions(training, store, ids), {"backbone": backbone}
         systems.append(System("baselines", NEAREST, nearest, {**metadata, "random_weights": random_weights}))
     return systems
@@ -128,10 +125,12 @@ def score_run(inputs: ScoreInputs, folder: Path) -> Outcome:
             row: dict[str, Any] = dict(scores.overall)
             counts = dict(scores.statistics.counts)
             if triples:
-                found = extract_triples([system.captions[item_id] for item_id in scores.per_item], triples[1])
+                texts = [system.captions[item_id] for item_id in scores.per_item]
                 correct = [
                     action_accuracy({item_id: triple.verb}, reference_triples) / 100
-                    for item_id, triple in zip(scores.per_item, found, strict=True)
+                    for item_id, triple in zip(
+                        scores.per_item, extract_triples(texts, triples[1]), strict=True
+                    )
                 ]
                 row["action accuracy"], counts["action accuracy"] = 100 * mean(correct), mean_counts(correct)
             distinct = {" ".join(tokenize(caption)) for caption in system.captions.values()}
@@ -173,11 +172,11 @@ def bad_results(results: Mapping[str, Any], dataset: str = "DATASET") -> list[st
     """List a warning, with the next step, for each captioner whose scores say that it should not be used."""
     constant, lines = results.get("baselines", {}).get(CONSTANT), []
     for name, row in results["captioners"].items():
-        if row.get("limit"):  # a trial is not meant to score well
+        if row.get("limit"):  # A trial is not meant to score well.
             continue
         if constant and row["items"] > 1 and row["CIDEr"] <= constant["CIDEr"]:
             if AGAINST_ZERO_SHOT in row:
-                step = "Check that each caption is of its own clip, and add more captions."
+                step = "Check that each caption matches its clip, and add more captions."
             else:
                 step = f"Add more captions, or fine-tune a pretrained captioner: `reelcap train {dataset}`."
             lines.append(
@@ -188,14 +187,14 @@ def bad_results(results: Mapping[str, Any], dataset: str = "DATASET") -> list[st
         if test and test["significant"] and test["difference"] < 0:
             lines.append(
                 f"Fine-tuning made {name} clearly worse than zero-shot, by {-test['difference']:.1f} in "
-                "CIDEr. Check that the training captions are of their own clips and in the style of the test "
-                f"captions, or lower {name}.learning_rate. Until then, caption with no --model."
+                "CIDEr. Check that the training captions match their clips and the style of the test "
+                f"captions, or lower {name}.learning_rate. Until then, caption without --model."
             )
     return lines
 
 
 def validation_rank(row: Mapping[str, Any]) -> float:
-    """A sort key that puts the best on validation first, and those that were not validated last."""
+    """Return a sort key that puts the best validation score first, and rows without one last."""
     return -row.get(VALIDATION, -1)
 
 

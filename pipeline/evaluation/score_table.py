@@ -32,7 +32,7 @@ from pipeline.scoring.statistics import Statistics, pooled, read_statistics
 from pipeline.storage.files import read_json, write_text
 from pipeline.storage.spreadsheets import as_text
 
-UNRANKED = ("picks", "within limits", "unevenness", DISTINCT)  # columns in which higher is not better
+UNRANKED = ("picks", "within limits", "unevenness", DISTINCT)  # In these, higher is not better.
 TEST_COLUMNS = ("difference", "p")
 LATEX_ESCAPES = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 LATEX_ESCAPES |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
@@ -41,11 +41,11 @@ LATEX_ESCAPES |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}
 @dataclass(frozen=True)
 class ScoreRow:
     name: str
-    kind: str  # "captioner", "variant" or "baseline"
-    values: Mapping[str, Any]  # as in results.json
+    kind: str  # This is "captioner", "variant" or "baseline".
+    values: Mapping[str, Any]  # These are the fields of a row of results.json.
     intervals: Mapping[str, Interval]
-    deviations: Mapping[str, float] = field(default_factory=dict)  # over its runs, if it is a mean
-    test: Mapping[str, Any] | None = None  # in CIDEr against a baseline: see `compare_with_intervals`
+    deviations: Mapping[str, float] = field(default_factory=dict)  # Only a mean of several runs has these.
+    test: Mapping[str, Any] | None = None  # This is the CIDEr test from `compare_with_intervals`.
 
     def tested(self, by_metric: Mapping[str, Mapping[str, Any]], baseline: str) -> "ScoreRow":
         test = {key: value for key, value in by_metric.get("CIDEr", {}).items() if key != "items"}
@@ -55,20 +55,22 @@ class ScoreRow:
 def mean_row(
     name: str, kind: str, rows: Sequence[Mapping[str, Any]], more_columns: Sequence[str] = ()
 ) -> ScoreRow:
-    """Average the rows of runs that differ only in their seed or fold. A caution of any of them holds."""
-    values = {key: value for row in rows for key, value in row.items() if value} | {"runs": len(rows)}
-    columns = (VALIDATION, *COLUMNS, *more_columns)
-    scores = {c: [row[c] for row in rows] for c in columns if all(c in row for row in rows)}
-    deviations = {column: stdev(own) for column, own in scores.items() if len(own) > 1}
-    return ScoreRow(
-        name, kind, {**rows[0], **values, **{c: mean(own) for c, own in scores.items()}}, {}, deviations
-    )
+    """Average the rows of runs that differ only in their seed or fold, and keep the cautions of them all."""
+    values = {**rows[0], **{key: value for row in rows for key, value in row.items() if value}}
+    values["runs"], deviations = len(rows), {}
+    for column in (VALIDATION, *COLUMNS, *more_columns):
+        if all(column in row for row in rows):
+            scores = [row[column] for row in rows]
+            values[column] = mean(scores)
+            if len(scores) > 1:
+                deviations[column] = stdev(scores)
+    return ScoreRow(name, kind, values, {}, deviations)
 
 
 @dataclass(frozen=True)
 class ScoreTable:
     rows: tuple[ScoreRow, ...]
-    offered: tuple[str, ...] = (VALIDATION, *COLUMNS)  # the columns to show, where a row has them
+    offered: tuple[str, ...] = (VALIDATION, *COLUMNS)  # Each is shown as a column if any row has it.
     notes: tuple[str, ...] = ()
 
     def of_kind(self, *kinds: str) -> list[ScoreRow]:
@@ -79,7 +81,7 @@ class ScoreTable:
         return columns_in((row.values for row in self.rows), self.offered)
 
     def is_best(self, row: ScoreRow, column: str) -> bool:
-        """Whether the row leads the captioners and baselines in this column, to the decimal shown."""
+        """Return whether the row leads the captioners and baselines in this column, to the decimal shown."""
         if row.kind == "variant" or column in UNRANKED or column not in row.values:
             return False
         ranked = self.of_kind("captioner", "baseline")
@@ -88,7 +90,7 @@ class ScoreTable:
 
     @property
     def cautions(self) -> list[str]:
-        """The cautions that every form of the table must show."""
+        """Return the cautions that every form of the table must show."""
         lines = []
         for row in self.of_kind("captioner", "baseline"):
             lines += cautions_for(row.name, row.values)
@@ -102,10 +104,18 @@ class ScoreTable:
         return any(row.test for row in self.rows)
 
     @property
+    def header(self) -> list[str]:
+        return [*self.columns, *TEST_COLUMNS] if self.has_tests else self.columns
+
+    def test_cells(self, row: ScoreRow) -> list[str]:
+        """Return the row's cells under TEST_COLUMNS, or no cells if the table lacks those columns."""
+        return difference_cells(row) if self.has_tests else []
+
+    @property
     def legend(self) -> str:
-        is_test = not any(row.values.get("folds") for row in self.rows)
+        has_folds = any(row.values.get("folds") for row in self.rows)
         parts = [
-            f"Scores are x100, on the test split but for {VALIDATION}." if is_test else "Scores are x100."
+            "Scores are x100." if has_folds else f"Scores are x100, on the test split except {VALIDATION}."
         ]
         if runs := sorted({row.values["runs"] for row in self.rows if row.deviations}):
             parts.append(f"Means have the standard deviation of {' or '.join(map(str, runs))} runs.")
@@ -126,10 +136,11 @@ class ScoreTable:
 def build_table(results: Mapping[str, Any], statistics: Mapping[str, Statistics]) -> ScoreTable:
     """Build the table, with the captioners ranked on validation."""
     ranked = sorted(results["captioners"], key=lambda name: validation_rank(results["captioners"][name]))
-    rows = ordered_rows(results, ranked)
-    return ScoreTable(
-        tuple(ScoreRow(name, kind, row, intervals(statistics[name])) for name, kind, row in rows)
-    )
+    rows = [
+        ScoreRow(name, kind, row, intervals(statistics[name]))
+        for name, kind, row in ordered_rows(results, ranked)
+    ]
+    return ScoreTable(tuple(rows))
 
 
 def build_mean_table(groups: Mapping[str, Sequence[Path]]) -> ScoreTable:
@@ -140,27 +151,29 @@ def build_mean_table(groups: Mapping[str, Sequence[Path]]) -> ScoreTable:
         statistics = [read_statistics(folder / STATISTICS_FILE) for folder in folders]
         for name, kind, _ in ordered_rows(results[0], results[0]["captioners"]):
             label = f"{group} {name}" if len(groups) > 1 else name
-            row = mean_row(label, kind, [own[f"{kind}s"][name] for own in results])
-            table.append(replace(row, intervals=intervals(pooled([own[name] for own in statistics]))))
+            row = mean_row(label, kind, [run[f"{kind}s"][name] for run in results])
+            table.append(replace(row, intervals=intervals(pooled([run[name] for run in statistics]))))
     return ScoreTable(tuple(sorted(table, key=lambda row: row.kind == "baseline")))
 
 
 def difference_cells(row: ScoreRow) -> list[str]:
-    """The difference from the baseline with its interval, and the p-value."""
+    """Format the difference from the baseline with its interval, and the p-value."""
     if not (test := row.test):
         return ["", ""]
     interval = " [{:+.1f}, {:+.1f}]".format(*test["interval"]) if test["interval"] else ""
-    return [f"{test['difference']:+.1f}{interval}", format_p(test["p"]) + "*" * test["significant"]]
+    star = "*" if test["significant"] else ""
+    return [f"{test['difference']:+.1f}{interval}", format_p(test["p"]) + star]
 
 
 def text_grid(table: ScoreTable, labels: Sequence[Sequence[str]]) -> str:
     """Format the table for a terminal. `labels` has the first cells of the header and of each row."""
-    lines = [[*labels[0], *table.columns, *TEST_COLUMNS * table.has_tests]]
-    for own, row in zip(labels[1:], table.rows, strict=True):
+    lines = [[*labels[0], *table.header]]
+    for row_labels, row in zip(labels[1:], table.rows, strict=True):
         scores = [
-            mean_cell(row.values[c], row.deviations.get(c)) if c in row.values else "" for c in table.columns
+            mean_cell(row.values[column], row.deviations.get(column)) if column in row.values else ""
+            for column in table.columns
         ]
-        lines.append([*own, *scores, *difference_cells(row) * table.has_tests])
+        lines.append([*row_labels, *scores, *table.test_cells(row)])
     return format_table(lines, text_columns=len(labels[0]))
 
 
@@ -184,11 +197,9 @@ def to_csv(table: ScoreTable) -> str:
     writer = csv.DictWriter(text, header, lineterminator="\n")
     writer.writeheader()
     for row in table.rows:
-        cells = {**row.values, "name": row.name, "kind": row.kind}
+        cells = {**row.values, "name": row.name, "kind": row.kind, **(row.test or {})}
         cells["random_weights"] = " ".join(row.values["random_weights"])
-        cells |= {f"{column} deviation": value for column, value in row.deviations.items()} | dict(
-            row.test or {}
-        )
+        cells |= {f"{column} deviation": value for column, value in row.deviations.items()}
         paired = {"difference": row.test["interval"]} if row.test and row.test["interval"] else {}
         for metric, (low, high) in {**row.intervals, **paired}.items():
             cells |= {f"{metric} low": low, f"{metric} high": high}
@@ -201,7 +212,7 @@ def _csv_cell(value: str | float) -> str | float:
 
 
 def _cells(table: ScoreTable, row: ScoreRow, bold: str, bounds: str, spread: str) -> list[str]:
-    """Format a row's scores, by format strings for a best score, an interval and a standard deviation."""
+    """Format a row's scores, given the format strings for a best score, an interval and a deviation."""
     cells = []
     for column in table.columns:
         score = score_cell(row.values, column)
@@ -215,11 +226,10 @@ def to_markdown(table: ScoreTable) -> str:
     def escaped(text: str) -> str:
         return re.sub(r"[\\`*_\[\]<>|&]", r"\\\g<0>", text)
 
-    header = [*table.columns, *TEST_COLUMNS * table.has_tests]
-    lines = [["", *header], [":--", *("--:" for _ in header)]]
+    lines = [["", *table.header], [":--", *("--:" for _ in table.header)]]
     for row in table.rows:
         cells = _cells(table, row, "**{}**", " [{:.1f}, {:.1f}]", " ± {:.1f}")
-        lines.append([escaped(row.name), *cells, *map(escaped, difference_cells(row) * table.has_tests)])
+        lines.append([escaped(row.name), *cells, *map(escaped, table.test_cells(row))])
     grid = "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
     notes = [*map(escaped, [table.legend, *table.cautions]), *(f"`{text}`" for text in table.signatures)]
     return "\n\n".join([grid, *notes]) + "\n"
@@ -227,25 +237,25 @@ def to_markdown(table: ScoreTable) -> str:
 
 def to_latex(table: ScoreTable) -> str:
     def escaped(text: str) -> str:
-        return re.sub(r"[\\~^<>|&%$#_{}]", lambda found: LATEX_ESCAPES.get(found[0], f"\\{found[0]}"), text)
+        return re.sub(r"[\\~^<>|&%$#_{}]", lambda match: LATEX_ESCAPES.get(match[0], f"\\{match[0]}"), text)
 
-    header = [*table.columns, *TEST_COLUMNS * table.has_tests]
     lines = [
         r"% Needs \usepackage{booktabs,graphicx}.",
         r"\begin{table*}",
         r"\centering",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-        rf"\begin{{tabular}}{{l{'r' * len(header)}}}",
+        rf"\begin{{tabular}}{{l{'r' * len(table.header)}}}",
         r"\toprule",
-        " & ".join(["", *header]) + r" \\",
+        " & ".join(["", *table.header]) + r" \\",
     ]
     for row in table.rows:
         if row in (table.rows[0], *table.of_kind("baseline")[:1]):
             lines.append(r"\midrule")
         name = (r"\quad " if row.kind == "variant" else "") + escaped(row.name)
-        name = "{}" * name.startswith(("[", "*")) + name  # or it would be an option of the line break
+        if name.startswith(("[", "*")):  # LaTeX would read these as options of the preceding line break.
+            name = "{}" + name
         cells = _cells(table, row, r"\textbf{{{}}}", r" {{\tiny [{:.1f}, {:.1f}]}}", r" $\pm$ {:.1f}")
-        cells += [cell and f"${cell.replace('*', '^*')}$" for cell in difference_cells(row) * table.has_tests]
+        cells += [cell and f"${cell.replace('*', '^*')}$" for cell in table.test_cells(row)]
         lines.append(" & ".join([name, *cells]) + r" \\")
     caption = escaped(" ".join([table.legend, *table.cautions]))
     lines += [r"\bottomrule", r"\end{tabular}}", rf"\caption{{{caption}}}", r"\end{table*}"]

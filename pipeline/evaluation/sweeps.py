@@ -17,7 +17,7 @@ from pipeline.settings.resolve import COMMON_SECTION, Settings, groups_with, is_
 from pipeline.settings.values import parse_assignments
 from pipeline.storage.files import digest
 
-MAX_NAME_BYTES = 240  # file systems allow 255, and a renamed earlier run gets a suffix
+MAX_NAME_BYTES = 240  # File systems allow 255 bytes, and a run that is renamed later gets a suffix.
 
 log = logging.getLogger("reelcap")
 
@@ -27,17 +27,15 @@ class SweepPoint:
     """One run of a sweep."""
 
     name: str
-    assignments: str  # as for --set
-    group: str  # equal for runs that differ only in their seed or fold
+    assignments: str  # These are written as for --set.
+    group: str  # Runs that differ only in their seed or fold share a group.
     fold: int = 0
 
 
 def _values(text: str, flag: str) -> list[str]:
     values = list(dict.fromkeys(value.strip() for value in text.split(",") if value.strip()))
     if not values:
-        raise PipelineError(
-            f"{flag} gives no values. Write it as in --sweep marn.top_k=1,3 or --seeds 1,2,3."
-        )
+        raise PipelineError(f"{flag} has no values. Write it as in --sweep marn.top_k=1,3 or --seeds 1,2,3.")
     return values
 
 
@@ -56,23 +54,22 @@ def sweep_points(name: str, sweep: str, seeds: str, folds: Sequence[int] = ()) -
 
     if seeds and (seed_keys := [key for key in parse_assignments(sweep) if _covers("seed", key)]):
         raise PipelineError(f"--sweep {seed_keys[0]} and --seeds both set the seed. Leave one of them out.")
-    points = [
-        SweepPoint(
-            title([*swept, *seed, f"fold={fold}" * bool(fold)]), ",".join([*swept, *seed]), title(swept), fold
-        )
-        for swept in product(*axes)
-        for seed in repeats
-        for fold in folds or [0]
-    ]
+    points = []
+    for swept, seed, fold in product(product(*axes), repeats, folds or [0]):
+        assignments = [*swept, *seed]
+        run_name = title([*assignments, f"fold={fold}" if fold else ""])
+        points.append(SweepPoint(run_name, ",".join(assignments), title(swept), fold))
     for run_name, count in Counter(point.name for point in points).items():
         if count > 1 or len(run_name.encode()) > MAX_NAME_BYTES:
             cause = "would be the name of two runs" if count > 1 else "is too long for a run's name"
-            raise PipelineError(f"--sweep: '{run_name}' {cause}. Give each a command and a --run of its own.")
+            raise PipelineError(
+                f"--sweep: '{run_name}' {cause}. Run each separately, and name it with --run."
+            )
     return points
 
 
 def _covers(key: str, other: str) -> bool:
-    """Whether the setting `key` applies to every captioner that `other` does."""
+    """Return whether the setting `key` applies to every captioner that `other` does."""
     if not (is_about_captioners(key) and is_about_captioners(other)):
         return False
     (groups, name), (other_groups, other_name) = groups_with(key, "--sweep"), groups_with(other, "--set")
@@ -100,7 +97,7 @@ def check_distinct(runs: Mapping[SweepPoint, tuple[Settings, Sequence[str]]]) ->
         if (first := seen.setdefault(digest(described, point.fold), point)) != point:
             raise PipelineError(
                 f"The runs with {first.assignments} and with {point.assignments} would have the same "
-                f"{', '.join(captioners)}, since what differs changes none of their results. Sweep another "
+                f"{', '.join(captioners)}, since the swept values do not affect their results. Sweep another "
                 "setting, or other values."
             )
 
@@ -123,7 +120,7 @@ def summarise(results: Mapping[SweepPoint, Mapping[str, Any]]) -> dict[str, Any]
 def format_summary(summary: Mapping[str, Any]) -> str:
     rows = {
         f"{group} {captioner}".strip(): {
-            metric: mean_cell(found["mean"], found["deviation"]) for metric, found in metrics.items()
+            metric: mean_cell(values["mean"], values["deviation"]) for metric, values in metrics.items()
         }
         for group, captioners in summary["runs"].items()
         for captioner, metrics in captioners.items()

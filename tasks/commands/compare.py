@@ -11,26 +11,14 @@ EXAMPLE = "reelcap compare base wide theirs.json --baseline base --to table.tex"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "runs", nargs="*", metavar="RUN", help="a run or a prediction file; all runs if left out"
-    )
-    parser.add_argument("--work-dir", type=Path, default=Path("work"), metavar="DIR", help="work if left out")
-    parser.add_argument("--captioner", default="", metavar="NAME", help="rank only this captioner")
-    parser.add_argument(
-        "--baseline", default="", metavar="RUN", help="test against this; the first if left out"
-    )
-    parser.add_argument(
-        "--dataset", type=Path, metavar="PATH", help="to score files on; the runs' if left out"
-    )
-    parser.add_argument(
-        "--to",
-        type=Path,
-        action="append",
-        default=[],
-        metavar="FILE",
-        help="also write a .md, .csv or .tex file",
-    )
-    parser.add_argument("--json", action="store_true", help="print JSON")
+    add = parser.add_argument
+    add("runs", nargs="*", metavar="RUN", help="a run or a prediction file (default: all runs)")
+    add("--work-dir", type=Path, default=Path("work"), metavar="DIR", help="the work folder (default: work)")
+    add("--captioner", default="", metavar="NAME", help="rank only this captioner")
+    add("--baseline", default="", metavar="RUN", help="the row to test against (default: the first)")
+    add("--dataset", type=Path, metavar="PATH", help="the data set to score files on (default: the runs')")
+    add("--to", type=Path, action="append", default=[], metavar="FILE", help="write a .md, .csv or .tex file")
+    add("--json", action="store_true", help="print JSON")
 
 
 def run(arguments: Namespace) -> int:
@@ -44,17 +32,15 @@ def run(arguments: Namespace) -> int:
         if path.suffix.lower() not in WRITERS or not path.parent.is_dir():
             kinds = ", ".join(WRITERS)
             raise PipelineError(f"--to cannot write {path}. Name one of {kinds}, in a folder that exists.")
-    is_file = {
-        name: not (work_dir / "runs" / Path(name).name).is_dir()
-        and (Path(name).is_file() or name.endswith(".json"))
-        for name in arguments.runs
-    }
-    files, names = (
-        [Path(own) for own in is_file if is_file[own]],
-        [own for own in is_file if not is_file[own]],
-    )
-    is_files_alone = files and not names and not any(work_dir.glob("runs/*"))
-    runs = [] if is_files_alone else read_runs(work_dir, names)
+    files, names = [], []
+    for name in dict.fromkeys(arguments.runs):
+        is_run = (work_dir / "runs" / Path(name).name).is_dir()
+        if not is_run and (Path(name).is_file() or name.endswith(".json")):
+            files.append(Path(name))
+        else:
+            names.append(name)
+    has_only_files = files and not names and not any(work_dir.glob("runs/*"))
+    runs = [] if has_only_files else read_runs(work_dir, names)
     outside = outside_entries(files, runs, work_dir, arguments.dataset) if files else []
 
     comparison = Comparison.of(group_runs(runs), work_dir, arguments.captioner, outside, arguments.baseline)

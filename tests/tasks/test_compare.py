@@ -42,17 +42,17 @@ def compare(work, capsys):
 
 
 def order(comparison):
-    return [f"{entry['run']}/{entry['captioner']}" for entry in comparison["ranking"]]
+    return [f"{entry['run']}/{entry['captioner']}" for entry in comparison["table"]]
 
 
 def test_runs_are_ranked_on_validation_and_tested_against_the_first(compare):
-    found = compare("--json")
-    assert order(found) == ["wide/marn", "narrow/marn", "wide/saat", "narrow/saat"]
-    first, better, same, _ = (entry["against_first"].get("CIDEr") for entry in found["ranking"])
+    comparison = compare("--json")
+    assert order(comparison) == ["wide/marn", "narrow/marn", "wide/saat", "narrow/saat"]
+    first, better, same, _ = (entry["against_baseline"].get("CIDEr") for entry in comparison["table"])
     assert first is None
     assert (better["difference"], better["significant"], better["items"]) == (pytest.approx(1000), True, 12)
     assert (same["difference"], same["p"]) == (0, 1)
-    assert found["notes"] == []
+    assert comparison["notes"] == []
 
 
 def test_only_settings_that_differ_are_shown_and_a_shared_one_once(compare):
@@ -72,22 +72,22 @@ def test_the_table(compare):
 
 def test_runs_and_a_captioner_can_be_chosen(compare, work):
     assert order(compare(str(work / "runs/narrow"), "--json")) == ["narrow/marn", "narrow/saat"]
-    found = compare("--captioner", "saat", "--json")
-    assert order(found) == ["wide/saat", "narrow/saat"]
-    assert set(found["settings"]) == {"saat.width", "weights.mine"}
+    comparison = compare("--captioner", "saat", "--json")
+    assert order(comparison) == ["wide/saat", "narrow/saat"]
+    assert set(comparison["settings"]) == {"saat.width", "weights.mine"}
 
 
 def test_runs_with_other_references_are_not_paired(compare, work):
     items = [*TRAINING, *(replace(item, captions=("something else",)) for item in TEST)]
     add_run(work, "other", {"marn": (1.0, SAME)}, {}, items)
-    found = compare("--json")
-    assert found["ranking"][-1]["against_first"] == {}
-    assert "other/marn and wide/marn differ in test items" in found["notes"][0]
+    comparison = compare("--json")
+    assert comparison["table"][-1]["against_baseline"] == {}
+    assert "other/marn and wide/marn differ in test items" in comparison["notes"][0]
 
 
 def test_a_run_whose_item_scores_are_gone_is_still_ranked(compare, work):
     shutil.rmtree(work / "wide/scores")
-    assert len(compare("--json")["ranking"]) == 4
+    assert len(compare("--json")["table"]) == 4
     assert "wide cannot be tested" in compare()
 
 

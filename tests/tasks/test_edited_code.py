@@ -42,7 +42,7 @@ def test_scores_of_old_code_are_marked_in_every_table_until_the_hint_is_followed
     assert all("OLD CODE" in text for text in texts)
     assert read(finished.work / "results.json")["captioners"]["marn"]["old_code"] is True
     assert "old_code" in (finished.work / "results.csv").read_text().partition("\n")[0]
-    assert json.loads(finished.reelcap("compare", "new", "--json").log)["ranking"][0]["old_code"] is True
+    assert json.loads(finished.reelcap("compare", "new", "--json").log)["table"][0]["old_code"] is True
 
     hint = shlex.split(done.stderr.partition("To train it again:\n")[2].splitlines()[0])
     assert hint[:3] == ["luigi", "--module", "tasks"]

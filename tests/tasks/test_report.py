@@ -41,13 +41,10 @@ def test_a_run_publishes_its_report_and_tables(tiny_run):
     for name, scores in (results["captioners"] | results["baselines"]).items():
         assert float(rows[name]["CIDEr"]) == pytest.approx(scores["CIDEr"], abs=1e-3)
         assert float(rows[name]["CIDEr low"]) <= float(rows[name]["CIDEr"]) <= float(rows[name]["CIDEr high"])
-    ranking = Comparison.of(group_runs(read_runs(tiny_run.work, [run.name])), tiny_run.work).as_json()[
-        "ranking"
-    ]
-    assert [entry["captioner"] for entry in ranking] == [
-        name for name in rows if name in results["captioners"]
-    ]
-    assert all(entry["against_first"] for entry in ranking[1:])
+    comparison = Comparison.of(group_runs(read_runs(tiny_run.work, [run.name])), tiny_run.work)
+    table = comparison.as_json()["table"]
+    assert [row["captioner"] for row in table] == [name for name in rows if name in results["captioners"]]
+    assert all(row["against_baseline"] for row in table[1:])
 
 
 def test_validation_cider_is_that_of_the_last_phase(tiny_run):
