@@ -15,7 +15,7 @@ from models.captioners.word_level import WordCaptioner
 
 @dataclass(frozen=True, kw_only=True)
 class MySpec(Spec, FrameSettings):
-    """The settings. Spec brings those of training and search, and FrameSettings those of the frames."""
+    """The settings. Spec provides those of training and search, and FrameSettings those of the frames."""
 
     temperature: float = setting(1.0, "Temperature of the attention's softmax", least=0.01)
 
@@ -24,7 +24,7 @@ class MySpec(Spec, FrameSettings):
 
 
 class MyCaptioner(WordCaptioner):
-    name = "my-captioner"  # for folders and settings, as in --set my-captioner.temperature=2
+    name = "my-captioner"  # It names folders and settings, as in --set my-captioner.temperature=2.
     spec: MySpec
 
     def __init__(self, spec: MySpec, dims: Dims) -> None:
@@ -38,7 +38,7 @@ class MyCaptioner(WordCaptioner):
         self.output = nn.Sequential(nn.Dropout(spec.dropout), nn.Linear(spec.width, dims.words))
 
     def encode(self, videos: Videos) -> State:
-        """Runs once for each video."""
+        """Project the frames. This runs once for each video."""
         frames = videos.inputs["frames"]
         return {"frames": self.project(frames.values), "mask": frames.mask}  # (video, frame, width)
 
@@ -46,14 +46,14 @@ class MyCaptioner(WordCaptioner):
         return {"hidden": torch.zeros_like(encoded["frames"][:, 0])}  # (video, width)
 
     def advance(self, encoded: State, state: State, word: Tensor) -> State:
-        """Runs once for each word, and is given the embedding of the word before."""
+        """Update the state from the previous word's embedding. This runs once for each word."""
         frames, hidden = encoded["frames"], state["hidden"]
         scores = torch.einsum("vfw,vw->vf", frames, hidden) / self.spec.width**0.5 / self.spec.temperature
         attention = scores.masked_fill(~encoded["mask"], -torch.inf).softmax(1)  # (video, frame)
         context = torch.einsum("vf,vfw->vw", attention, frames)
         hidden = self.cell(torch.cat([word, context], 1), hidden)
-        return {"hidden": hidden, "frames_attention": attention}  # --explain draws <input>_attention
+        return {"hidden": hidden, "frames_attention": attention}  # --explain draws <input>_attention.
 
     def predict(self, state: State) -> Tensor:
-        """The next word's log-probabilities: (video, words)."""
+        """Return the next word's log-probabilities: (video, words)."""
         return self.output(state["hidden"]).log_softmax(-1)

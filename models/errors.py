@@ -1,4 +1,4 @@
-"""The error that this package raises for input that the user can put right."""
+"""The error that this package raises for input that the user can correct."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -12,13 +12,14 @@ class ModelError(Exception):
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:
-    """The sentence that follows the refusal of a name: the nearest valid one, or else all of them."""
+    """Return a hint for an unknown name: the closest valid name, or else the list of valid names."""
     choices = sorted(valid)
     by_lower_case = {choice.lower(): choice for choice in choices}
-    nearest = [by_lower_case[match] for match in get_close_matches(name.lower(), by_lower_case, n=1)]
-    return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(choices)}."
+    if matches := get_close_matches(name.lower(), by_lower_case, n=1):
+        return f"Did you mean '{by_lower_case[matches[0]]}'?"
+    return f"Choose from: {', '.join(choices)}."
 
 
 def stage_command(stage: str) -> str:
-    """A command for a hint. Whoever shows the hint and knows the run puts its flags in their place."""
+    """Return a command for an error message. The code that shows it replaces FLAGS_MARK with the flags."""
     return f"`{LUIGI} {stage} {FLAGS_MARK}`"

@@ -27,11 +27,11 @@ OUR_PACKAGES = ("data", "models", "pipeline", "tasks")
 
 @dataclass(frozen=True)
 class Plugin:
-    kind: str  # "captioner", "backbone" or "format"
-    name: str  # the short name, for folders and settings
-    target: str  # "module:Class"
-    root: Path  # the folder that its module is imported from
-    source: str  # a digest of its source code
+    kind: str  # This is "captioner", "backbone" or "format".
+    name: str  # This short name is used in folders and settings.
+    target: str  # This has the form "module:Class".
+    root: Path  # The module is imported from this folder.
+    source: str  # This is a digest of the source code.
 
     @property
     def value(self) -> Any:
@@ -39,8 +39,8 @@ class Plugin:
         return getattr(importlib.import_module(module), name)
 
 
-_loaded: dict[tuple[str, str], Plugin] = {}  # by kind and short name
-_imported_sources: dict[str, str] = {}  # by module, the digest of the code that this process runs
+_loaded: dict[tuple[str, str], Plugin] = {}  # The keys are (kind, short name).
+_imported_sources: dict[str, str] = {}  # This maps a module to the digest of the code that this process runs.
 
 
 def loaded(kind: str = "") -> list[Plugin]:
@@ -49,12 +49,12 @@ def loaded(kind: str = "") -> list[Plugin]:
 
 @cache
 def installed(kind: str) -> dict[str, str]:
-    """The targets of the entry points in the group `reelcap.<kind>s`, by name. None is imported."""
+    """Return the targets of the `reelcap.<kind>s` entry points by name, without importing them."""
     return {entry.name: entry.value for entry in entry_points(group=f"reelcap.{kind}s")}
 
 
 def find(kind: str, name: str) -> Plugin | None:
-    """The plug-in with this short name, if it has been loaded or is installed."""
+    """Return the plug-in with this short name, if it has been loaded or is installed."""
     if (kind, name) not in _loaded and name in installed(kind):
         return load(kind, installed(kind)[name], name)
     return _loaded.get((kind, name))
@@ -69,7 +69,7 @@ def load(kind: str, target: str, name: str = "", taken: Container[str] = ()) -> 
         root, source = _import(module)
     except ModelError:
         raise
-    except Exception as error:  # the user's code may raise anything
+    except Exception as error:  # The user's code may raise anything.
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
         place = f" in {frames[-1].filename}, line {frames[-1].lineno}" if frames else ""
         raise ModelError(
@@ -80,7 +80,7 @@ def load(kind: str, target: str, name: str = "", taken: Container[str] = ()) -> 
         raise ModelError(f"{sys.modules[module].__file__} has no '{attribute}'. Check the name in {target}.")
     name = name or _short_name(value, attribute)
     if not (isinstance(name, str) and SHORT_NAME.fullmatch(name)):
-        raise ModelError(f"{target} cannot be named {name!r}. Use up to 40 small letters, digits and dashes.")
+        raise ModelError(f"{target} cannot be named {name!r}. Use up to 40 of a-z, 0-9 and dashes.")
     if name in taken:
         raise ModelError(f"{target} is named '{name}', which is taken. Give it another `name`.")
     _loaded[kind, name] = Plugin(kind, name, target, root, source)
@@ -97,7 +97,7 @@ def load_again(plugins: Iterable[Plugin]) -> None:
 
 
 def _short_name(value: Any, attribute: str) -> Any:
-    """The declared name, or else my-captioner for MyCaptioner. A base class's name does not count."""
+    """Return the name that the class itself declares, or else derive one: my-captioner for MyCaptioner."""
     declared = getattr(value, "__dict__", {})
     default = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "-", attribute).lower()
     return declared.get("name") or getattr(declared.get("spec"), "name", default)
@@ -105,15 +105,15 @@ def _short_name(value: Any, attribute: str) -> Any:
 
 def _add_to_path(folder: Path) -> None:
     if str(folder) not in sys.path:
-        sys.path.append(str(folder))  # last, so that a data/ or models/ there does not shadow ours
+        sys.path.append(str(folder))  # It goes last, so that its data/ or models/ cannot shadow ours.
     importlib.invalidate_caches()
 
 
 def _import(module: str) -> tuple[Path, str]:
-    """Import the module, anew if its source has changed. Returns its root folder and its source's digest."""
+    """Import the module, again if its source has changed. Return its root folder and its source's digest."""
     _add_to_path(Path.cwd())
-    found = None if module in sys.modules else find_spec(module)
-    origin = found.origin if found else getattr(sys.modules.get(module), "__file__", None)
+    module_spec = None if module in sys.modules else find_spec(module)
+    origin = module_spec.origin if module_spec else getattr(sys.modules.get(module), "__file__", None)
     if not (origin and origin.endswith(".py")):
         raise ModelError(
             f"There is no source file of the module '{module}'. Run in the folder that holds it, or "
@@ -132,7 +132,7 @@ def _import(module: str) -> tuple[Path, str]:
 
 
 def _sources(module: str, file: Path, root: Path) -> dict[str, bytes]:
-    """The source of a module and, by name, of all that it imports from its own package or folder."""
+    """Return, by name, the source of a module and of all that it imports from its own package or folder."""
     is_installed = root.name in ("site-packages", "dist-packages")
     pending, sources = [(module, file)], {}
     while pending:
@@ -143,12 +143,12 @@ def _sources(module: str, file: Path, root: Path) -> dict[str, bytes]:
             is_foreign = top in OUR_PACKAGES or (is_installed and top != module.partition(".")[0])
             files = (stem / "__init__.py", stem.with_name(f"{stem.name}.py"))
             if not (is_foreign or other in sources):
-                pending += [(other, found) for found in files if found.is_file()][:1]
+                pending += [(other, candidate) for candidate in files if candidate.is_file()][:1]
     return sources
 
 
 def _imports(module: str, file: Path, source: bytes) -> Iterator[str]:
-    """The names that may be modules which this one imports, its own package among them."""
+    """Yield the names of the modules that this one may import, including its parent package."""
     package = module if file.name == "__init__.py" else module.rpartition(".")[0]
     yield from filter(None, [module.rpartition(".")[0]])
     for node in ast.walk(ast.parse(source, file)):
@@ -158,4 +158,4 @@ def _imports(module: str, file: Path, source: bytes) -> Iterator[str]:
             parent = resolve_name("." * node.level + (node.module or ""), package)
             yield from (parent, *(f"{parent}.{alias.name}" for alias in node.names))
         elif isinstance(node, ast.Constant) and isinstance(node.value, str) and TARGET.fullmatch(node.value):
-            yield node.value.partition(":")[0]  # as in a Spec's `network`
+            yield node.value.partition(":")[0]  # A Spec's `network` names a module in a string.

@@ -31,10 +31,10 @@ def _checksum(tensors: Mapping[str, Tensor], notes: str) -> str:
 
 
 def serialise(tensors: Mapping[str, Tensor], with_checksum: bool = False, **notes: Any) -> bytes:
-    """The content of a file. A checkpoint needs a checksum of its own, since no SHA256SUMS lists it."""
-    # Copied, since safetensors refuses tensors that share memory, as tied weights do.
+    """Return a safetensors file's bytes. Checkpoints use `with_checksum`, as no SHA256SUMS lists them."""
+    # The tensors are copied because safetensors refuses ones that share memory, as tied weights do.
     tensors = {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
-    # A model has one key, since safetensors writes several in an order that changes from run to run.
+    # All notes go under one key, because safetensors writes several keys in an order that varies by run.
     metadata = {"reelcap": json.dumps({"format_version": FORMAT_VERSION, **notes})}
     if with_checksum:
         metadata["sha256"] = _checksum(tensors, metadata["reelcap"])
@@ -42,7 +42,7 @@ def serialise(tensors: Mapping[str, Tensor], with_checksum: bool = False, **note
 
 
 def load_tensors(path: Path, newest: int = FORMAT_VERSION) -> tuple[Tensors, dict[str, Any]]:
-    """The tensors and notes of a file whose format version is at most `newest`."""
+    """Return the tensors and notes of a file whose format version is at most `newest`."""
     advice = f"Copy the whole folder again, or run {stage_command('Train --rerun')}."
     try:
         with safe_open(path, "pt") as file:

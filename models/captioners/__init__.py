@@ -1,1 +1,1 @@
-"""The captioners, one file a paper. `registry` describes them without importing torch."""
+"""The captioners, with one file for each paper. `registry` describes them without importing torch."""

@@ -1,7 +1,7 @@
 """CAM-RNN: Co-Attention Model Based RNN for Video Captioning. Zhao, Li and Lu, IEEE TIP 2019.
 
-It attends to regions within each frame, to frames, and to the phrases just written; a gate then decides
-how much the next word owes to the video. i counts frames, j regions, t words and s a phrase's length.
+It attends to regions within each frame, to frames, and to the phrases just written. A gate then weights the
+visual features for the next word. In the equations i is a frame, j a region, t a word and s a phrase length.
 """
 
 import torch
@@ -22,7 +22,7 @@ from models.captioners.word_level import WordCaptioner
 
 
 class RegionAttention(nn.Module):
-    """q[i,j] = w . tanh(W r[i,j] + U alpha[i-1,j] + b): a region that mattered tends to go on mattering."""
+    """q[i,j] = w . tanh(W r[i,j] + U alpha[i-1,j] + b), so attention carries over from the previous frame."""
 
     def __init__(self, feature_width: int, width: int) -> None:
         super().__init__()
@@ -31,7 +31,7 @@ class RegionAttention(nn.Module):
         self.score = nn.Linear(width, 1, bias=False)
 
     def forward(self, regions: Tensor) -> Tensor:
-        """(video, frame, region, feature) to alpha: (video, frame, region)."""
+        """Map (video, frame, region, feature) to the weights alpha, (video, frame, region)."""
         alpha = torch.full_like(regions[:, 0, :, 0], 1 / regions.shape[2])
         alphas = []
         for keys in self.region(regions).unbind(1):
@@ -52,10 +52,9 @@ class PhraseAttention(nn.Module):
         self.attention = AdditiveAttention(spec.embedding, spec.width, spec.attention_width)
 
     def forward(self, recent: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
-        """Attend to the last S embeddings, which come oldest first: (batch, S, embedding)."""
-        rho = torch.stack(
-            [layer(recent[:, -s:].flatten(1)) for s, layer in enumerate(self.phrases, 1)], 1
-        ).tanh()
+        """Attend to phrases of the last S embeddings, which come oldest first: (batch, S, embedding)."""
+        phrases = [layer(recent[:, -s:].flatten(1)) for s, layer in enumerate(self.phrases, 1)]
+        rho = torch.stack(phrases, 1).tanh()
         eta = self.attention(self.attention.key(rho), hidden)
         return weighted_sum(eta, rho), eta
 
@@ -68,19 +67,20 @@ class CamRnnStream(WordCaptioner):
     def __init__(self, spec: CamRnnSpec, dims: Dims, stream: str) -> None:
         super().__init__(spec, dims)
         self.stream = stream
-        parts, features, narrow = CAM_FORMS.index(spec.form), dims.features[stream], spec.embedding
+        features, embed_width = dims.features[stream], spec.embedding
+        level = CAM_FORMS.index(spec.form)  # Each form adds one component to the one before it.
         self.inputs = nn.ModuleDict({stream: FeatureInput(features, spec.feature_dropout)})
-        self.project = nn.Linear(features, narrow)
-        self.normalise = nn.LayerNorm(narrow) if spec.normalise else nn.Identity()
-        self.embedding = word_embedding(dims.words, narrow)
+        self.project = nn.Linear(features, embed_width)
+        self.normalise = nn.LayerNorm(embed_width) if spec.normalise else nn.Identity()
+        self.embedding = word_embedding(dims.words, embed_width)
         self.frame_attention = (
-            AdditiveAttention(narrow, spec.width, spec.attention_width) if parts >= 1 else None
+            AdditiveAttention(embed_width, spec.width, spec.attention_width) if level >= 1 else None
         )
-        self.region_attention = RegionAttention(features, spec.attention_width) if parts >= 2 else None
-        self.phrase_attention = PhraseAttention(spec) if parts >= 3 else None
-        self.gate = nn.Linear(spec.width, 1, bias=False) if parts >= 4 else None
-        self.lstm = LstmCell(2 * narrow, spec.width)
-        self.fuse = nn.Linear(2 * narrow + spec.width, spec.width)
+        self.region_attention = RegionAttention(features, spec.attention_width) if level >= 2 else None
+        self.phrase_attention = PhraseAttention(spec) if level >= 3 else None
+        self.gate = nn.Linear(spec.width, 1, bias=False) if level >= 4 else None
+        self.lstm = LstmCell(2 * embed_width, spec.width)
+        self.fuse = nn.Linear(2 * embed_width + spec.width, spec.width)
         self.dropout = nn.Dropout(spec.dropout)
         self.output = nn.Linear(spec.width, dims.words)
         if spec.zipf_start:
@@ -128,7 +128,7 @@ class CamRnnStream(WordCaptioner):
 
 
 class CamRnn(Ensemble):
-    """A model for each stream, trained apart and fused word by word."""
+    """One model for each stream, trained separately and fused at each word."""
 
     def __init__(self, spec: CamRnnSpec, dims: Dims) -> None:
         members = {stream: CamRnnStream(spec, dims, stream) for stream in spec.inputs()}

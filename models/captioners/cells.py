@@ -1,7 +1,7 @@
-"""torch's recurrent cells, quicker to train on a CPU.
+"""Subclasses of torch's recurrent cells that train faster on a CPU.
 
-Autograd works out a weight's gradient anew at each word, and adds those up: for the last words of a batch,
-megabytes of memory are gone through for a handful of rows. Here it is one product for all the words.
+Autograd computes a weight's gradient at each time step and sums the results. At the last steps of a batch,
+that touches megabytes of memory for a few rows. These cells compute it in one product over all the steps.
 """
 
 from collections.abc import Iterator
@@ -13,13 +13,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-Uses = list[tuple[Tensor, Tensor]]  # of one weight: what it multiplied, and the product's gradient
+Uses = list[tuple[Tensor, Tensor]]  # Each use of a weight is its input and the gradient of its output.
 
 _gathered: ContextVar[dict[Tensor, tuple[Tensor, Uses]] | None] = ContextVar("gathered", default=None)
 
 
 class _Gather(torch.autograd.Function):
-    """Stands between a weight and its uses, so autograd comes here after the last of them."""
+    """An identity on a weight. Its backward pass runs after all the weight's uses, and sums them at once."""
 
     @staticmethod
     def forward(ctx: Any, weight: Tensor, uses: Uses) -> Tensor:
@@ -35,6 +35,8 @@ class _Gather(torch.autograd.Function):
 
 
 class _Use(torch.autograd.Function):
+    """A linear layer that records its input and output gradient, and leaves the weight's to `_Gather`."""
+
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None, uses: Uses) -> Tensor:
         ctx.uses = uses
@@ -43,27 +45,32 @@ class _Use(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, None, Tensor | None, None]:
-        (inputs, weight), (of_inputs, _, of_bias, _) = ctx.saved_tensors, ctx.needs_input_grad
+        inputs, weight = ctx.saved_tensors
+        needs_input_grad, _, needs_bias_grad, _ = ctx.needs_input_grad
         ctx.uses.append((inputs, grad))
-        return grad @ weight if of_inputs else None, None, grad.sum(0) if of_bias else None, None
+        return (
+            grad @ weight if needs_input_grad else None,
+            None,
+            grad.sum(0) if needs_bias_grad else None,
+            None,
+        )
 
 
 @contextmanager
 def gathering_gradients() -> Iterator[None]:
-    """Defer the weights' gradients of the cells that run inside, for one batch."""
-    before = _gathered.set({})
+    """Defer the weight gradients of the cells that run inside this block, for one batch."""
+    token = _gathered.set({})
     try:
         yield
     finally:
-        _gathered.reset(before)
+        _gathered.reset(token)
 
 
 def _is_gathering(weight: Tensor) -> bool:
-    """Whether to defer. Never on a GPU, which has fused cells and fast memory."""
+    """Return whether to defer this weight's gradient. A GPU has fused cells, and needs no help."""
     is_learning = weight.requires_grad and torch.is_grad_enabled()
-    return (
-        _gathered.get() is not None and is_learning and weight.is_cpu and not torch.is_autocast_enabled("cpu")
-    )
+    is_plain_cpu = weight.is_cpu and not torch.is_autocast_enabled("cpu")
+    return _gathered.get() is not None and is_learning and is_plain_cpu
 
 
 def _linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -81,9 +88,9 @@ class LstmCell(nn.LSTMCell):
         if hx is None or not _is_gathering(self.weight_ih):
             return super().forward(input, hx)
         gates = _linear(input, self.weight_ih, self.bias_ih) + _linear(hx[0], self.weight_hh, self.bias_hh)
-        write, keep, new, show = gates.chunk(4, 1)
-        cell = keep.sigmoid() * hx[1] + write.sigmoid() * new.tanh()
-        return show.sigmoid() * cell.tanh(), cell
+        input_gate, forget_gate, candidate, output_gate = gates.chunk(4, 1)
+        cell = forget_gate.sigmoid() * hx[1] + input_gate.sigmoid() * candidate.tanh()
+        return output_gate.sigmoid() * cell.tanh(), cell
 
 
 class GruCell(nn.GRUCell):
@@ -91,7 +98,7 @@ class GruCell(nn.GRUCell):
         if hx is None or not _is_gathering(self.weight_ih):
             return super().forward(input, hx)
         widths = [2 * self.hidden_size, self.hidden_size]
-        read_gates, read = _linear(input, self.weight_ih, self.bias_ih).split(widths, 1)
-        held_gates, held = _linear(hx, self.weight_hh, self.bias_hh).split(widths, 1)
-        reset, keep = (read_gates + held_gates).sigmoid().chunk(2, 1)
-        return torch.lerp((read + reset * held).tanh(), hx, keep)
+        input_gates, input_candidate = _linear(input, self.weight_ih, self.bias_ih).split(widths, 1)
+        hidden_gates, hidden_candidate = _linear(hx, self.weight_hh, self.bias_hh).split(widths, 1)
+        reset, update = (input_gates + hidden_gates).sigmoid().chunk(2, 1)
+        return torch.lerp((input_candidate + reset * hidden_candidate).tanh(), hx, update)

@@ -14,11 +14,8 @@ from models.captioners.word_level import WordCaptioner
 
 
 def _of_member(state: State, member: str) -> State:
-    return {
-        name.removeprefix(f"{member}/"): values
-        for name, values in state.items()
-        if name.startswith(f"{member}/")
-    }
+    prefix = f"{member}/"
+    return {name.removeprefix(prefix): values for name, values in state.items() if name.startswith(prefix)}
 
 
 def _prefixed(by_member: Mapping[str, State]) -> State:
@@ -28,7 +25,7 @@ def _prefixed(by_member: Mapping[str, State]) -> State:
 
 
 class Ensemble(WordCaptioner):
-    """Averages members that share a vocabulary. A member's name is the variant in which it writes alone."""
+    """Averages members that share a vocabulary. Setting `variant` to a member's name uses that one alone."""
 
     def __init__(
         self, spec: Spec, dims: Dims, members: Mapping[str, WordCaptioner], weights: Mapping[str, float]
@@ -45,30 +42,28 @@ class Ensemble(WordCaptioner):
         return _prefixed({name: member.encode(videos) for name, member in self.active().items()})
 
     def start(self, encoded: State) -> State:
-        return _prefixed(
-            {name: member.start(_of_member(encoded, name)) for name, member in self.active().items()}
-        )
+        members = self.active().items()
+        return _prefixed({name: member.start(_of_member(encoded, name)) for name, member in members})
 
     def step(self, encoded: State, state: State, words: Tensor) -> tuple[Tensor, State]:
         log_probs, states = {}, {}
         for name, member in self.active().items():
-            log_probs[name], states[name] = member.step(
-                _of_member(encoded, name), _of_member(state, name), words
-            )
+            member_encoded, member_state = _of_member(encoded, name), _of_member(state, name)
+            log_probs[name], states[name] = member.step(member_encoded, member_state, words)
         return self.average(log_probs), _prefixed(states)
 
     def predict(self, state: State) -> Tensor:
-        return self.average(
-            {name: member.predict(_of_member(state, name)) for name, member in self.active().items()}
-        )
+        members = self.active().items()
+        return self.average({name: member.predict(_of_member(state, name)) for name, member in members})
 
     def average(self, log_probs: Mapping[str, Tensor]) -> Tensor:
-        # Any words that only some members know come last. They are for SAAT's triples, and never written.
-        each = {name: own[:, : self.dims.words] for name, own in log_probs.items()}
-        if len(each) == 1:
-            return each.popitem()[1]
+        # SAAT's vocabulary ends with extra words for its triples. They are never written, so they are cut.
+        shared = {name: values[:, : self.dims.words] for name, values in log_probs.items()}
+        if len(shared) == 1:
+            return shared.popitem()[1]
         total = sum(self.weights.values())
-        return torch.stack([each[name] + math.log(self.weights[name] / total) for name in each]).logsumexp(0)
+        weighted = [values + math.log(self.weights[name] / total) for name, values in shared.items()]
+        return torch.stack(weighted).logsumexp(0)
 
     def unroll(self, encoded: State, words: Tensor, sampling: float = 0.0) -> State:
         members = self.active().items()
@@ -77,29 +72,29 @@ class Ensemble(WordCaptioner):
         )
 
     def loss(self, batch: WordBatch) -> Tensor:
-        """Each member learns by itself."""
+        """Return the sum of the members' losses, so that each member is trained independently."""
         return torch.stack([member.loss(batch) for member in self.active().values()]).sum()
 
 
 class MixedEnsemble(Ensemble):
-    """Any captioners, with equal weights. Each knows the inputs by its own names."""
+    """An equally weighted ensemble of any captioners. Each member gets the inputs under its own names."""
 
     def __init__(self, spec: Spec, dims: Dims) -> None:
         shared = {stream: name for name, stream in spec.inputs().items()}
         names, members = {}, {}
-        for label, (_, own) in spec.members().items():
-            names[label] = {name: shared[stream] for name, stream in own.inputs().items()}
-            features = {name: dims.features[ours] for name, ours in names[label].items()}
-            words = dims.member_words.get(label, dims.words)
-            members[label] = cast(
-                WordCaptioner, captioner_class(own)(own, Dims(words, dims.categories, features))
-            )
+        for label, (_, member_spec) in spec.members().items():
+            names[label] = {name: shared[stream] for name, stream in member_spec.inputs().items()}
+            features = {name: dims.features[shared_name] for name, shared_name in names[label].items()}
+            member_dims = Dims(dims.member_words.get(label, dims.words), dims.categories, features)
+            members[label] = cast(WordCaptioner, captioner_class(member_spec)(member_spec, member_dims))
         super().__init__(spec, dims, members, dict.fromkeys(members, 1.0))
         self.input_names = names
 
     def encode(self, videos: Videos) -> State:
         encoded = {}
         for label, member in self.active().items():
-            inputs = {name: videos.inputs[ours] for name, ours in self.input_names[label].items()}
+            inputs = {
+                name: videos.inputs[shared_name] for name, shared_name in self.input_names[label].items()
+            }
             encoded[label] = member.encode(Videos(inputs, videos.category))
         return _prefixed(encoded)

@@ -1,4 +1,4 @@
-"""The interface of every captioner: features in, text out. The pipeline knows nothing else of one."""
+"""The interface of every captioner: features in, text out. The pipeline relies on nothing else."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ from models.tensors import Tensors, load_tensors, serialise
 
 @dataclass(frozen=True)
 class GenerationOptions:
-    """Greedy search by default. With temperatures, one caption is sampled at each of them."""
+    """How to decode. The default is greedy search. With temperatures, one caption is sampled at each."""
 
     beam_size: int = 1
     length_penalty: float = 1.0
@@ -28,14 +28,14 @@ class DecoderTrace:
     """What a captioner attended to as it wrote one caption. docs/captioning.md lists the names."""
 
     words: list[str]
-    steps: Tensors  # each (word, ...)
-    encoded: Tensors = field(default_factory=dict)  # what is the same for every word, with no batch axis
+    steps: Tensors  # Each tensor has the shape (word, ...).
+    encoded: Tensors = field(default_factory=dict)  # These apply to every word, and have no batch axis.
 
 
 class Captioner(nn.Module):
     """A subclass implements `forward` and `generate`, and annotates `spec` with its class of settings.
 
-    One with a tokenizer of its own also overrides `create`, `save` and `load`.
+    A subclass with its own tokenizer also overrides `create`, `save` and `load`.
     """
 
     spec: Spec
@@ -44,46 +44,46 @@ class Captioner(nn.Module):
         super().__init__()
         self.spec = spec
         self.dims = dims
-        self.variant = ""  # one of `spec.variants()`, or "" for the whole network
-        self.later_parts: Sequence[str] = ()  # the sub-modules that later phases add, which are not saved yet
+        self.variant = ""  # This is one of `spec.variants()`, or "" for the whole network.
+        self.later_parts: Sequence[str] = ()  # Later phases add these sub-modules, so they are not saved yet.
 
     @classmethod
     def create(cls, spec: Spec, dims: Dims, captions: Sequence[str]) -> Self:
-        """A new captioner. `captions` are those of the training split, to build a tokenizer from."""
+        """Return a new captioner. `captions` are the training captions, for building a tokenizer."""
         return cls(spec, dims)
 
     def forward(self, batch: Batch, objective: str) -> Tensor:
-        """The loss of a batch. `objective` is that of the training phase, and "loss" unless it names one."""
+        """Return a batch's loss. `objective` is the training phase's, which is "loss" by default."""
         raise NotImplementedError
 
     def generate(self, videos: Videos, options: GenerationOptions) -> list[list[Caption]]:
-        """Return for each video a list of its best caption, or of its samples. It runs in eval mode."""
+        """Return for each video a list with its best caption, or with its samples. This runs in eval mode."""
         raise NotImplementedError
 
     def save(self, folder: Path) -> None:
-        """Write all that `load` needs into a folder that exists."""
+        """Write everything that `load` needs into an existing folder."""
         weights = self.trained_weights()
         kept = {name: weight for name, weight in weights.items() if not is_part(name, self.later_parts)}
         (folder / WEIGHTS_FILE).write_bytes(serialise(kept))
 
     @classmethod
     def load(cls, spec: Spec, dims: Dims, folder: Path) -> Self:
-        """The inverse of `save`."""
+        """Load a captioner from the folder that `save` wrote."""
         return cls(spec, dims).load_weights(folder)
 
     def trace(self, videos: Videos, caption: str) -> DecoderTrace | None:
-        """Optional: what it attends to as it writes this caption of one video."""
+        """Return what the captioner attends to as it writes this caption of one video. This is optional."""
         return None
 
     def samples_needed(self, name: str, pixels: Mapping[str, Features]) -> Tensor | None:
-        """Optional: a mask of the samples of an input that it will read, given its inputs of raw pixels.
+        """Return a mask of the samples of input `name` that will be read, given the inputs of raw pixels.
 
-        On new files the backbone then runs on those samples only. None means all of them.
+        This is optional. On new files the backbone then runs only on those samples. None means all of them.
         """
         return None
 
     def trained_weights(self) -> Tensors:
-        """What models and checkpoints hold. Override it to leave out frozen, pretrained weights."""
+        """Return the weights to save. Override this to leave out frozen, pretrained weights."""
         return self.state_dict()
 
     def load_weights(self, folder: Path) -> Self:
@@ -91,7 +91,7 @@ class Captioner(nn.Module):
         return self
 
     def set_weights(self, weights: Tensors, file: Path) -> None:
-        """Take on the `trained_weights` that were read from a file."""
+        """Load `trained_weights` that were read from `file`, which is named in errors."""
         # A part that a later phase adds is not in an earlier phase's file, and keeps its initial weights.
         parts = (part for phase in self.spec.phases() for part in phase.adds)
         absent = [part for part in parts if not any(is_part(name, [part]) for name in weights)]
@@ -108,10 +108,12 @@ class Captioner(nn.Module):
 
 
 def is_part(name: str, parts: Sequence[str]) -> bool:
-    """Whether a key of a state dict belongs to one of these sub-modules or buffers."""
+    """Return whether a key of a state dict belongs to one of these sub-modules or buffers."""
     return any(name == part or name.startswith(f"{part}.") for part in parts)
 
 
 def captioner_class(spec: Spec) -> type[Captioner]:
-    named = spec.plugin.value if spec.plugin else None
-    return named if named and issubclass(named, Captioner) else resolve_name(spec.network)
+    plugin_class = spec.plugin.value if spec.plugin else None
+    return (
+        plugin_class if plugin_class and issubclass(plugin_class, Captioner) else resolve_name(spec.network)
+    )

@@ -7,12 +7,12 @@ from models.captioners.batch import PAD, START
 
 
 def floored(deviation: Tensor) -> Tensor:
-    """The deviation with a floor, without which dividing by it would blow up a channel that rarely fires."""
+    """Return the standard deviation with a floor, so that dividing by it cannot blow up a quiet channel."""
     return deviation.clamp_min(0.25 * deviation.mean() + 1e-6)
 
 
 class FeatureInput(nn.Module):
-    """A backbone's features, standardised by the training split and with dropout."""
+    """Standardises a backbone's features with the training split's statistics, and applies dropout."""
 
     mean: Tensor
     scale: Tensor
@@ -28,7 +28,7 @@ class FeatureInput(nn.Module):
         self.scale.copy_(1 / floored(deviation))
 
     def forward(self, values: Tensor) -> Tensor:
-        # One mask a sample: a grid's cells are so alike that they would fill in one another's gaps.
+        # A sample's cells share one dropout mask. They are so alike that separate masks would hide nothing.
         shape = (*values.shape[:2], 1, -1) if values.ndim == 4 else (*values.shape[:2], -1)
         return (values - self.mean) * self.dropout(self.scale.expand(shape))
 
@@ -38,7 +38,7 @@ def masked_softmax(scores: Tensor, mask: Tensor | None) -> Tensor:
 
 
 def weighted_sum(weights: Tensor, values: Tensor) -> Tensor:
-    """(batch, n) and (batch, n, width) to (batch, width)."""
+    """Sum (batch, n, width) values with (batch, n) weights, giving (batch, width)."""
     return torch.bmm(weights[:, None].to(values.dtype), values).squeeze(1)
 
 
@@ -47,13 +47,13 @@ def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
 
 
 class AdditiveAttention(nn.Module):
-    """softmax over x of w . tanh(W x + U h + b). W x does not change from word to word: see `key`."""
+    """The softmax over x of w . tanh(W x + U h + b). Callers compute W x once for all words, with `key`."""
 
     def __init__(self, key_width: int, query_width: int, width: int) -> None:
         super().__init__()
         self.key = nn.Linear(key_width, width)
         self.query = nn.Linear(query_width, width, bias=False)
-        self.score = nn.Linear(width, 1, bias=False)  # a bias would cancel in the softmax
+        self.score = nn.Linear(width, 1, bias=False)  # A bias would cancel in the softmax.
 
     def scores(self, keys: Tensor, query: Tensor) -> Tensor:
         return self.score((keys + self.query(query)[:, None]).tanh_()).squeeze(-1)  # (batch, n)
@@ -63,7 +63,7 @@ class AdditiveAttention(nn.Module):
 
 
 def zipf_bias(words: int) -> Tensor:
-    """An output bias of Zipf's law, which approximates word frequencies: the commonest come first."""
+    """Return an output bias that follows Zipf's law, for a vocabulary that is sorted by frequency."""
     bias = -torch.arange(1, words + 1).log()
     bias[[PAD, START]] = -10
     return bias

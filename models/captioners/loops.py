@@ -6,11 +6,11 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-LONGEST_PHRASE = 40  # in words
+LONGEST_PHRASE = 40  # Phrases of up to this many words are checked.
 
 
 def may_repeat(word: str) -> bool:
-    """Whether a word may follow itself, as numbers and the characters of unspaced scripts do."""
+    """Return whether a word may follow itself, as numbers and the characters of unspaced scripts do."""
     return word.isdigit() or (len(word) == 1 and word >= "\u0e00")
 
 
@@ -23,18 +23,18 @@ def has_loop(words: Sequence[str]) -> bool:
 
 
 def block_loops(scores: Tensor, sentences: Tensor, repeatable: Tensor | None) -> Tensor:
-    """Rule out, in place, each word that would complete a loop.
+    """Set the score of each word that would complete a loop to -inf, in place.
 
-    `repeatable` marks the words that may follow themselves. Without it nothing is ruled out.
+    `repeatable` marks the words that may follow themselves. If it is None, no word is blocked.
     """
     if repeatable is None or not sentences.shape[1]:
         return scores
-    back = sentences.flip(1)  # (row, step), the newest word first
-    longest = max(1, min(LONGEST_PHRASE, (back.shape[1] + 1) // 3))
-    loops = ~repeatable[back[:, :1]]  # (row, length of the phrase)
+    history = sentences.flip(1)  # (row, step), the newest word first
+    longest = max(1, min(LONGEST_PHRASE, (history.shape[1] + 1) // 3))
+    loops = ~repeatable[history[:, :1]]  # (row, length of the phrase)
     if longest > 1:
-        lengths = torch.arange(2, longest + 1, device=back.device)[:, None]
-        steps = torch.arange(2 * longest - 1, device=back.device)
-        is_equal = back[:, None, steps] == back[:, steps + lengths]
+        lengths = torch.arange(2, longest + 1, device=history.device)[:, None]
+        steps = torch.arange(2 * longest - 1, device=history.device)
+        is_equal = history[:, None, steps] == history[:, steps + lengths]
         loops = torch.cat([loops, (is_equal | (steps >= 2 * lengths - 1)).all(2)], 1)
-    return scores.scatter_add_(1, back[:, :longest], torch.where(loops, -torch.inf, 0.0))
+    return scores.scatter_add_(1, history[:, :longest], torch.where(loops, -torch.inf, 0.0))

@@ -1,7 +1,7 @@
 """MARN: Memory-Attended Recurrent Network for Video Captioning. Pei et al., CVPR 2019.
 
 An attention decoder writes from the current video. A second decoder scores each word against a memory
-of all the training videos that it was said of, and the two distributions are mixed.
+of all the training videos whose captions contain it, and the two distributions are mixed.
 """
 
 from collections.abc import Iterable, Iterator
@@ -23,25 +23,25 @@ from models.captioners.layers import (
 from models.captioners.paper_specs import MarnSpec
 from models.captioners.word_level import WordCaptioner, word_loss
 
-CHUNK = {"cpu": 2**19, "other": 2**26}  # elements of the memory decoder's tanh that exist at one time
-MAX_EXPONENT = 87  # whose exponential, and its inverse, float32 still holds
+CHUNK = {"cpu": 2**19, "other": 2**26}  # The memory decoder's tanh is computed this many elements at a time.
+MAX_EXPONENT = 87  # Both exp(87) and exp(-87) still fit in float32.
 
 
 class PairScores(torch.autograd.Function):
     """q[n,i] = v . tanh(steps[n] + words[i]), a few rows at a time.
 
-    The whole tanh is steps x vocabulary x width: 29 GB at the paper's sizes. It is never kept, and the
-    backward pass works it out again. It is taken as tanh(a + b) = 1 - 2 s, with s = 1 / (1 + e^2a e^2b),
-    so that each pair costs a product and a division, and no tanh.
+    The whole tanh is steps x vocabulary x width: 29 GB at the paper's sizes. It is never stored, and the
+    backward pass recomputes it. It is computed as tanh(a + b) = 1 - 2 s, with s = 1 / (1 + e^2a e^2b),
+    so that each pair costs a product and a division instead of a tanh.
     """
 
     @staticmethod
     def chunks(steps: Tensor, words: Tensor) -> Iterator[tuple[slice, Tensor]]:
-        """Some rows, and their s: (row, word, width)."""
-        of_steps, of_words = ((2 * own).clamp(-MAX_EXPONENT, MAX_EXPONENT).exp() for own in (steps, words))
+        """Yield each chunk's rows and their s, of shape (row, word, width)."""
+        exp_steps, exp_words = ((2 * x).clamp(-MAX_EXPONENT, MAX_EXPONENT).exp() for x in (steps, words))
         size = max(1, CHUNK.get(words.device.type, CHUNK["other"]) // words.numel())
         for rows in (slice(start, start + size) for start in range(0, len(steps), size)):
-            yield rows, (of_steps[rows, None] * of_words).add_(1).reciprocal_()
+            yield rows, (exp_steps[rows, None] * exp_words).add_(1).reciprocal_()
 
     @staticmethod
     def forward(ctx: Any, steps: Tensor, words: Tensor, v: Tensor) -> Tensor:
@@ -54,14 +54,14 @@ class PairScores(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         steps, words, v = ctx.saved_tensors
-        of_steps, of_words, of_v = torch.empty_like(steps), torch.zeros_like(words), torch.zeros_like(v)
+        grad_steps, grad_words, grad_v = torch.empty_like(steps), torch.zeros_like(words), torch.zeros_like(v)
         for rows, s in PairScores.chunks(steps, words):
             weighted = s * grad[rows, :, None]
-            of_v += weighted.sum(1).sum(0)
-            slopes = weighted.addcmul_(weighted, s, value=-1)  # the slope of tanh is 4 s (1 - s)
-            of_steps[rows] = slopes.sum(1)
-            of_words += slopes.sum(0)
-        return 4 * v * of_steps, 4 * v * of_words, grad.sum() - 2 * of_v
+            grad_v += weighted.sum(1).sum(0)
+            slopes = weighted.addcmul_(weighted, s, value=-1)  # The slope of tanh is 4 s (1 - s).
+            grad_steps[rows] = slopes.sum(1)
+            grad_words += slopes.sum(0)
+        return 4 * v * grad_steps, 4 * v * grad_words, grad.sum() - 2 * grad_v
 
 
 class WordMemory(nn.Module):
@@ -92,7 +92,7 @@ class MemoryDecoder(nn.Module):
         self.parts = nn.ModuleDict(
             {part: nn.Linear(width, spec.memory_width, bias=False) for part, width in widths.items() if width}
         )
-        # As large as this from the start, since the logits can span no more than twice its absolute sum.
+        # v starts large, because the logits can span no more than twice the sum of its absolute values.
         self.v = nn.Parameter(torch.randn(spec.memory_width) * 4 / spec.memory_width**0.5)
 
     def forward(self, query: Tensor, memory: WordMemory) -> Tensor:
@@ -106,12 +106,12 @@ class MemoryDecoder(nn.Module):
 
 class Marn(WordCaptioner):
     spec: MarnSpec
-    mix: Tensor  # lambda
+    mix: Tensor  # This is lambda, the weight of the memory decoder.
 
     def __init__(self, spec: MarnSpec, dims: Dims) -> None:
         super().__init__(spec, dims)
         widths = {stream: dims.features[stream] for stream in spec.inputs()}
-        reads = (len(widths) + 1) * spec.embedding  # [c[t]; e[t-1]]
+        input_width = (len(widths) + 1) * spec.embedding  # [c[t]; e[t-1]]
         self.inputs = nn.ModuleDict(
             {s: FeatureInput(width, spec.feature_dropout) for s, width in widths.items()}
         )
@@ -119,15 +119,17 @@ class Marn(WordCaptioner):
         self.normalise = nn.ModuleDict(
             {stream: nn.LayerNorm(spec.embedding) if spec.normalise else nn.Identity() for stream in widths}
         )
-        self.attention = AdditiveAttention(spec.embedding, spec.width, spec.attention_width)  # one for both
+        self.attention = AdditiveAttention(
+            spec.embedding, spec.width, spec.attention_width
+        )  # Streams share it.
         self.embedding = word_embedding(dims.words, spec.embedding)
-        self.cell = {"gru": GruCell, "lstm": LstmCell}[spec.cell](reads, spec.width)
+        self.cell = {"gru": GruCell, "lstm": LstmCell}[spec.cell](input_width, spec.width)
         self.dropout = nn.Dropout(spec.dropout)
         self.output = nn.Linear(spec.width, dims.words)
         if spec.zipf_start:
             start_at_zipf(self.output)
         self.memory = WordMemory(spec, dims)
-        self.memory_decoder = MemoryDecoder(spec, dims, reads + spec.width)
+        self.memory_decoder = MemoryDecoder(spec, dims, input_width + spec.width)
         self.register_buffer("mix", torch.tensor(0.0))
 
     def encode(self, videos: Videos) -> State:
@@ -135,11 +137,8 @@ class Marn(WordCaptioner):
         for stream, project in self.project.items():
             values, mask, _ = videos.inputs[stream]
             features = self.normalise[stream](project(self.inputs[stream](values)))  # f' or v'
-            encoded |= {
-                stream: features,
-                f"{stream}_keys": self.attention.key(features),
-                f"{stream}_mask": mask,
-            }
+            encoded[stream], encoded[f"{stream}_mask"] = features, mask
+            encoded[f"{stream}_keys"] = self.attention.key(features)
         return encoded
 
     def start(self, encoded: State) -> State:
@@ -147,30 +146,30 @@ class Marn(WordCaptioner):
         return {"hidden": zeros, "cell": zeros} if self.spec.cell == "lstm" else {"hidden": zeros}
 
     def advance(self, encoded: State, state: State, word: Tensor) -> State:
-        before, new = state["hidden"], {}
+        previous, new = state["hidden"], {}
         for stream in self.project:
-            new[f"{stream}_attention"] = self.attention(
-                encoded[f"{stream}_keys"], before, encoded[f"{stream}_mask"]
-            )
+            keys, mask = encoded[f"{stream}_keys"], encoded[f"{stream}_mask"]
+            new[f"{stream}_attention"] = self.attention(keys, previous, mask)
         contexts = [weighted_sum(new[f"{stream}_attention"], encoded[stream]) for stream in self.project]
-        new["read"], new["before"] = torch.cat([*contexts, word], 1), before
+        new["input"], new["previous_hidden"] = torch.cat([*contexts, word], 1), previous
         if self.spec.cell == "lstm":
-            new["hidden"], new["cell"] = self.cell(new["read"], (before, state["cell"]))
+            new["hidden"], new["cell"] = self.cell(new["input"], (previous, state["cell"]))
         else:
-            new["hidden"] = self.cell(new["read"], before)
+            new["hidden"] = self.cell(new["input"], previous)
         return new
 
     def base_log_probs(self, state: State) -> Tensor:
         return self.output(self.dropout(state["hidden"])).log_softmax(-1)
 
     def memory_log_probs(self, state: State) -> Tensor:
-        return self.memory_decoder(torch.cat([state["read"], state["before"]], 1), self.memory)
+        return self.memory_decoder(torch.cat([state["input"], state["previous_hidden"]], 1), self.memory)
 
     def predict(self, state: State) -> Tensor:
-        """P = (1 - lambda) P_b + lambda P_m."""
+        """Return log P, where P = (1 - lambda) P_b + lambda P_m."""
         if self.variant == "memory":
             return self.memory_log_probs(state)
-        if self.variant == "base" or (self.mix.is_cpu and self.mix == 0):  # a GPU is not asked at each word
+        # On a GPU, reading `mix` would wait for the device at each word.
+        if self.variant == "base" or (self.mix.is_cpu and self.mix == 0):
             return self.base_log_probs(state)
         base, memory = self.base_log_probs(state), self.memory_log_probs(state)
         return torch.logaddexp(base + torch.log1p(-self.mix), memory + self.mix.log())
@@ -181,29 +180,29 @@ class Marn(WordCaptioner):
         return {**state, "memory_share": (from_memory - log_probs)[:, word, None].exp()}
 
     def loss(self, batch: WordBatch) -> Tensor:
-        """The base decoder's: L_c + beta L_a, where L_a asks neighbouring frames for like attention."""
+        """Return the base loss L_c + beta L_a, where L_a penalises uneven attention on adjacent frames."""
         encoded, _ = self.encode_captions(batch)
         states = self.unroll(encoded, batch.words)
-        real_pairs = encoded["2d_mask"][caption_index(batch.words), 1:]
-        incoherence = (states["2d_attention"].diff(dim=1).abs() * real_pairs).sum(1).mean()
+        valid_pairs = encoded["2d_mask"][caption_index(batch.words), 1:]
+        incoherence = (states["2d_attention"].diff(dim=1).abs() * valid_pairs).sum(1).mean()
         return word_loss(self.base_log_probs(states), batch) + self.spec.coherence * incoherence
 
     def memory_loss(self, batch: WordBatch) -> Tensor:
-        # The base decoder is frozen, since the memory would go stale if it moved. Feature dropout
-        # stays on: it knows the training videos too well, and the memory decoder should not count on that.
+        # The base decoder is frozen, since the memory would go stale if it changed. Feature dropout stays on,
+        # because the base decoder overfits the training videos and the memory decoder must not rely on that.
         self.inputs.train(self.memory_decoder.training)
         with torch.no_grad():
             states = self.unroll(self.encode_captions(batch)[0], batch.words)
         return word_loss(self.memory_log_probs(states), batch)
 
     def mixed_loss(self, batch: WordBatch) -> Tensor:
-        """The mixture's negative log-likelihood. Unlike CIDEr, it draws on every word of every reference."""
+        """Return the mixture's negative log-likelihood. Unlike CIDEr, it uses every word of the captions."""
         states = self.unroll(self.encode_captions(batch)[0], batch.words)
         return functional.nll_loss(self.predict(states), packed(batch.words, batch.words))
 
     @torch.no_grad()
     def build_memory(self, batches: Iterable[WordBatch]) -> None:
-        """Remember what the base decoder attends to as it reads each word of the training captions.
+        """Store what the base decoder attends to at each word of the training captions.
 
         All of a video's captions have to be in one batch, so that it counts once for each of its words.
         """
@@ -215,11 +214,10 @@ class Marn(WordCaptioner):
             states = self.unroll(take(encoded, batch.video_index), batch.words)
             words, videos = packed(batch.words, batch.words), packed(batch.video_index[:, None], batch.words)
             for stream in self.project:
-                attention = states[f"{stream}_attention"]  # padding has none, so it adds nothing
+                attention = states[f"{stream}_attention"]  # Padding has zero attention, so it adds nothing.
                 best, samples = attention.topk(min(self.spec.top_k, attention.shape[1]))
-                sums[stream].index_add_(
-                    0, words, weighted_sum(best, encoded[stream][videos[:, None], samples])
-                )
+                context = weighted_sum(best, encoded[stream][videos[:, None], samples])
+                sums[stream].index_add_(0, words, context)
                 weights[stream].index_add_(0, words, best.sum(1))
             pairs = torch.stack([words, videos]).unique(dim=1)
             categories.index_add_(0, pairs[0], batch.videos.category[pairs[1]])

@@ -28,13 +28,13 @@ from models.captioners.word_level import WordCaptioner
 SLOTS = ("subject", "verb", "object")
 
 
-def dense(spec: SaatSpec, reads: int, writes: int) -> nn.Module:
-    """The F of the equations."""
-    return nn.Sequential(nn.Linear(reads, writes), nn.ReLU(), nn.Dropout(spec.dropout))
+def dense(spec: SaatSpec, in_width: int, out_width: int) -> nn.Module:
+    """Return the layer that the paper's equations call F."""
+    return nn.Sequential(nn.Linear(in_width, out_width), nn.ReLU(), nn.Dropout(spec.dropout))
 
 
 class RegionProjection(nn.Module):
-    """[F(region); F(box)]."""
+    """Concatenates the projections of a region's features and of its box: [F(region); F(box)]."""
 
     def __init__(self, spec: SaatSpec, feature_width: int) -> None:
         super().__init__()
@@ -55,7 +55,7 @@ class Scene(nn.Module):
         self.empty = nn.Parameter(torch.rand(2 * spec.embedding))
 
     def forward(self, regions: Tensor, boxes: Tensor, mask: Tensor) -> State:
-        """The scene (video, region + 1, 2 * embedding), its mask, and what each row is a mixture of."""
+        """Return the scene (video, region + 1, 2 * embedding), its mask and each row's weights on regions."""
         scene = self.roles["value"](regions, boxes)
         mixing = torch.eye(mask.shape[1] + 1, dtype=scene.dtype, device=mask.device).repeat(len(mask), 1, 1)
         if "query" in self.roles:
@@ -73,49 +73,50 @@ class Saat(WordCaptioner):
 
     def __init__(self, spec: SaatSpec, dims: Dims) -> None:
         super().__init__(spec, dims)
-        widths, narrow = dict(dims.features), spec.embedding
+        widths, embed_width = dict(dims.features), spec.embedding
         self.inputs = nn.ModuleDict({s: FeatureInput(widths[s], spec.feature_dropout) for s in spec.inputs()})
         self.motion = "3d" if spec.has_motion else "2d"
-        self.embedding = word_embedding(dims.words, narrow)
-        self.output = nn.Linear(spec.width, dims.words)  # for the sentence and the triple alike
+        self.embedding = word_embedding(dims.words, embed_width)
+        self.output = nn.Linear(spec.width, dims.words)  # The sentence and the triple share this layer.
         nn.init.uniform_(self.output.weight, -0.1, 0.1)
 
         self.scene = Scene(spec, widths["regions"])
-        self.subject_query = dense(spec, widths["2d"], 2 * narrow)
-        self.verb_motion, self.verb_subject = (
-            dense(spec, widths[self.motion], narrow),
-            dense(spec, narrow, narrow),
-        )
-        self.object_look, self.object_verb = dense(spec, widths["2d"], narrow), dense(spec, narrow, narrow)
-        self.slot = dense(spec, 2 * narrow, spec.width)
+        self.subject_query = dense(spec, widths["2d"], 2 * embed_width)
+        self.verb_motion = dense(spec, widths[self.motion], embed_width)
+        self.verb_subject = dense(spec, embed_width, embed_width)
+        self.object_look = dense(spec, widths["2d"], embed_width)
+        self.object_verb = dense(spec, embed_width, embed_width)
+        self.slot = dense(spec, 2 * embed_width, spec.width)
 
         del widths["regions"]
         if spec.category and dims.categories:
             widths["category"] = dims.categories
-        self.summary = nn.ModuleDict({name: dense(spec, widths[name], narrow) for name in sorted(widths)})
-        self.guidance = (
-            AdditiveAttention(narrow, spec.width, spec.attention_width) if spec.verb_guidance else None
+        self.summary = nn.ModuleDict(
+            {name: dense(spec, widths[name], embed_width) for name in sorted(widths)}
         )
-        self.lstm = LstmCell((1 + len(widths)) * narrow, spec.width, bias=False)
+        self.guidance = (
+            AdditiveAttention(embed_width, spec.width, spec.attention_width) if spec.verb_guidance else None
+        )
+        self.lstm = LstmCell((1 + len(widths)) * embed_width, spec.width, bias=False)
         self.dropout = nn.Dropout(spec.dropout)
 
     def encode_scene(self, videos: Videos) -> State:
-        """One vector for appearance and one for motion, the scene, and their summary for the decoder."""
+        """Return the pooled appearance and motion, the scene, and a summary of the video for the decoder."""
         scene_state = {"category": self.category(videos)}
-        for stream in {"2d": None, self.motion: None}:
+        for stream in dict.fromkeys(["2d", self.motion]):
             values, mask, _ = videos.inputs[stream]
-            scene_state[stream] = self.inputs[stream](
-                masked_mean(values.to(scene_state["category"].dtype), mask)[:, None]
-            )[:, 0]
+            pooled = masked_mean(values.to(scene_state["category"].dtype), mask)
+            scene_state[stream] = self.inputs[stream](pooled[:, None])[:, 0]
         regions, mask, boxes = videos.inputs["regions"]
         scene_state |= self.scene(self.inputs["regions"](regions), boxes, mask)
-        scene_state["summary"] = torch.cat(
-            [layer(scene_state[name]) for name, layer in self.summary.items()], 1
-        )
-        return scene_state
+        summaries = [layer(scene_state[name]) for name, layer in self.summary.items()]
+        return scene_state | {"summary": torch.cat(summaries, 1)}
 
     def predict_triple(self, scene_state: State, labels: Tensor | None = None) -> tuple[Tensor, State]:
-        """Log-probabilities (row, slot, word). A slot reads the label of the one before, or its guess."""
+        """Return the triple's log-probabilities, (row, slot, word), and the decoder's encoded input.
+
+        Each slot is conditioned on the previous slot's label, or on its prediction where there is no label.
+        """
         log_probs, attended = [], []
         words: list[Tensor] = []
 
@@ -126,9 +127,8 @@ class Saat(WordCaptioner):
 
         def fill_slot(evidence: Tensor) -> Tensor:
             log_probs.append(self.output(self.slot(evidence)).log_softmax(-1))
-            word = mask_special_words(log_probs[-1].detach(), position=1).argmax(
-                1
-            )  # END says that there is none
+            # END is allowed here, and means that the slot is empty.
+            word = mask_special_words(log_probs[-1].detach(), position=1).argmax(1)
             if labels is not None:
                 label = labels[:, len(words)]
                 word = torch.where((label == PAD) | (label == UNKNOWN), word, label)
@@ -136,29 +136,24 @@ class Saat(WordCaptioner):
             return self.embedding(word)
 
         subject = fill_slot(read_scene(self.subject_query(scene_state["2d"])))
-        verb = fill_slot(
-            torch.cat([self.verb_motion(scene_state[self.motion]), self.verb_subject(subject)], 1)
-        )
+        motion = self.verb_motion(scene_state[self.motion])
+        verb = fill_slot(torch.cat([motion, self.verb_subject(subject)], 1))
         fill_slot(read_scene(torch.cat([self.object_look(scene_state["2d"]), self.object_verb(verb)], 1)))
-        # A row of the scene may hold mostly other regions than its own, so the weights are traced back.
-        named = {
-            "triple": torch.stack(words, 1),
-            "region_attention": torch.stack(attended, 1) @ scene_state["mixing"],
-        }
-        return torch.stack(log_probs, 1), {"summary": scene_state["summary"], "verb": verb, **named}
+        encoded = {"summary": scene_state["summary"], "verb": verb, "triple": torch.stack(words, 1)}
+        # Self-attention mixes the regions, so attention on the scene's rows is traced back to the regions.
+        encoded["region_attention"] = torch.stack(attended, 1) @ scene_state["mixing"]
+        return torch.stack(log_probs, 1), encoded
 
     def encode(self, videos: Videos) -> State:
         return self.predict_triple(self.encode_scene(videos))[1]
 
     def encode_captions(self, batch: WordBatch) -> tuple[State, Tensor]:
-        """Each caption is guided by its own verb, and its triple gives lambda L_svo."""
-        log_probs, encoded = self.predict_triple(
-            take(self.encode_scene(batch.videos), batch.video_index), batch.triples
-        )
-        total = functional.nll_loss(
-            log_probs.flatten(0, 1), batch.triples.flatten(), ignore_index=PAD, reduction="sum"
-        )
-        return encoded, self.spec.triple_weight * total / (batch.triples != PAD).sum().clamp_min(1)
+        """Encode each caption with its own verb, and return the triples' loss lambda L_svo with it."""
+        scene_state = take(self.encode_scene(batch.videos), batch.video_index)
+        log_probs, encoded = self.predict_triple(scene_state, batch.triples)
+        labels = batch.triples.flatten()
+        total = functional.nll_loss(log_probs.flatten(0, 1), labels, ignore_index=PAD, reduction="sum")
+        return encoded, self.spec.triple_weight * total / (labels != PAD).sum().clamp_min(1)
 
     def start(self, encoded: State) -> State:
         zeros = encoded["summary"].new_zeros(len(encoded["summary"]), self.spec.width)
@@ -177,12 +172,5 @@ class Saat(WordCaptioner):
         return self.output(self.dropout(state["hidden"])).log_softmax(-1)
 
     def notes(self, encoded: State, words: Sequence[str]) -> list[dict[str, Any]]:
-        return [
-            {
-                "triple": {
-                    slot: None if word == END else words[word]
-                    for slot, word in zip(SLOTS, triple, strict=True)
-                }
-            }
-            for triple in encoded["triple"].tolist()
-        ]
+        rows = [[None if word == END else words[word] for word in row] for row in encoded["triple"].tolist()]
+        return [{"triple": dict(zip(SLOTS, triple, strict=True))} for triple in rows]

@@ -16,11 +16,11 @@ from models.captioners.layers import FeatureInput, masked_mean, masked_softmax, 
 from models.captioners.transformer_spec import TransformerSpec
 from models.captioners.word_level import WordCaptioner
 
-FREQUENCIES = 4  # of the position encoding along each of time, height and width
+FREQUENCIES = 4  # The position encoding has this many along each of time, height and width.
 
 
 def positions(features: Features) -> Tensor:
-    """Each token's time and place, from 0 to 1: (video, sample, cell, 3)."""
+    """Return each token's time and place, from 0 to 1: (video, sample, cell, 3)."""
     values, mask, boxes = features
     if boxes is not None:
         return functional.pad(boxes[:, :, None, :2], (1, 0), value=0.5)
@@ -32,7 +32,7 @@ def positions(features: Features) -> Tensor:
 
 
 class StreamTokens(nn.Module):
-    """One stream's features as tokens: (video, sample, cell, width)."""
+    """Projects one stream's features to tokens of shape (video, sample, cell, width)."""
 
     def __init__(self, features: int, width: int) -> None:
         super().__init__()
@@ -42,23 +42,22 @@ class StreamTokens(nn.Module):
         nn.init.normal_(self.place.weight, std=0.05)
 
     def forward(self, values: Tensor, positions: Tensor) -> Tensor:
-        encodings = torch.cos(
-            math.pi * positions[..., None] * torch.arange(1, FREQUENCIES + 1, device=positions.device)
-        )
+        frequencies = torch.arange(1, FREQUENCIES + 1, device=positions.device)
+        encodings = torch.cos(math.pi * positions[..., None] * frequencies)
         cells = values if values.ndim == 4 else values[:, :, None]
         return self.normalise(self.project(cells) + self.place(encodings.flatten(-2)))
 
 
 @dataclass(frozen=True)
-class Layout:
-    """Where packed words lie in a table of captions by steps. Only attention needs the table's padding."""
+class PackedLayout:
+    """The positions of packed words in a padded (caption, step) table. Only attention needs the padding."""
 
-    cells: Tensor  # (word,): its place in the flattened table
+    cells: Tensor  # This is each word's index in the flattened table.
     captions: int
     steps: int
 
     def spread(self, words: Tensor, heads: int) -> Tensor:
-        """(word, width) to (caption, head, step, width / heads)."""
+        """Pad packed (word, width) values to (caption, head, step, width / heads)."""
         table = words.new_zeros(self.captions * self.steps, words.shape[1]).index_copy(0, self.cells, words)
         return table.view(self.captions, self.steps, heads, -1).transpose(1, 2)
 
@@ -67,8 +66,9 @@ class Layout:
 
 
 def attend(query: Tensor, memory: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-    """softmax(Q K' / sqrt(d)) V, and its weights: (caption, head, step, token)."""
-    if query.shape[2] == 1 < len(query) and memory.stride(0) == 0:  # the samples of one video, in one product
+    """Return softmax(Q K' / sqrt(d)) V, and the weights, of shape (caption, head, step, token)."""
+    # Several samples of one video share its memory, so they are attended in one product.
+    if query.shape[2] == 1 < len(query) and memory.stride(0) == 0:
         attended, weights = attend(query.transpose(0, 2), memory[:1], mask[:1])
         return attended.transpose(0, 2), weights.transpose(0, 2)
     keys, values = memory.chunk(2, 1)
@@ -96,23 +96,23 @@ class DecoderLayer(nn.Module):
         self.dropout = nn.Dropout(spec.dropout)
 
     def keys_and_values(self, tokens: Tensor) -> Tensor:
-        """(video, token, width) to (video, 2 * heads, token, width / heads)."""
+        """Project (video, token, width) to (video, 2 * heads, token, width / heads)."""
         return self.memory(tokens).unflatten(2, (2 * self.heads, -1)).transpose(1, 2).contiguous()
 
     def forward(
-        self, words: Tensor, layout: Layout, past: Tensor | None, memory: Tensor, mask: Tensor
+        self, words: Tensor, layout: PackedLayout, past: Tensor | None, memory: Tensor, mask: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """The words, the keys and values of all words so far, and the attention over the memory."""
+        """Return the new hidden states, the keys and values of all words so far, and the cross-attention."""
         heads = self.heads
-        query, own = layout.spread(self.recall(words), 3 * heads).split([heads, 2 * heads], 1)
-        known = own if past is None else torch.cat([past.to(own.dtype), own], 2)
-        keys, values = known.chunk(2, 1)
-        recalled = functional.scaled_dot_product_attention(query, keys, values, is_causal=past is None)
-        words = words + self.dropout(self.recalled(layout.pack(recalled)))
+        query, new = layout.spread(self.recall(words), 3 * heads).split([heads, 2 * heads], 1)
+        cache = new if past is None else torch.cat([past.to(new.dtype), new], 2)
+        keys, values = cache.chunk(2, 1)
+        attended = functional.scaled_dot_product_attention(query, keys, values, is_causal=past is None)
+        words = words + self.dropout(self.recalled(layout.pack(attended)))
 
         attended, attention = attend(layout.spread(self.look(words), heads), memory, mask)
         words = words + self.dropout(self.seen(layout.pack(attended)))
-        return words + self.dropout(self.think(words)), known, attention
+        return words + self.dropout(self.think(words)), cache, attention
 
 
 class Transformer(WordCaptioner):
@@ -129,7 +129,7 @@ class Transformer(WordCaptioner):
         self.layers = nn.ModuleList(DecoderLayer(spec) for _ in range(spec.layers))
         self.dropout = nn.Dropout(spec.dropout)
         self.normalise = nn.LayerNorm(spec.width)
-        self.word_bias = nn.Parameter(zipf_bias(dims.words))  # the output's weights are the embeddings
+        self.word_bias = nn.Parameter(zipf_bias(dims.words))  # The output's weights are the embeddings.
         for table in (self.embedding, self.position):
             nn.init.normal_(table.weight, std=0.02)
 
@@ -137,11 +137,11 @@ class Transformer(WordCaptioner):
         tokens, masks, means, shapes = [], [], [], {}
         for name, project in self.tokens.items():
             features = videos.inputs[name]
-            own = project(self.inputs[name](features.values), positions(features))
-            tokens.append(own.flatten(1, 2))
-            masks.append(features.mask.repeat_interleave(own.shape[2], 1))
+            stream_tokens = project(self.inputs[name](features.values), positions(features))
+            tokens.append(stream_tokens.flatten(1, 2))
+            masks.append(features.mask.repeat_interleave(stream_tokens.shape[2], 1))
             means.append(masked_mean(tokens[-1], masks[-1]))
-            shapes[f"{name}/cells"] = features.mask[..., None].expand(own.shape[:3])
+            shapes[f"{name}/cells"] = features.mask[..., None].expand(stream_tokens.shape[:3])
         # The pooled memory is added to every word, so that the video counts before attention has learned.
         pooled = torch.stack(means).mean(0)
         if self.categories is not None:
@@ -153,8 +153,10 @@ class Transformer(WordCaptioner):
     def start(self, encoded: State) -> State:
         return {f"past{n}": encoded[f"memory{n}"][:, :, :0] for n in range(len(self.layers))}
 
-    def decode(self, encoded: State, state: State, words: Tensor, layout: Layout) -> tuple[State, Tensor]:
-        """Packed embeddings through the layers. With no state, they are whole captions."""
+    def decode(
+        self, encoded: State, state: State, words: Tensor, layout: PackedLayout
+    ) -> tuple[State, Tensor]:
+        """Run packed embeddings through the layers. If `state` is empty, they are whole captions."""
         first = state["past0"].shape[2] if state else 0
         words = words + self.position((first + layout.cells % layout.steps).clamp_max(self.spec.max_words))
         pooled = encoded["pooled"].index_select(0, layout.cells // layout.steps)
@@ -168,7 +170,7 @@ class Transformer(WordCaptioner):
         return {"hidden": words, **pasts}, torch.cat(attentions, 1)
 
     def advance(self, encoded: State, state: State, word: Tensor) -> State:
-        layout = Layout(torch.arange(len(word), device=word.device), len(word), 1)
+        layout = PackedLayout(torch.arange(len(word), device=word.device), len(word), 1)
         state, attention = self.decode(encoded, state, word, layout)
         cells = {name: encoded[f"{name}/cells"].shape[1:] for name in self.tokens}
         by_stream = attention.mean((1, 2)).split([shape.numel() for shape in cells.values()], 1)
@@ -178,10 +180,10 @@ class Transformer(WordCaptioner):
         return state
 
     def unroll(self, encoded: State, words: Tensor, sampling: float = 0.0) -> State:
-        """All steps at once."""
+        """Run teacher forcing on all steps at once."""
         cells = packed(torch.arange(words.numel(), device=words.device).view_as(words), words)
         previous = functional.pad(words[:, :-1], (1, 0), value=START).flatten()[cells]
-        state, _ = self.decode(encoded, {}, self.embedding(previous), Layout(cells, *words.shape))
+        state, _ = self.decode(encoded, {}, self.embedding(previous), PackedLayout(cells, *words.shape))
         return {"hidden": state["hidden"]}
 
     def predict(self, state: State) -> Tensor:

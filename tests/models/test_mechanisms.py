@@ -24,8 +24,8 @@ def test_picknet_picks_the_key_frames(outcomes):
 
 def test_marns_memory_recalls_rare_nouns(outcomes):
     task, control = (
-        own["rare nouns right, with the memory"] - own["rare nouns right, base decoder"]
-        for own in outcomes(marn)
+        outcome["rare nouns right, with the memory"] - outcome["rare nouns right, base decoder"]
+        for outcome in outcomes(marn)
     )
     assert task > 30 > 15 > control
 
@@ -50,6 +50,7 @@ def test_saat_tells_who_acts_by_the_boxes_and_marks_the_right_ones(outcomes):
 
 def test_hard_attention_learns_where_to_look_by_reinforce(outcomes):
     task, control = (
-        own["right, with REINFORCE"] - own["right, without REINFORCE"] for own in outcomes(hard_attention)
+        outcome["right, with REINFORCE"] - outcome["right, without REINFORCE"]
+        for outcome in outcomes(hard_attention)
     )
     assert task > 40 > 5 > control

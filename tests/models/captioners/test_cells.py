@@ -8,7 +8,7 @@ from models.captioners.cells import GruCell, LstmCell, gathering_gradients
 @pytest.mark.parametrize("bias", [True, False])
 @pytest.mark.parametrize(("ours", "theirs"), [(LstmCell, nn.LSTMCell), (GruCell, nn.GRUCell)])
 def test_states_and_gradients_are_torchs_as_the_batch_shrinks(ours, theirs, bias):
-    found = []
+    results = []
     for kind in (ours, theirs):
         torch.manual_seed(0)
         cell, words = kind(3, 4, bias).double(), torch.randn(4, 5, 3, dtype=torch.double, requires_grad=True)
@@ -23,5 +23,5 @@ def test_states_and_gradients_are_torchs_as_the_batch_shrinks(ours, theirs, bias
                     total = total + state[0].sin().sum()
                 cell(words[0])  # a use that no loss depends on
             total.backward()
-        found.append([total, words.grad, *(weight.grad for weight in cell.parameters())])
-    torch.testing.assert_close(*found)
+        results.append([total, words.grad, *(weight.grad for weight in cell.parameters())])
+    torch.testing.assert_close(*results)

@@ -179,9 +179,9 @@ def test_only_a_copy_to_cuda_goes_unawaited(monkeypatch):
     network, to, asked = whole("picknet"), torch.Tensor.to, []
     batch = batch_of(videos_for(network))
     encoded = network.encode_captions(batch)[0]
-    monkeypatch.setattr(torch.Tensor, "to", lambda *given, **how: asked.append(how) or to(*given, **how))
+    monkeypatch.setattr(torch.Tensor, "to", lambda *args, **kw: asked.append(kw) or to(*args, **kw))
     network.unroll(encoded, batch.words, sampling=0.5)
-    assert asked and not any(how.get("non_blocking") for how in asked)
+    assert asked and not any(kw.get("non_blocking") for kw in asked)
 
 
 @every_captioner

@@ -98,17 +98,17 @@ def test_probabilities_are_mixed_with_those_of_the_memory_decoder(share):
     network.build_memory([batch])
     network.mix.fill_(share)
     decoder, memory = network.memory_decoder, network.memory
-    found = forced(network, videos, batch.words)[1].exp()
+    actual = forced(network, videos, batch.words)[1].exp()
     for t, step in enumerate(by_loops(network, videos, 1, batch.words[1, :4].tolist())):
         scores = []
         for i in range(WORDS):
-            own = sum(
+            word_term = sum(
                 decoder.parts[part].weight @ getattr(memory, part)[i]
                 for part in ("context", "embedding", "category")
             )
-            scores.append(decoder.v @ torch.tanh(decoder.step(step["query"]) + own))
+            scores.append(decoder.v @ torch.tanh(decoder.step(step["query"]) + word_term))
         torch.testing.assert_close(
-            found[t], (1 - share) * step["base"] + share * torch.stack(scores).softmax(0)
+            actual[t], (1 - share) * step["base"] + share * torch.stack(scores).softmax(0)
         )
 
 

@@ -51,7 +51,9 @@ def test_the_expected_reinforce_gradient_is_the_gradient_of_the_expected_likelih
     videos, sentence, parameters = videos_for(network), [4, 5], list(network.parameters())
     batch = batch_of(videos, [sentence])
     exact, estimated = 0, 0
-    own = by_loops(network, videos.inputs["2d"].values[0, 0], sentence)[0].mean() if caption_baseline else 0
+    offset = (
+        by_loops(network, videos.inputs["2d"].values[0, 0], sentence)[0].mean() if caption_baseline else 0
+    )
     for locations in product(range(4), repeat=3):
         likelihoods, alphas = by_loops(network, videos.inputs["2d"].values[0, 0], sentence, locations)
         probability = alphas[range(3), locations].prod()
@@ -60,7 +62,7 @@ def test_the_expected_reinforce_gradient_is_the_gradient_of_the_expected_likelih
         network.draw = lambda alpha, forced=forced: torch.tensor([[next(forced)]])
         network.baseline = torch.tensor(-1.7).double()
         estimated += probability.detach() * network.loss(batch)
-        torch.testing.assert_close(network.baseline, 0.9 * -1.7 + 0.1 * (likelihoods.mean() - own))
+        torch.testing.assert_close(network.baseline, 0.9 * -1.7 + 0.1 * (likelihoods.mean() - offset))
     torch.testing.assert_close(
         torch.autograd.grad(estimated, parameters), torch.autograd.grad(exact, parameters)
     )

@@ -4,7 +4,7 @@ from torch import nn
 
 from models.captioners.batch import Features, Videos
 from models.captioners.spec import Stream
-from models.captioners.transformer import Layout
+from models.captioners.transformer import PackedLayout
 from models.captioners.transformer_spec import TransformerSpec
 from tests.models.captioners.toys import batch_of, forced, network_of, videos_for
 
@@ -21,11 +21,11 @@ def test_a_layer_is_pytorchs_decoder_layer():
     words, tokens = torch.randn(2, 5, 12).double(), torch.randn(2, 3, 12).double()
     mask = torch.tensor([[True, True, True], [True, False, False]])
 
-    found, _, _ = layer(
-        words.flatten(0, 1), Layout(torch.arange(10), 2, 5), None, layer.keys_and_values(tokens), mask
+    actual, _, _ = layer(
+        words.flatten(0, 1), PackedLayout(torch.arange(10), 2, 5), None, layer.keys_and_values(tokens), mask
     )
     expected = stock(words, tokens, torch.ones(5, 5).triu(1).bool(), memory_key_padding_mask=~mask)
-    torch.testing.assert_close(found, expected.flatten(0, 1))
+    torch.testing.assert_close(actual, expected.flatten(0, 1))
 
 
 def test_a_stream_that_a_video_lacks_is_not_read():
