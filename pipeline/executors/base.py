@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from pipeline.runtime.errors import PipelineError
 
-MAX_LOSSES = 4  # workers that one call may lose in a row without making progress
+MAX_LOSSES = 4  # A call fails after losing this many workers in a row without making progress.
 
 log = logging.getLogger("reelcap")
 
@@ -17,9 +17,9 @@ log = logging.getLogger("reelcap")
 class Call:
     """A unit of work for an executor."""
 
-    kind: str  # the kind of worker that it needs: one of `settings.cluster.KINDS`
-    run: Callable[[], Any]  # a `partial` of a module's function, so that it can be pickled
-    is_optional: bool = False  # if so, it is skipped and returns None when it would keep other workers idle
+    kind: str  # This is the kind of worker that the call needs, one of `settings.cluster.KINDS`.
+    run: Callable[[], Any]  # This is a `partial` of a module-level function, so that it can be pickled.
+    is_optional: bool = False  # An optional call is skipped, and returns None, if it would keep workers idle.
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Lost:
     """The result of a call whose worker was lost. Calls can be retried, and keep what they had saved."""
 
     cause: str
-    is_external: bool = False  # the worker was stopped from outside, so the call did not crash it
+    is_external: bool = False  # The worker was stopped from outside, so the call did not crash it.
 
     def error(self, title: str) -> PipelineError:
         return PipelineError(
@@ -37,7 +37,7 @@ class Lost:
 
 
 class Executor:
-    is_remote = True  # whether calls run in other processes
+    is_remote = True  # Calls run in other processes.
 
     def __init__(self) -> None:
         self.queues: dict[str, deque[Call]] = defaultdict(deque)
@@ -52,30 +52,31 @@ class Executor:
         raise NotImplementedError
 
     def width(self, kind: str) -> int:
-        """Returns how many calls of this kind can run at once."""
+        """Return how many calls of this kind can run at once."""
         raise NotImplementedError
 
     @property
     def has_decode_workers(self) -> bool:
-        """Whether decoding has its own workers, which write frames to disk for extraction."""
+        """Return whether decoding has its own workers, which write frames to disk for extraction."""
         return False
 
     def results(self) -> Iterator[tuple[Call, Any]]:
-        """Yields each call with its result or `Lost`, until none is left. More can be submitted meanwhile."""
+        """Yield each call with its result or `Lost`, until none is left. More can be submitted meanwhile."""
         raise NotImplementedError
 
     def submit(self, call: Call) -> None:
         self.queues[call.kind].append(call)
 
     def finish(self, call: Call, title: str, saved: Callable[[], object] = lambda: None) -> Any:
-        """Returns one call's result, retrying on lost workers. `saved()` changes as it makes progress."""
+        """Return one call's result, retrying on lost workers. `saved()` changes as it makes progress."""
         losses, before = 0, saved()
         while True:
             self.submit(call)
             [(_, result)] = self.results()
             if not isinstance(result, Lost):
                 return result
-            losses, before = (losses + 1 if (now := saved()) == before else 0), now
+            now = saved()
+            losses, before = losses + 1 if now == before else 0, now
             if losses == MAX_LOSSES:
                 raise result.error(title)
             log.info("%s continues with a new worker: %s.", title, result.cause)

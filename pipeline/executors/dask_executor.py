@@ -27,20 +27,20 @@ log = logging.getLogger("reelcap")
 class PendingCall:
     call: Call
     future: Future
-    worker: str  # the worker's name
+    worker: str  # This is the worker's name, not its address.
 
 
 class DaskExecutor(Executor):
     """Assigns each call to one idle worker, by address.
 
-    Left to itself, Dask would run several on one GPU, and would repeat a call that kills workers without
-    saying which worker it was.
+    Dask's own scheduling would run several calls on one GPU, and would retry a call that kills workers
+    without reporting which worker died.
     """
 
     def __init__(self, client: Client) -> None:
         super().__init__()
         self.client = client
-        self.pending_calls: dict[str, PendingCall] = {}  # by the worker's address
+        self.pending_calls: dict[str, PendingCall] = {}  # The keys are the workers' addresses.
         self.call_finished = threading.Event()
         self.next_reminder = time.monotonic() + 5
         self.demand: Future | None = None
@@ -49,12 +49,12 @@ class DaskExecutor(Executor):
         return max(1, len(self.workers()))
 
     def workers(self) -> dict[str, str]:
-        """Returns the connected workers' names, by address."""
+        """Return the connected workers' names, by address."""
         try:
-            found = self.client.sync(self.client.scheduler.identity, n_workers=-1)["workers"]
+            workers = self.client.sync(self.client.scheduler.identity, n_workers=-1)["workers"]
         except (OSError, AttributeError) as error:
             raise PipelineError("The Dask scheduler went away. Start it, and run this again.") from error
-        return {address: str(worker["name"]) for address, worker in found.items()}
+        return {address: str(worker["name"]) for address, worker in workers.items()}
 
     def accepts(self, worker: str, kind: str) -> bool:
         return True
@@ -63,10 +63,11 @@ class DaskExecutor(Executor):
         return Lost(f"the Dask worker {worker} went away")
 
     def rescale(self, connected: Collection[str]) -> None:
-        """Starts and stops workers to match the queued calls."""
+        """Start and stops workers to match the queued calls."""
         if connected:
             return
-        self.demand = self.demand or self.client.submit(int, pure=False)  # which wakes an adaptive cluster
+        # A dummy task makes an adaptive cluster start a worker.
+        self.demand = self.demand or self.client.submit(int, pure=False)
         if time.monotonic() > self.next_reminder:
             self.next_reminder += REMINDER_SECONDS
             log.info("Waiting for a worker to join the Dask scheduler at %s.", self.client.scheduler.address)
@@ -102,7 +103,7 @@ class DaskExecutor(Executor):
                 self.pending_calls[address] = PendingCall(call, future, name)
 
     def pop_skippable(self, workers: Mapping[str, str]) -> Call | None:
-        """Pops an optional call that has no worker at all, if a worker of another kind is idle."""
+        """Pop an optional call that has no worker at all, if a worker of another kind is idle."""
         idle = (name for address, name in workers.items() if address not in self.pending_calls)
         if any(self.accepts(name, kind) for name in idle for kind in self.queues):
             for kind, queue in self.queues.items():
@@ -119,7 +120,7 @@ class DaskExecutor(Executor):
             except KilledWorker:
                 break
             except TimeoutError:
-                if pending.future.status == "error":  # raised by the call itself, as on a network disk
+                if pending.future.status == "error":  # The call itself timed out, e.g. on a network disk.
                     raise
                 continue
             for level, line in log_lines:
@@ -129,13 +130,13 @@ class DaskExecutor(Executor):
         return self.explain_loss(pending.worker)
 
     def close(self, failed: bool) -> None:
-        with suppress(OSError, AttributeError):  # the run may be ending because the scheduler is gone
+        with suppress(OSError, AttributeError):  # The run may be ending because the scheduler is gone.
             self.client.run(clear_worker_cache, on_error="ignore")
         self.client.close()
 
 
 def connect(address: str) -> DaskExecutor:
-    """Connects to the user's scheduler. Dask's own configuration has the certificates for tls://."""
+    """Connect to the user's scheduler. Dask's own configuration has the certificates for tls://."""
     try:
         return DaskExecutor(Client(address, set_as_default=False))
     except (OSError, ValueError, TypeError, RuntimeError) as error:

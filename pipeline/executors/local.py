@@ -23,10 +23,10 @@ class InProcess(Executor):
     def results(self) -> Iterator[tuple[Call, Any]]:
         while queue := next(filter(None, self.queues.values()), None):
             call = queue.popleft()
-            with ExitStack() as held:
+            with ExitStack() as stack:
                 if call.kind in GPU_KINDS:
-                    held.enter_context(exclusive_gpu(self.device))
-                held.callback(clear_worker_cache)  # before the GPU is released
+                    stack.enter_context(exclusive_gpu(self.device))
+                stack.callback(clear_worker_cache)  # The cache is cleared before the GPU is released.
                 result = call.run()
             yield call, result
 

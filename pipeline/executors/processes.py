@@ -38,7 +38,7 @@ class LocalWorkers(WorkerPool):
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                process_group=0,  # out of reach of the terminal's Ctrl-C, which is the driver's to handle
+                process_group=0,  # The terminal's Ctrl-C then reaches only the driver, which handles it.
             )
 
     def stop_workers(self, handles: Collection[WorkerHandle]) -> None:
@@ -50,6 +50,6 @@ class LocalWorkers(WorkerPool):
 
     def check_exit(self, handle: WorkerHandle, is_gone: bool = False) -> Lost | None:
         with suppress(subprocess.TimeoutExpired):
-            status = self.processes[handle.name].wait(2 * is_gone)
+            status = self.processes[handle.name].wait(2 if is_gone else 0)
             return Lost(f"its process ended with {describe_exit(status)}")
         return None

@@ -23,16 +23,16 @@ from pipeline.settings.cluster import KINDS, Cluster, SlurmJob, port_range
 
 ACTIVE_STATES = ("PENDING", "CONFIGURING", "RUNNING", "SUSPENDED", "COMPLETING")
 EXTERNAL_STATES = ("TIMEOUT", "CANCELLED", "PREEMPTED", "NODE_FAIL", "BOOT_FAIL", "DEADLINE")
-# Pending reasons that waiting never resolves.
+# A job that is pending for one of these reasons will never start.
 PERMANENT_REASONS = re.compile(
     r"Partition(Time|Node)Limit|PartitionConfig|Invalid|BadConstraints|NotAllowed|NeverSatisfied|PerJob|"
     r"MaxMemPerLimit|QOSMin|launch failed"
 )
 # Until its first scheduling pass, Slurm gives PartitionConfig in place of PartitionNodeLimit.
 FIRST_PASS_SECONDS = 600
-QUIET_SECONDS = 15  # how long a job may be pending before the log says why
+QUIET_SECONDS = 15  # After a job has been pending for this long, the log gives the reason.
 
-# Cancels the jobs when its stdin closes, which happens however the driver exits, even by SIGKILL.
+# This script cancels the jobs when its stdin closes, which happens however the driver exits, even by SIGKILL.
 WATCHDOG = 'read _; rm -f "$1"; shift; for name; do scancel --name "$name"; done'
 
 log = logging.getLogger("reelcap")
@@ -41,7 +41,7 @@ log = logging.getLogger("reelcap")
 def worker_job(
     job: SlurmJob, name: str, address: str, key_file: Path, handle: WorkerHandle, interface: str, ports: str
 ) -> SLURMJob:
-    """Returns the job for one worker on one GPU. dask-jobqueue quotes nothing, so that is done here."""
+    """Return the job for one worker on one GPU. dask-jobqueue quotes nothing, so that is done here."""
     directives = ["--output=/dev/null", "--nodes=1", "--no-requeue"]
     directives += [f"--qos={job.qos}"] if job.qos else []
     directives += [f"--gres=gpu:{job.gpus}"] if job.gpus not in ("", "0") else []
@@ -69,21 +69,22 @@ def worker_job(
         worker_command="pipeline.executors.worker",
         worker_extra_args=arguments,
         interface=shlex.quote(interface) if interface else None,
-        shebang="#!/bin/bash -l" if job.prologue else "#!/bin/bash",  # `module` comes with a login shell
+        shebang="#!/bin/bash -l" if job.prologue else "#!/bin/bash",  # `module` needs a login shell.
     )
 
 
 class SlurmWorkers(WorkerPool):
     def __init__(self, jobs: Path, settings: Cluster) -> None:
-        where = {"interface": settings.interface} if settings.interface else {"host": driver_host()}
-        super().__init__(jobs, where, settings.dask.dashboard, port_range(settings.scheduler_ports))
+        listen_on = {"interface": settings.interface} if settings.interface else {"host": driver_host()}
+        super().__init__(jobs, listen_on, settings.dask.dashboard, port_range(settings.scheduler_ports))
         self.settings = settings
         self.max_jobs = {kind: job.jobs for kind, job in settings.jobs.items()}
-        self.job_ids: dict[str, str] = {}  # by the worker's name
-        self.states: dict[str, tuple[str, str]] = {}  # Slurm's state and reason, by job
+        self.job_ids: dict[str, str] = {}  # The keys are the workers' names.
+        self.states: dict[str, tuple[str, str]] = {}  # This maps a job id to Slurm's state and reason.
         self.submitted_at = self.next_poll = time.monotonic()
         self.reminded: dict[tuple[str, str], float] = {}
-        self.awaiting_nodes: set[str] = set()  # job ids; their pending reason may outlast the nodes' return
+        # These jobs were waiting for nodes that are down. Slurm may keep the reason after the nodes are back.
+        self.awaiting_nodes: set[str] = set()
         watchdog = subprocess.Popen(
             ["sh", "-c", WATCHDOG, "reelcap-watchdog", self.key_file, *map(self.job_name, KINDS)],
             stdin=subprocess.PIPE,
@@ -130,9 +131,9 @@ class SlurmWorkers(WorkerPool):
             subprocess.run(["scancel", *jobs], capture_output=True, check=False, env=unfiltered_environment())
 
     def poll(self) -> None:
-        """Refreshes the job states, backing off while nothing is submitted: all users share a controller."""
+        """Update the job states. Polling slows down after a submission, since the controller is shared."""
         names = ",".join(map(self.job_name, KINDS))
-        with suppress(subprocess.SubprocessError):  # a busy controller: the states stay as they were
+        with suppress(subprocess.SubprocessError):  # If the controller is busy, keep the previous states.
             rows = query("squeue", "%i|%T|%r", "--states=all", f"--name={names}")
             self.states = {job: (state, reason) for job, state, reason in rows}
         now = time.monotonic()
@@ -142,7 +143,7 @@ class SlurmWorkers(WorkerPool):
         job = self.job_ids[handle.name]
         if is_gone or time.monotonic() > self.next_poll:
             self.poll()
-        for _ in range(5 * is_gone):  # Slurm takes a moment to say how a job ended
+        for _ in range(5 if is_gone else 0):  # Slurm takes a moment to report how a job ended.
             if self.states.get(job, ("",))[0] in ACTIVE_STATES:
                 time.sleep(1)
                 self.poll()
@@ -155,7 +156,7 @@ class SlurmWorkers(WorkerPool):
         return Lost(cause, is_external=state in EXTERNAL_STATES or reason == "TimeLimit")
 
     def can_never_start(self, handle: WorkerHandle, job: str, reason: str) -> bool:
-        """Returns whether the job can never start. PartitionNodeLimit may only mean that nodes are down."""
+        """Return whether the job can never start. PartitionNodeLimit may only mean that nodes are down."""
         is_new = time.monotonic() < handle.busy_at + FIRST_PASS_SECONDS
         is_about_nodes = reason == "PartitionNodeLimit" or (reason == "PartitionConfig" and is_new)
         if is_about_nodes and (job in self.awaiting_nodes or awaits_nodes(job)):

@@ -13,11 +13,11 @@ from distributed import Security, Status, Worker
 from pipeline.settings.cluster import port_range
 
 DASK_CONFIG = {
-    "distributed.worker.profile.enabled": False,  # it would interrupt the work a hundred times a second
+    "distributed.worker.profile.enabled": False,  # The profiler interrupts the work 100 times a second.
     "distributed.admin.tick.limit": "1h",
     "distributed.scheduler.work-stealing": False,
 }
-# Dask serves these without TLS, even with no dashboard.
+# Dask would serve these HTTP routes without TLS, even with no dashboard.
 NO_HTTP_ROUTES: dict[str, list[str]] = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
@@ -25,7 +25,7 @@ NO_HTTP_ROUTES: dict[str, list[str]] = {
 
 
 def security_from(key_file: Path) -> Security:
-    """Returns the TLS settings for a file that holds a key and its self-signed certificate."""
+    """Return the TLS settings for a file that holds a key and its self-signed certificate."""
     roles = {f"tls_{role}_cert": str(key_file) for role in ("client", "scheduler", "worker")}
     keys = {f"tls_{role}_key": str(key_file) for role in ("client", "scheduler", "worker")}
     return Security(require_encryption=True, tls_ca_file=str(key_file), **roles, **keys)
@@ -36,7 +36,7 @@ async def serve(options: argparse.Namespace) -> None:
         options.scheduler,
         name=options.name,
         nthreads=1,
-        memory_limit=0,  # it holds no data to spill, and pausing would help nothing
+        memory_limit=0,  # The worker holds no data to spill, and pausing it would not free memory.
         security=security_from(options.key_file),
         interface=options.interface,
         port=list(options.ports) if options.ports else None,
@@ -48,7 +48,7 @@ async def serve(options: argparse.Namespace) -> None:
     await worker
     while worker.status == Status.running:
         await asyncio.sleep(0.1)
-    os._exit(0)  # the driver is gone, and the running call must not outlive it
+    os._exit(0)  # The driver is gone, and the running call must not outlive it.
 
 
 def main() -> None:
@@ -60,11 +60,9 @@ def main() -> None:
     parser.add_argument("--interface")
     parser.add_argument("--ports", type=port_range)
     parser.add_argument("--death-timeout", type=float, default=120)
-    options, _ = parser.parse_known_args()  # dask-jobqueue adds threads and memory, which are set here
+    options, _ = parser.parse_known_args()  # Ignore the thread and memory flags that dask-jobqueue adds.
     if not options.key_file.exists():
-        sys.exit(
-            f"{options.key_file} is not there: the run has ended, or this node cannot see the work folder"
-        )
+        sys.exit(f"{options.key_file} is missing: the run has ended, or this node cannot see the work folder")
     logging.basicConfig(format="%(asctime)s %(message)s")
     with dask.config.set(DASK_CONFIG | NO_HTTP_ROUTES):
         try:

@@ -11,7 +11,7 @@ _idle: dict[Hashable, Any] = {}
 
 @contextmanager
 def worker_cached(name: Hashable, make: Callable[[], T]) -> Iterator[T]:
-    """Yields the cached object of that name, creating it on first use."""
+    """Yield the cached object of that name, creating it on first use."""
     value = _idle.pop(name, None) or make()
     try:
         yield value
@@ -20,7 +20,7 @@ def worker_cached(name: Hashable, make: Callable[[], T]) -> Iterator[T]:
 
 
 def clear_worker_cache() -> None:
-    """Closes and drops every cached object that is not in use."""
+    """Close and drops every cached object that is not in use."""
     while _idle:
         _, value = _idle.popitem()
         getattr(value, "close", lambda: None)()

@@ -22,7 +22,7 @@ from pipeline.executors.worker import DASK_CONFIG, NO_HTTP_ROUTES, security_from
 from pipeline.runtime.errors import PipelineError
 from pipeline.storage.ownership import mark
 
-IDLE_SECONDS = 60  # after which an idle worker is stopped
+IDLE_SECONDS = 60  # A worker is stopped after being idle for this long.
 
 log = logging.getLogger("reelcap")
 
@@ -44,7 +44,7 @@ class WorkerHandle:
 
 def is_taken(port: int) -> bool:
     with socket.socket() as probe:
-        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)  # as the scheduler does
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)  # The scheduler sets this option too.
         try:
             probe.bind(("", port))
         except OSError as error:
@@ -53,7 +53,7 @@ def is_taken(port: int) -> bool:
 
 
 def start_scheduler(options: dict[str, Any], ports: Sequence[int]) -> SpecCluster:
-    """Starts a scheduler on the first free port, waiting if concurrent stages have taken them all."""
+    """Start a scheduler on the first free port, waiting if concurrent stages have taken them all."""
     next_reminder = 0.0
     while True:
         for port in (port for port in ports if not is_taken(port)):
@@ -61,15 +61,13 @@ def start_scheduler(options: dict[str, Any], ports: Sequence[int]) -> SpecCluste
             try:
                 return SpecCluster(scheduler=scheduler, security=options["security"], silence_logs="CRITICAL")
             except (RuntimeError, OSError, ValueError) as error:
-                if not is_taken(port):  # else another stage took it first
+                if not is_taken(port):  # If it is taken now, another stage got it first.
                     raise PipelineError(
                         f"The Dask scheduler did not start ({error}). Check the settings."
                     ) from error
         if time.monotonic() >= next_reminder:
             next_reminder = time.monotonic() + REMINDER_SECONDS
-            log.info(
-                "Waiting for a port, since all of slurm.scheduler_ports are in use. A wider range helps."
-            )
+            log.info("Waiting for a port, since all of slurm.scheduler_ports are in use. Widen the range.")
         time.sleep(POLL_SECONDS)
 
 
@@ -77,9 +75,9 @@ class WorkerPool(DaskExecutor):
     """An executor that starts its own workers. TLS with a per-run key keeps other users' code out."""
 
     def __init__(
-        self, jobs: Path, where: dict[str, str], dashboard: str, ports: Sequence[int] = (0,)
+        self, jobs: Path, listen_on: dict[str, str], dashboard: str, ports: Sequence[int] = (0,)
     ) -> None:
-        """Listens on the "host" or "interface" in `where`. `jobs` is a folder that the workers can see."""
+        """Listen on the "host" or "interface" in `listen_on`. `jobs` is a folder that the workers can see."""
         self.token = uuid.uuid4().hex[:8]
         self.folder = jobs / self.token
         self.key_file = self.folder / "key.pem"
@@ -90,13 +88,15 @@ class WorkerPool(DaskExecutor):
             self.folder.mkdir(parents=True, mode=0o700)
             mark(self.folder)
             stack.callback(self.key_file.unlink, missing_ok=True)
-            made = Security.temporary()
+            credentials = Security.temporary()
             self.key_file.touch(mode=0o600)
-            self.key_file.write_text(made.tls_client_key + made.tls_client_cert, encoding="ascii")
+            self.key_file.write_text(
+                credentials.tls_client_key + credentials.tls_client_cert, encoding="ascii"
+            )
             security = security_from(self.key_file)
             stack.enter_context(dask.config.set(DASK_CONFIG if dashboard else DASK_CONFIG | NO_HTTP_ROUTES))
             pages = {"dashboard": bool(dashboard), "dashboard_address": dashboard or "127.0.0.1:0"}
-            options = {"protocol": "tls://", "security": security, **where, **pages}
+            options = {"protocol": "tls://", "security": security, **listen_on, **pages}
             cluster = stack.enter_context(start_scheduler(options, ports))
             self.address = cluster.scheduler_address
             super().__init__(stack.enter_context(Client(cluster, set_as_default=False)))
@@ -111,7 +111,7 @@ class WorkerPool(DaskExecutor):
         raise NotImplementedError
 
     def check_exit(self, handle: WorkerHandle, is_gone: bool = False) -> Lost | None:
-        """Returns how the worker exited, or None if it has not. `is_gone` means its connection closed."""
+        """Return how the worker exited, or None if it has not. `is_gone` means its connection closed."""
         raise NotImplementedError
 
     def accepts(self, worker: str, kind: str) -> bool:
@@ -161,5 +161,5 @@ class WorkerPool(DaskExecutor):
     def close(self, failed: bool) -> None:
         with self.resources:
             self.stop_workers(list(self.handles.values()))
-        if not failed:  # else the logs may say why
+        if not failed:  # After a failure, the workers' logs are kept.
             shutil.rmtree(self.folder, ignore_errors=True)
