@@ -46,7 +46,7 @@ def read_triples(path: Path) -> dict[str, list[Triple]]:
         for row in filter(None, reader):
             if len(row) != len(COLUMNS):
                 raise PipelineError(
-                    f"{path}, line {reader.line_num}: expected {len(COLUMNS)} cells, not {len(row)}. {advice}"
+                    f"{path}, line {reader.line_num}: {len(row)} cells instead of {len(COLUMNS)}. {advice}"
                 )
             item_id, *slots, _ = map(from_text, row)
             triples.setdefault(item_id, []).append(Triple(*(slot or None for slot in slots)))

@@ -13,7 +13,7 @@ def results(cider, difference=5.0, significant=False):
 
 
 @pytest.mark.parametrize(
-    ("found", "said"),
+    ("scores", "phrases"),
     [
         (results(30), []),
         (results(30, 9, significant=True), []),
@@ -22,7 +22,7 @@ def results(cider, difference=5.0, significant=False):
         (results(15), ["does not beat one constant sentence"]),
     ],
 )
-def test_a_bad_result_and_no_other_has_a_warning(found, said):
-    warnings = bad_results(found)
-    assert len(warnings) == len(said)
-    assert all(part in warning for part, warning in zip(said, warnings, strict=True))
+def test_a_bad_result_and_no_other_has_a_warning(scores, phrases):
+    warnings = bad_results(scores)
+    assert len(warnings) == len(phrases)
+    assert all(part in warning for part, warning in zip(phrases, warnings, strict=True))

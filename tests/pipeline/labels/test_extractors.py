@@ -69,8 +69,8 @@ def test_rules(caption, expected):
 def test_spacy():
     pytest.importorskip("spacy")
     pytest.importorskip(parser.MODEL)
-    found = dict(zip(FOR_BOTH, extract_triples(list(FOR_BOTH), "spacy"), strict=True))
-    assert found == {caption: triple(expected) for caption, expected in FOR_BOTH.items()}
+    actual = dict(zip(FOR_BOTH, extract_triples(list(FOR_BOTH), "spacy"), strict=True))
+    assert actual == {caption: triple(expected) for caption, expected in FOR_BOTH.items()}
 
 
 def test_every_demo_caption():
@@ -88,13 +88,13 @@ WORDS = sorted({word for caption in FOR_BOTH | FOR_RULES for word in caption.spl
 def test_any_text_gives_a_triple_of_single_words(captions):
     triples = extract_triples(captions)
     assert len(triples) == len(captions)
-    assert all(slot is None or [slot] == slot.lower().split() for found in triples for slot in found)
+    assert all(slot is None or [slot] == slot.lower().split() for slots in triples for slot in slots)
 
 
 def test_a_repeated_caption_is_extracted_once(monkeypatch):
     seen = []
     monkeypatch.setitem(EXTRACTORS, "rules", lambda texts: seen.extend(texts) or [*map(Triple, texts)])
-    assert [found.subject for found in extract_triples(["a", "b", "a"])] == ["a", "b", "a"]
+    assert [slots.subject for slots in extract_triples(["a", "b", "a"])] == ["a", "b", "a"]
     assert seen == ["a", "b"]
 
 

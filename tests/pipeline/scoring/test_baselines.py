@@ -7,7 +7,7 @@ from pipeline.scoring.baselines import constant_sentence, nearest_captions, near
 
 
 def training(**captions):
-    return [Item(name, f"{name}.mp4", "train", tuple(own)) for name, own in captions.items()]
+    return [Item(name, f"{name}.mp4", "train", tuple(texts)) for name, texts in captions.items()]
 
 
 def store_of(path, vectors):
@@ -51,5 +51,5 @@ def test_the_neighbour_is_a_training_item_and_gives_its_most_typical_caption(tmp
         undecodable=["never chosen"],
     )
     vectors = {"dog": [1, 0], "cat": [0, 1], "x": [0.9, 0.2], "twin of x": [0.9, 0.2], "y": [0.1, 0.8]}
-    found = nearest_captions(items, store_of(tmp_path / "store", vectors), ["x", "twin of x", "y"])
-    assert found == {"x": "a brown dog runs", "twin of x": "a brown dog runs", "y": "a cat sleeps"}
+    nearest = nearest_captions(items, store_of(tmp_path / "store", vectors), ["x", "twin of x", "y"])
+    assert nearest == {"x": "a brown dog runs", "twin of x": "a brown dog runs", "y": "a cat sleeps"}

@@ -86,12 +86,12 @@ def test_wrong_arguments_are_refused():
 
 @given(reference_sets, st.lists(hypotheses, min_size=1, max_size=4))
 def test_the_expected_score_against_an_items_references_is_its_score(references, guesses):
-    scorer, own = CiderD(references), references[0]
-    found = scorer.expected(guesses, own, np.full(len(own), 1 / len(own)))
-    np.testing.assert_allclose(found, scorer.score([0] * len(guesses), guesses), rtol=0, atol=1e-9)
+    scorer, captions = CiderD(references), references[0]
+    actual = scorer.expected(guesses, captions, np.full(len(captions), 1 / len(captions)))
+    np.testing.assert_allclose(actual, scorer.score([0] * len(guesses), guesses), rtol=0, atol=1e-9)
 
 
 def test_the_expected_score_is_linear_in_the_weights_and_handles_new_words():
     scorer, guess = CiderD(PETS), [["a", "yak", "runs", "off"]]
-    found = scorer.expected(guess, [guess[0], PETS[0][0]], np.array([0.5, -2]))
-    assert found == pytest.approx(0.5 * 10 - 2 * scorer.expected(guess, PETS[0][:1], np.ones(1)))
+    actual = scorer.expected(guess, [guess[0], PETS[0][0]], np.array([0.5, -2]))
+    assert actual == pytest.approx(0.5 * 10 - 2 * scorer.expected(guess, PETS[0][:1], np.ones(1)))

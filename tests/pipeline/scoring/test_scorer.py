@@ -96,8 +96,8 @@ def test_awkward_captions_stay_with_their_items(scorer):
         {name: case[0] for name, case in cases.items()}, {name: [case[1]] for name, case in cases.items()}
     )
     for metric in {"BLEU-1", "METEOR", "ROUGE-L"} & scores.overall.keys():
-        found = {name: round(scores.per_item[name][metric]) for name in cases}
-        assert found == {name: case[2] for name, case in cases.items()}, metric
+        actual = {name: round(scores.per_item[name][metric]) for name in cases}
+        assert actual == {name: case[2] for name, case in cases.items()}, metric
 
 
 def test_chinese_earns_credit_by_the_character(scorer):

@@ -50,9 +50,9 @@ def test_on_wins_and_losses_the_p_value_is_the_sign_tests(wins, losses):
     first, second = of_scores([1] * wins + [0] * losses + ties), of_scores([0] * wins + [1] * losses + ties)
     games = wins + losses
     exact = min(1, 2 * sum(math.comb(games, k) for k in range(min(wins, losses) + 1)) / 2**games)
-    found = paired_test(first, second)["CIDEr"]
-    assert found.p == pytest.approx(exact, abs=3 * math.sqrt(exact * (1 - exact) / 5000) + 1e-9)
-    assert found.value == pytest.approx(100 * (wins - losses) / (games + 7))
+    test = paired_test(first, second)["CIDEr"]
+    assert test.p == pytest.approx(exact, abs=3 * math.sqrt(exact * (1 - exact) / 5000) + 1e-9)
+    assert test.value == pytest.approx(100 * (wins - losses) / (games + 7))
 
 
 def test_pairing_finds_a_small_steady_gain_that_the_intervals_hide():
@@ -66,8 +66,8 @@ def test_pairing_finds_a_small_steady_gain_that_the_intervals_hide():
 def test_items_are_paired_by_key_and_only_where_both_have_them():
     first = of_scores([9, 9, 0.1, 0.2, 0.3])
     second = of_scores([0.1, 0.2, 0.3, 7], first_key=2)
-    found = paired_test(first, second.take(second.keys[::-1]))["CIDEr"]
-    assert (found.value, found.p, found.items) == (pytest.approx(0), 1, 3)
+    test = paired_test(first, second.take(second.keys[::-1]))["CIDEr"]
+    assert (test.value, test.p, test.items) == (pytest.approx(0), 1, 3)
     assert paired_test(first, of_scores([1, 2], first_key=50)) == {}
 
 
