@@ -11,7 +11,7 @@ from pipeline.explain.regions import regions_panel
 from pipeline.explain.trace import Trace, trace_caption
 from pipeline.explain.word_table import word_table_panel
 
-# Each draws if the trace holds what it shows, whichever captioner left it there.
+# Each of these returns None unless the trace has the values that it shows.
 PANELS = (heat_map_panel, regions_panel, picks_panel, word_table_panel)
 
 
@@ -21,5 +21,5 @@ def draw_trace(trace: Trace) -> Image.Image:
 
 
 def explain(model: TrainedModel, source: Source, category: str | None = None) -> Image.Image:
-    """Caption the source and draw why: an RGB picture, 900 pixels wide."""
+    """Caption the source and draw what the model attended to, as an RGB image 900 pixels wide."""
     return draw_trace(trace_caption(model, source, category))

@@ -12,7 +12,7 @@ Colour = tuple[int, int, int]
 
 PAGE_WIDTH = 900
 MARGIN = 28
-WIDTH = PAGE_WIDTH - 2 * MARGIN  # width of a panel
+WIDTH = PAGE_WIDTH - 2 * MARGIN  # This is the width of a panel.
 GAP = 8
 TAG_HEIGHT = 18
 
@@ -23,20 +23,20 @@ FAINT = (232, 235, 240)
 BLUE = (37, 99, 212)
 ORANGE = (226, 98, 12)
 
-# Pillow's own font has little beyond ASCII, so other text takes the first of these that the system has.
+# Pillow's default font has little beyond ASCII, so other text uses the first of these that is installed.
 LATIN_FONTS = ("DejaVuSans.ttf", "NotoSans-Regular.ttf", "Arial Unicode.ttf", "Arial.ttf")
 CJK_FONTS = ("NotoSansCJK-Regular.ttc", "wqy-zenhei.ttc", "Hiragino Sans GB.ttc")
 FIRST_CJK = "\u2e80"
-OVERSAMPLING = 4  # without it a letter snaps to whole pixels, and "rn" reads as "m"
+OVERSAMPLING = 4  # Without oversampling, letters snap to whole pixels and "rn" reads as "m".
 
 
 @dataclass(frozen=True)
 class Panel:
-    """One titled section of an explanation."""
+    """One section of an explanation. The legend says how to read the picture, which is WIDTH pixels wide."""
 
     title: str
-    legend: str  # how to read it
-    picture: Image.Image  # WIDTH wide
+    legend: str
+    picture: Image.Image
 
 
 @cache
@@ -143,16 +143,12 @@ def paragraph(text: str, size: int, colour: Colour) -> Image.Image:
 
 def page(caption: str, origin: str, warning: str, panels: Sequence[Panel]) -> Image.Image:
     rule = Image.new("RGB", (WIDTH, 1), FAINT)
-    # Each block with the space above it.
+    # Each block is a pair of the space above it and its image.
     blocks = [(MARGIN - 6, paragraph(origin, 14, MUTED)), (0, paragraph(caption, 26, FOREGROUND))]
     blocks.append((0, paragraph(warning, 14, ORANGE)))
     for panel in panels:
-        blocks += [
-            (16, rule),
-            (14, paragraph(panel.title, 17, FOREGROUND)),
-            (0, paragraph(panel.legend, 13, MUTED)),
-        ]
-        blocks.append((12, panel.picture))
+        title, legend = paragraph(panel.title, 17, FOREGROUND), paragraph(panel.legend, 13, MUTED)
+        blocks += [(16, rule), (14, title), (0, legend), (12, panel.picture)]
     canvas, y = Canvas(sum(space + block.height for space, block in blocks) + MARGIN, PAGE_WIDTH), 0
     for space, block in blocks:
         canvas.paste(block, MARGIN, y + space)

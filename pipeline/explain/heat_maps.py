@@ -10,9 +10,9 @@ from pipeline.explain.trace import InputFrames, Trace
 
 COLUMNS = 6
 LABEL_HEIGHT = 32
-DIMMED = 0.3  # brightness where there is no attention
+DIMMED = 0.3  # Parts with no attention are dimmed to this brightness.
 GLOW = np.array([255, 244, 214])
-GLOW_OPACITY = 0.4  # dimming alone would show nothing on a dark picture
+GLOW_OPACITY = 0.4  # Attended parts also glow, since dimming alone would not show on a dark picture.
 
 
 def overlay_heat(picture: Image.Image, weights: np.ndarray) -> Image.Image:
@@ -25,41 +25,41 @@ def overlay_heat(picture: Image.Image, weights: np.ndarray) -> Image.Image:
 
 
 def heat_map_panel(trace: Trace) -> Panel | None:
-    for name, seen in trace.inputs.items():
-        if seen.grid is None:
+    for name, frames in trace.inputs.items():
+        if frames.grid is None:
             continue
+        sample_attention = trace.sample_attention(name)
         if "attention" in trace.steps:
-            tiles = _tiles(trace.words, seen, np.zeros(len(trace.words), int), trace.steps["attention"])
-            return Panel("Where it looked for each word", "Brighter parts had more attention.", tiles)
-        if (cells := trace.steps.get(f"{name}_cell_attention")) is not None:  # (word, sample, cell)
+            samples, weights = np.zeros(len(trace.words), int), trace.steps["attention"]
+            legend = "Brighter parts had more attention."
+        elif (cells := trace.steps.get(f"{name}_cell_attention")) is not None:  # (word, sample, cell)
             samples = cells.sum(2).argmax(1)
-            tiles = _tiles(trace.words, seen, samples, cells[np.arange(len(cells)), samples])
-            legend = f"The {seen.noun} that had the most attention. Brighter parts had more of it."
-            return Panel("Where it looked for each word", legend, tiles)
-        over_samples = trace.sample_attention(name)
-        if over_samples is not None and f"{name}/region_attention" in trace.encoded:
-            samples = over_samples.argmax(1)
-            tiles = _tiles(trace.words, seen, samples, trace.encoded[f"{name}/region_attention"][samples])
+            weights = cells[np.arange(len(cells)), samples]
+            legend = f"The {frames.noun} that had the most attention. Brighter parts had more of it."
+        elif sample_attention is not None and f"{name}/region_attention" in trace.encoded:
+            samples = sample_attention.argmax(1)
+            weights = trace.encoded[f"{name}/region_attention"][samples]
             legend = (
-                f"The {seen.noun} that had the most attention. Its brighter regions count for more, "
-                "whichever word reads it."
+                f"The {frames.noun} that had the most attention. Brighter regions weigh more, for all words."
             )
-            return Panel("Where it looked for each word", legend, tiles)
+        else:
+            continue
+        return Panel("Where it looked for each word", legend, _tiles(trace.words, frames, samples, weights))
     return None
 
 
-def _tiles(words: list[str], seen: InputFrames, samples: np.ndarray, weights: np.ndarray) -> Image.Image:
+def _tiles(words: list[str], frames: InputFrames, samples: np.ndarray, weights: np.ndarray) -> Image.Image:
     """Draw a tile for each word, from its sample's index (word,) and its cells' weights (word, cell)."""
-    assert seen.grid
+    assert frames.grid
     width = (WIDTH + GAP) // COLUMNS - GAP
-    pictures = [resize_to_fit(seen.pictures[sample], width, width) for sample in samples]
+    pictures = [resize_to_fit(frames.pictures[sample], width, width) for sample in samples]
     height = pictures[0].height
     canvas = Canvas(math.ceil(len(words) / COLUMNS) * (height + LABEL_HEIGHT) - GAP)
     for index, (word, picture) in enumerate(zip(words, pictures, strict=True)):
         row, column = divmod(index, COLUMNS)
         x, y = column * (width + GAP), row * (height + LABEL_HEIGHT)
-        canvas.paste(overlay_heat(picture, weights[index].reshape(seen.grid)), x, y)
+        canvas.paste(overlay_heat(picture, weights[index].reshape(frames.grid)), x, y)
         canvas.text(x + picture.width / 2, y + height + 13, word, 16, align="m", max_width=width)
-        if len(seen.times) > 1:
-            canvas.tag(x, y, format_time(seen.times[samples[index]]), FOREGROUND)
+        if len(frames.times) > 1:
+            canvas.tag(x, y, format_time(frames.times[samples[index]]), FOREGROUND)
     return canvas.image

@@ -24,14 +24,14 @@ FADED = 0.55
 def picks_panel(trace: Trace) -> Panel | None:
     if "picks" not in trace.encoded:
         return None
-    *_, seen = trace.inputs.values()  # frames are picked from the last input; the earlier ones decide which
-    picks = trace.encoded["picks"][: len(seen.pictures)]
+    *_, frames = trace.inputs.values()  # Frames are picked from the last input, using the earlier inputs.
+    picks = trace.encoded["picks"][: len(frames.pictures)]
     columns = 6 if len(picks) <= 18 else 10
     width = (WIDTH + GAP) // columns - GAP
-    pictures = [resize_to_fit(picture, width, width) for picture in seen.pictures]
+    pictures = [resize_to_fit(picture, width, width) for picture in frames.pictures]
     height = pictures[0].height
     canvas = Canvas(math.ceil(len(picks) / columns) * (height + LABEL_HEIGHT) - GAP)
-    for index, (picture, time, picked) in enumerate(zip(pictures, seen.times, picks, strict=True)):
+    for index, (picture, time, picked) in enumerate(zip(pictures, frames.times, picks, strict=True)):
         row, column = divmod(index, columns)
         x, y = column * (width + GAP), row * (height + LABEL_HEIGHT)
         if picked:
@@ -41,9 +41,8 @@ def picks_panel(trace: Trace) -> Panel | None:
         else:
             grey = picture.convert("L").convert("RGB")
             canvas.paste(Image.blend(grey, Image.new("RGB", grey.size, BACKGROUND), FADED), x, y)
-        canvas.text(
-            x + picture.width / 2, y + height + 9, format_time(time), 12, BACKGROUND if picked else MUTED, "m"
-        )
+        colour = BACKGROUND if picked else MUTED
+        canvas.text(x + picture.width / 2, y + height + 9, format_time(time), 12, colour, "m")
     title = f"It picked {picks.sum()} of {len(picks)} frames"
     legend = "The backbone ran on the frames in colour. The grey ones had only a glance."
     return Panel(title, legend, canvas.image)

@@ -16,22 +16,22 @@ from pipeline.explain.drawing import (
 )
 from pipeline.explain.trace import Trace
 
-ATTENDING_SLOTS = {"subject": BLUE, "object": ORANGE}  # in the order of the rows of `region_attention`
+ATTENDING_SLOTS = {"subject": BLUE, "object": ORANGE}  # `region_attention` has rows in this order.
 PICTURE_SIZE = (480, 320)
 SLOT_HEIGHT = 84
 LINE_WIDTH = 3
-MARK_RATIO = 1.1  # marking a box with less than this times the mean weight would suggest a false choice
+MARK_RATIO = 1.1  # A box is marked only if its weight is at least this many times the mean.
 
 
 def regions_panel(trace: Trace) -> Panel | None:
-    seen = next((seen for seen in trace.inputs.values() if seen.boxes is not None), None)
-    if seen is None or seen.boxes is None or "region_attention" not in trace.encoded:
+    frames = next((frames for frames in trace.inputs.values() if frames.boxes is not None), None)
+    if frames is None or frames.boxes is None or "region_attention" not in trace.encoded:
         return None
     triple = trace.notes.get("triple", {})
-    picture = resize_to_fit(seen.pictures[0], *PICTURE_SIZE)
+    picture = resize_to_fit(frames.pictures[0], *PICTURE_SIZE)
     canvas = Canvas(max(picture.height, SLOT_HEIGHT * len(triple)))
     canvas.paste(picture, 0, 0)
-    centres, sizes = np.split(seen.boxes * np.tile(picture.size, 2), 2, axis=1)
+    centres, sizes = np.split(frames.boxes * np.tile(picture.size, 2), 2, axis=1)
     boxes = np.concatenate([centres - sizes / 2, sizes], axis=1).tolist()  # left, top, width, height
     for left, top, width, height in boxes:
         canvas.outline(left, top, width, height, FAINT, 1)
@@ -39,7 +39,7 @@ def regions_panel(trace: Trace) -> Panel | None:
     notes, marked = {}, {}
     for slot, weights in zip(ATTENDING_SLOTS, trace.encoded["region_attention"], strict=True):
         best = int(weights.argmax())
-        if best >= len(boxes):  # the last weight is for attending to no box
+        if best >= len(boxes):  # The last weight is for attending to no box.
             notes[slot] = f"{weights[best]:.0%} of its attention on no box"
         elif len(boxes) > 1 and weights[best] < MARK_RATIO * weights[: len(boxes)].mean():
             notes[slot] = "its attention is even over the boxes"
@@ -54,24 +54,16 @@ def regions_panel(trace: Trace) -> Panel | None:
         canvas.text(x + 16, y + 9, slot, 13, MUTED)
         canvas.text(x + 16, y + 34, word or "(none)", 24, colour, max_width=canvas.image.width - x - 16)
         canvas.text(x + 16, y + 60, notes.get(slot, "from the subject and the motion"), 13, MUTED)
-    legend = f"Regions found in the centre frame: {len(boxes)}. One that a slot singled out is marked."
+    legend = f"Regions found in the centre frame: {len(boxes)}. The subject's and the object's are marked."
     return Panel("What it named before writing", legend, canvas.image)
 
 
 def _mark(canvas: Canvas, boxes: dict[str, list[float]], size: tuple[int, int]) -> None:
     """Outline and tag the boxes. The second is inset and tagged at the bottom, so both show on one box."""
     for order, (slot, (left, top, width, height)) in enumerate(boxes.items()):
-        inset = order * LINE_WIDTH
-        canvas.outline(
-            left + inset,
-            top + inset,
-            width - 2 * inset,
-            height - 2 * inset,
-            ATTENDING_SLOTS[slot],
-            LINE_WIDTH,
-        )
+        inset, colour = order * LINE_WIDTH, ATTENDING_SLOTS[slot]
+        canvas.outline(left + inset, top + inset, width - 2 * inset, height - 2 * inset, colour, LINE_WIDTH)
     for order, (slot, (left, top, _, height)) in enumerate(boxes.items()):
-        y = top + order * max(height - TAG_HEIGHT, TAG_HEIGHT)
-        canvas.tag(
-            min(left, size[0] - tag_width(slot)), min(y, size[1] - TAG_HEIGHT), slot, ATTENDING_SLOTS[slot]
-        )
+        x = min(left, size[0] - tag_width(slot))
+        y = min(top + order * max(height - TAG_HEIGHT, TAG_HEIGHT), size[1] - TAG_HEIGHT)
+        canvas.tag(x, y, slot, ATTENDING_SLOTS[slot])

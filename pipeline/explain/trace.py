@@ -16,18 +16,18 @@ Arrays = dict[str, np.ndarray]
 
 
 class NoTrace(PipelineError):
-    """The captioner does not say what it attends to."""
+    """The captioner does not implement `trace`."""
 
 
 @dataclass(frozen=True)
 class InputFrames:
-    """One input's real samples, cropped as the backbone saw them. A clip is shown by its middle frame."""
+    """One input's unpadded samples, cropped as the backbone saw them. A clip is shown by its middle frame."""
 
     pictures: list[Image.Image]
     times: list[float]
-    noun: str = "frame"  # or "clip", or "sound"
-    grid: tuple[int, int] | None = None  # rows and columns, where a sample is a grid of cells
-    boxes: np.ndarray | None = None  # (region, 4): centre and size, as shares of the picture
+    noun: str = "frame"  # A sample is called a "frame", a "clip" or a "sound".
+    grid: tuple[int, int] | None = None  # These are the rows and columns, if a sample is a grid of cells.
+    boxes: np.ndarray | None = None  # (region, 4): each centre and size, as fractions of the picture.
 
 
 @dataclass(frozen=True)
@@ -35,14 +35,14 @@ class Trace:
     caption: str
     words: list[str]
     inputs: dict[str, InputFrames]
-    encoded: Arrays  # what `encode` gave, without the batch's axis
-    steps: Arrays  # the state from which each word was written: (word, ...)
+    encoded: Arrays  # This is the output of `encode`, without the batch axis.
+    steps: Arrays  # This is the decoder's state at each word, with shapes (word, ...).
     notes: dict[str, Any] = field(default_factory=dict)
-    origin: str = ""  # the captioner and the file
+    origin: str = ""  # This line names the captioner and the file.
     warning: str = ""
 
     def sample_attention(self, name: str) -> np.ndarray | None:
-        """Each word's weights over an input's frames or clips, (word, sample), if the network has any."""
+        """Return the (word, sample) attention over an input's frames or clips, if the network has any."""
         for key in (f"{name}/frame_attention", f"{name}_attention"):
             if key in self.steps:
                 return self.steps[key][:, : len(self.inputs[name].pictures)]
@@ -51,7 +51,7 @@ class Trace:
 
 @torch.no_grad()
 def trace_caption(model: TrainedModel, source: Source, category: str | None = None) -> Trace:
-    lead = next(iter(model.card.spec.members()), "")  # an ensemble is shown by its first member
+    member = next(iter(model.card.spec.members()), "")  # For an ensemble, only the first member is shown.
     decoded = model.decode(source)
     video = model.features(decoded, category)
     [caption] = model.generate(video)
@@ -64,7 +64,7 @@ def trace_caption(model: TrainedModel, source: Source, category: str | None = No
     for name, (values, mask, boxes) in video.inputs.items():
         samples, view = decoded[name], model.views[name]
         middle = view.clip_frames // 2
-        is_pooled = model.streams[name].parts > 0  # into a square, whatever the crop's shape
+        is_pooled = model.streams[name].parts > 0  # A pooled grid is square, whatever the crop's shape.
         inputs[name] = InputFrames(
             [_picture(clip[middle], view, samples) for clip in samples.pixels[samples.mask]],
             samples.times[samples.mask, middle].tolist(),
@@ -75,28 +75,29 @@ def trace_caption(model: TrainedModel, source: Source, category: str | None = No
     return Trace(
         caption.text,
         traced.words,
-        _of(lead, inputs),
-        _of(lead, {name: values.cpu().numpy() for name, values in traced.encoded.items()}),
-        _of(lead, {name: values.cpu().numpy() for name, values in traced.steps.items()}),
+        _member_entries(member, inputs),
+        _member_entries(member, {name: values.cpu().numpy() for name, values in traced.encoded.items()}),
+        _member_entries(member, {name: values.cpu().numpy() for name, values in traced.steps.items()}),
         caption.notes,
-        f"{model.card.captioner} on {Path(source.path).name}" + (lead and f", as its {lead} saw it"),
+        f"{model.card.captioner} on {Path(source.path).name}"
+        + (f", as its {member} saw it" if member else ""),
         model.warning,
     )
 
 
-def _of(member: str, entries: dict[str, Any]) -> dict[str, Any]:
-    prefix = member and f"{member}/"
+def _member_entries(member: str, entries: dict[str, Any]) -> dict[str, Any]:
+    prefix = f"{member}/" if member else ""
     return {name.removeprefix(prefix): entry for name, entry in entries.items() if name.startswith(prefix)}
 
 
 def grid_shape(cells: int, crop: tuple[int, int]) -> tuple[int, int]:
-    """The rows and columns of a flattened grid: the factors whose ratio is nearest to the crop's."""
+    """Return the rows and columns of a flattened grid: the factors whose ratio is nearest to the crop's."""
     shapes = [(rows, cells // rows) for rows in range(1, cells + 1) if cells % rows == 0]
     return min(shapes, key=lambda shape: abs(np.log(shape[0] / shape[1] * crop[1] / crop[0])))
 
 
 def _picture(pixels: np.ndarray, view: View, samples: Samples) -> Image.Image:
-    """A frame in its true proportions, also where the view squeezes a frame to a fixed shape."""
+    """Return a frame with its original aspect ratio, even if the view resized it to a fixed shape."""
     picture = Image.fromarray(pixels[..., 0] if view.grey else pixels).convert("RGB")
     if isinstance(view.resize, int) or isinstance(view, SoundView):
         return picture

@@ -18,11 +18,11 @@ from pipeline.explain.drawing import (
 )
 from pipeline.explain.trace import InputFrames, Trace
 
-# Decoder state entries that hold one number from 0 to 1, each with its column's heading and its legend.
+# These entries of the decoder's state hold one number from 0 to 1. Each has a column heading and a legend.
 SCALARS = {
-    "gate": ("gate", "The gate is how much of the picture is let through."),
-    "memory_share": ("memory", "Memory is the part of the word's probability that the word memory gave."),
-    "verb_share": ("verb", "Verb is the weight of the triple's verb against the word before."),
+    "gate": ("gate", "The gate is the weight of the visual features."),
+    "memory_share": ("memory", "Memory is the share of the word's probability from the word memory."),
+    "verb_share": ("verb", "Verb is the weight of the triple's verb against the previous word."),
 }
 
 ROW_HEIGHT = 24
@@ -30,13 +30,13 @@ WORDS_WIDTH = 104
 BAR_WIDTH = 112
 WIDE_BAR_WIDTH = 420
 MAX_CELL_WIDTH = 92
-MIN_LABEL_WIDTH = 38  # narrower cells show no number, and have one thumbnail for several
+MIN_LABEL_WIDTH = 38  # Narrower cells show no number, and share thumbnails.
 GUTTER = 16
 
 
 def word_table_panel(trace: Trace) -> Panel | None:
-    sequences = [name for name, seen in trace.inputs.items() if len(seen.pictures) > 1]
-    attention = {name: found for name in sequences if (found := trace.sample_attention(name)) is not None}
+    sequences = [name for name, frames in trace.inputs.items() if len(frames.pictures) > 1]
+    attention = {name: weights for name in sequences if (weights := trace.sample_attention(name)) is not None}
     scalars = {key: values[:, 0] for key, values in trace.steps.items() if key.rpartition("/")[2] in SCALARS}
     if not attention and not scalars:
         return None
@@ -48,55 +48,44 @@ def word_table_panel(trace: Trace) -> Panel | None:
     top = 22 + (max(round(cell), MIN_LABEL_WIDTH) + 20 if attention else 0)
     canvas = Canvas(top + ROW_HEIGHT * len(trace.words))
     for row, word in enumerate(trace.words):
-        canvas.text(
-            WORDS_WIDTH - 12,
-            top + (row + 0.5) * ROW_HEIGHT - 1,
-            word,
-            15,
-            align="r",
-            max_width=WORDS_WIDTH - 12,
-        )
+        y = top + (row + 0.5) * ROW_HEIGHT - 1
+        canvas.text(WORDS_WIDTH - 12, y, word, 15, align="r", max_width=WORDS_WIDTH - 12)
     x: float = WORDS_WIDTH
     for name, weights in attention.items():
-        seen = trace.inputs[name]
-        is_ambiguous = sum(trace.inputs[other].noun == seen.noun for other in attention) > 1
-        canvas.text(x, 8, f"{seen.noun}s ({name})" if is_ambiguous else f"{seen.noun}s", 13, MUTED)
-        _draw_thumbnails(canvas, x, top, cell, seen)
+        frames = trace.inputs[name]
+        is_ambiguous = sum(trace.inputs[other].noun == frames.noun for other in attention) > 1
+        canvas.text(x, 8, f"{frames.noun}s ({name})" if is_ambiguous else f"{frames.noun}s", 13, MUTED)
+        _draw_thumbnails(canvas, x, top, cell, frames)
         _draw_weights(canvas, x, top, cell, weights)
         x += cell * weights.shape[1] + GUTTER
-    legends = {"Darker cells had more of the word's attention, in per cent.": None} if attention else {}
+    legends = ["Darker cells had more of the word's attention, in percent."] if attention else []
     for key, values in scalars.items():
         name, _, kind = key.rpartition("/")
         heading, legend = SCALARS[kind]
         heading += f" ({trace.inputs[name].noun}s)" if name else ""
         _draw_bars(canvas, x, top, bar_width, heading, values)
         x += bar_width + GUTTER
-        legends[legend] = None
-    return Panel("What each word drew on", " ".join(legends), canvas.image)
+        legends.append(legend)
+    return Panel("What each word drew on", " ".join(dict.fromkeys(legends)), canvas.image)
 
 
-def _draw_thumbnails(canvas: Canvas, x: float, top: float, cell: float, seen: InputFrames) -> None:
-    count = len(seen.pictures)
+def _draw_thumbnails(canvas: Canvas, x: float, top: float, cell: float, frames: InputFrames) -> None:
+    count = len(frames.pictures)
     shown = min(count, max(1, int(cell * count / MIN_LABEL_WIDTH)))
     width = cell * count / shown
     for index in range(shown):
         sample, middle = int((index + 0.5) * count / shown), x + (index + 0.5) * width - 1
-        picture = resize_to_fit(seen.pictures[sample], max(width - 2, 1), top - 42)
+        picture = resize_to_fit(frames.pictures[sample], max(width - 2, 1), top - 42)
         canvas.paste(picture, middle - picture.width / 2, top - 20 - picture.height)
-        canvas.text(middle, top - 10, format_time(seen.times[sample]), 11, MUTED, "m", max_width=width)
+        canvas.text(middle, top - 10, format_time(frames.times[sample]), 11, MUTED, "m", max_width=width)
 
 
 def _draw_weights(canvas: Canvas, x: float, top: float, cell: float, weights: np.ndarray) -> None:
-    darkest = max(weights.max(), min(1, 2 / weights.shape[1]))  # so that uniform attention is never dark
+    darkest = max(weights.max(), min(1, 2 / weights.shape[1]))  # Uniform attention is never drawn dark.
+    width, lightest = cell - 2 if cell > 8 else cell, blend(BACKGROUND, FAINT, 0.6)
     for (row, column), weight in np.ndenumerate(weights):
         left, y, strength = x + column * cell, top + row * ROW_HEIGHT, float(weight / darkest)
-        canvas.fill(
-            left,
-            y,
-            cell - 2 * (cell > 8),
-            ROW_HEIGHT - 2,
-            blend(blend(BACKGROUND, FAINT, 0.6), BLUE, strength),
-        )
+        canvas.fill(left, y, width, ROW_HEIGHT - 2, blend(lightest, BLUE, strength))
         if cell >= MIN_LABEL_WIDTH:
             colour = BACKGROUND if strength > 0.65 else FOREGROUND
             canvas.text(left + cell / 2 - 1, y + ROW_HEIGHT / 2 - 1, f"{100 * weight:.0f}", 12, colour, "m")

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import chain
 from statistics import fmean
 from typing import Any
 
@@ -28,15 +29,15 @@ class PickSummary:
     mean: float
     within_limits: float
     unevenness: float
-    counts: list[int]  # the number of videos with 1 pick, with 2, and so on
-    positions: list[int]  # the number of videos in which each frame was picked
+    counts: list[int]  # counts[n] is the number of videos with n + 1 picks.
+    positions: list[int]  # positions[n] is the number of videos in which frame n was picked.
 
 
 def summarise_picks(name: str, model: TrainedCaptioner) -> dict[str, PickSummary]:
     summaries, spec = {}, model.card.spec
     for variant in ("", *spec.variants()):
         if picks := read_picks(model.predictions, variant) if model.predictions else ():
-            counts, positions = Counter(map(len, picks)), Counter(frame for own in picks for frame in own)
+            counts, positions = Counter(map(len, picks)), Counter(chain.from_iterable(picks))
             frames = range(max(max(positions) + 1, *(stream.count for stream in spec.inputs().values())))
             summaries[f"{name}/{variant}".rstrip("/")] = PickSummary(
                 fmean(map(len, picks)),
@@ -49,7 +50,7 @@ def summarise_picks(name: str, model: TrainedCaptioner) -> dict[str, PickSummary
 
 
 def mean_gates(model: TrainedCaptioner, corpus: Corpus, captions: Mapping[str, str]) -> dict[bool, float]:
-    """The gate's mean on visual words and on the rest, as it writes its own captions. Most have no gate."""
+    """Return the mean gate on content words (True) and on the rest, or {} if the captioner has no gate."""
     import torch
 
     from models.captioners.interface import Captioner, captioner_class
@@ -67,7 +68,7 @@ def mean_gates(model: TrainedCaptioner, corpus: Corpus, captions: Mapping[str, s
     for row, item in enumerate(split.items):
         with torch.no_grad():
             trace = network.trace(split.videos(np.array([row])), captions[item.id])
-        gates = [own for name, own in trace.steps.items() if name.endswith("gate")] if trace else []
+        gates = [gate for name, gate in trace.steps.items() if name.endswith("gate")] if trace else []
         if not (trace and gates):
             break
         values += zip(trace.words, torch.stack(gates).mean(0).flatten().tolist(), strict=True)
@@ -75,15 +76,17 @@ def mean_gates(model: TrainedCaptioner, corpus: Corpus, captions: Mapping[str, s
 
 
 def analyse(inputs: ReportInputs, captions: Mapping[str, Mapping[str, str]]) -> dict[str, Any]:
-    """`captions` has those of each captioner and variant, by item id."""
-    corpus, models, words = inputs.corpus, inputs.models, WordAnalysis(inputs.corpus)
+    """Return the template's values for the analysis. `captions` is by captioner or variant, then item id."""
+    corpus, words = inputs.corpus, WordAnalysis(inputs.corpus)
     references = [item.captions[0] for item in corpus.split("test") if item.captions][:TRACED_ITEMS]
-    has_kinds = fmean(is_english(read_words(own)) for own in references) > 0.5
-    recall = {name: words.recall(own).sum(0) for name, own in captions.items()} if words.bands else {}
-    return {
-        "bands": list(BANDS),
-        "recall": {name: [hits / n if n else None for hits, n in own] for name, own in recall.items()},
-        "errors": {name: words.errors(captions[name]) for name in models if has_kinds},
-        "gates": {name: mean_gates(own, corpus, captions[name]) for name, own in models.items() if has_kinds},
-        "picks": {key: own for name in models for key, own in summarise_picks(name, models[name]).items()},
-    }
+    is_mostly_english = fmean(is_english(read_words(caption)) for caption in references) > 0.5
+    recall, errors, gates, picks = {}, {}, {}, {}
+    for name in captions if words.bands else ():
+        by_band = words.recall(captions[name]).sum(0)
+        recall[name] = [hits / total if total else None for hits, total in by_band]
+    for name, model in inputs.models.items():
+        picks |= summarise_picks(name, model)
+        if is_mostly_english:  # Content words are recognised only in English.
+            errors[name] = words.errors(captions[name])
+            gates[name] = mean_gates(model, corpus, captions[name])
+    return {"bands": list(BANDS), "recall": recall, "errors": errors, "gates": gates, "picks": picks}

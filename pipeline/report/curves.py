@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pipeline.report.inputs import StageOutput
 from pipeline.trained.metadata import HISTORY_FILE
 
-WIDTH, HEIGHT = 200, 72  # size of the plot area
+WIDTH, HEIGHT = 200, 72  # This is the size of the plot area.
 MAX_POINTS = 200
 TUNED_BY = {"options": "validation CIDEr", "log_likelihoods": "validation log-likelihood"}
 
@@ -42,7 +42,7 @@ class Curve:
     x: ChartAxis
     y: ChartAxis
     points: list[tuple[float, float]]
-    kept: tuple[float, float]  # the point whose weights were kept
+    kept: tuple[float, float]  # This is the point whose weights were kept.
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,10 @@ def draw_curve(title: str, x_label: str, values: Mapping[float, float], kept: fl
     y = axis_over(list(values.values()), HEIGHT)
     positions = sorted(values)
     shown = sorted({*positions[:: math.ceil(len(positions) / MAX_POINTS)], kept, positions[-1]})
-    points = {at: (x.position(at), round(HEIGHT - y.position(values[at]), 1)) for at in shown}
+    points = {
+        position: (x.position(position), round(HEIGHT - y.position(values[position]), 1))
+        for position in shown
+    }
     return Curve(title, x_label, x, y, list(points.values()), points[kept])
 
 

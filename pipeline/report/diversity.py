@@ -9,13 +9,15 @@ from data.tokens import tokenize
 
 @dataclass(frozen=True)
 class Diversity:
+    """Counts over a set of captions. `new` counts those that do not occur verbatim in the training split."""
+
     items: int
-    distinct: int  # distinct captions
-    new: int  # captions that are not, word for word, in the training split
-    words: int  # distinct words
+    distinct: int
+    new: int
+    words: int  # This is the number of distinct words.
     mean_length: float
     commonest: str
-    repeats: int  # occurrences of the commonest caption
+    repeats: int  # This is how often the most common caption occurs.
 
     @property
     def is_collapsed(self) -> bool:

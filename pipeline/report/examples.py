@@ -5,9 +5,9 @@ from statistics import mean
 
 from pipeline.storage.files import digest
 
-PER_GROUP = 2  # few, since every backbone runs on them again for the explanations
+PER_GROUP = 2  # This is small because the explanations run every backbone on each example again.
 
-ItemScores = Mapping[str, Mapping[str, float]]  # by id, then by metric
+ItemScores = Mapping[str, Mapping[str, float]]  # The keys are the item's id, then the metric.
 
 
 def choose_examples(scores: Sequence[ItemScores]) -> dict[str, list[str]]:
@@ -17,6 +17,6 @@ def choose_examples(scores: Sequence[ItemScores]) -> dict[str, list[str]]:
     count = min(PER_GROUP, (len(ranked) + 1) // 2)
     best, rest = ranked[:count], ranked[count:]
     worst, rest = rest[::-1][:count], rest[:-count]
-    # Ordered by a digest of the id, so that two runs on one data set mostly show the same items.
+    # Sorting by a digest of the id makes two runs on one data set show mostly the same items.
     groups = {"Best": best, "Worst": worst, "At random": sorted(rest, key=digest)[:PER_GROUP]}
     return {title: chosen for title, chosen in groups.items() if chosen}

@@ -23,15 +23,15 @@ class TrainedCaptioner:
     """A trained captioner, with the outputs of its training phases and the stores that it read."""
 
     card: ModelCard
-    phases: Mapping[str, StageOutput]  # by name, in the order that they ran
-    stores: Sequence[StageOutput]  # in the order of its inputs
+    phases: Mapping[str, StageOutput]  # The phases are in the order in which they ran.
+    stores: Sequence[StageOutput]  # The stores are in the order of the captioner's inputs.
     predictions: Path | None = None
 
 
 @dataclass(frozen=True)
 class ReportInputs:
     corpus: Corpus
-    scores: Path  # the Score stage's folder
+    scores: Path  # This is the Score stage's output folder.
     models: Mapping[str, TrainedCaptioner]
-    outputs: Sequence[StageOutput]  # from every stage upstream of the scores
+    outputs: Sequence[StageOutput]  # These are the outputs of every stage that Score depends on.
     settings: General

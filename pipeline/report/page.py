@@ -63,6 +63,9 @@ def write_report(inputs: ReportInputs, folder: Path) -> Outcome:
         log.warning("%s", warning)
 
     tests = significance.compare_pairs(statistics, list(combinations(names, 2)))
+    model_captions = {
+        row.name: per_item["captions"][row.name] for row in table.of_kind("captioner", "variant")
+    }
     template = _templates().get_template("page.html")
     page = template.render(
         table=table,
@@ -71,10 +74,7 @@ def write_report(inputs: ReportInputs, folder: Path) -> Outcome:
         warnings=[*cautions_with_steps(table), *collapsed, *bad_results(results), *score_warnings(table)],
         tests={metric: tests[metric] for metric in TESTED_METRICS if metric in tests},
         diversity=diversity,
-        **analyse(
-            inputs,
-            {row.name: per_item["captions"][row.name] for row in table.of_kind("captioner", "variant")},
-        ),
+        **analyse(inputs, model_captions),
         **_overview(inputs, table),
         **_examples(inputs, table, per_item),
         **_provenance(inputs),
@@ -85,12 +85,14 @@ def write_report(inputs: ReportInputs, folder: Path) -> Outcome:
 
 def _overview(inputs: ReportInputs, table: ScoreTable) -> dict[str, Any]:
     corpus, sizes = inputs.corpus, Counter(item.split for item in inputs.corpus.items)
-    ends = [end for row in table.rows for end in (row.values["CIDEr"], *row.intervals.get("CIDEr", ()))]
+    plotted = [
+        value for row in table.rows for value in (row.values["CIDEr"], *row.intervals.get("CIDEr", ()))
+    ]
     return {
         "format": corpus.format,
         "splits": {split: sizes[split] for split in SPLITS},
         "caption_count": sum(len(item.captions) for item in corpus.items),
-        "cider_axis": curves.axis_over([0, *ends, 1], length=100, steps=6),
+        "cider_axis": curves.axis_over([0, *plotted, 1], length=100, steps=6),
     }
 
 

@@ -20,30 +20,30 @@ from pipeline.settings.general import General
 from pipeline.trained.folder import ModelCard
 
 FRAMES = 5
-FRAME_SIDE = 384  # the longer one, at most
+FRAME_SIDE = 384  # This is the longer side of a frame, in pixels.
 FRAME_BYTES = 40_000
-EXPLANATION_BYTES = 10_000_000  # for all of them; Base64 adds a third
-WEBP_SIDE = 16_383  # the most that the format holds
+EXPLANATION_BYTES = 10_000_000  # All the explanations share this budget. Base64 adds a third to it.
+WEBP_SIDE = 16_383  # WebP allows no longer side.
 
 log = logging.getLogger("reelcap")
 
 
 @dataclass(frozen=True)
 class Picture:
-    address: str  # a data: URL
+    address: str  # This is a data: URL.
     width: int
     height: int
     label: str = ""
 
 
-def embed(image: Image.Image, most_bytes: int, label: str = "") -> Picture:
-    """The image, shrunk if that is what it takes to fit."""
+def embed(image: Image.Image, max_bytes: int, label: str = "") -> Picture:
+    """Encode the image as a WebP data URL, shrinking it until it fits in `max_bytes`."""
     image = image.convert("RGB")
     image.thumbnail((WEBP_SIDE, WEBP_SIDE))
     while True:
         encoded = io.BytesIO()
         image.save(encoded, "WEBP", quality=82, method=2)
-        if encoded.tell() <= most_bytes or max(image.size) == 1:
+        if encoded.tell() <= max_bytes or max(image.size) == 1:
             address = "data:image/webp;base64," + base64.b64encode(encoded.getvalue()).decode()
             return Picture(address, *image.size, label)
         image = image.resize((max(1, image.width * 3 // 4), max(1, image.height * 3 // 4)))
@@ -55,31 +55,25 @@ def source_of(corpus: Corpus, item: Item) -> Source:
 
 def frames_of(decoder: DecoderProcess, source: Source) -> list[Picture]:
     is_still = is_image(Path(source.path))
-    # A view has one size for every source, so the frames come squeezed and get their shape back here.
+    # A view has a fixed size, so the frames are decoded as squares and their aspect ratio is restored here.
     square = (FRAME_SIDE, FRAME_SIDE)
     [samples] = decoder.decode(source, [View(1 if is_still else FRAMES, square, square)])
-    height, width = (
-        max(1, round(FRAME_SIDE * side / max(samples.source_size))) for side in samples.source_size
-    )
+    longer_side = max(samples.source_size)
+    height, width = (max(1, round(FRAME_SIDE * side / longer_side)) for side in samples.source_size)
     frames = dict(zip(samples.times[samples.mask, 0].tolist(), samples.pixels[samples.mask, 0], strict=True))
-    return [
-        embed(
-            Image.fromarray(pixels).resize((width, height)), FRAME_BYTES, "" if is_still else f"{time:.1f} s"
-        )
-        for time, pixels in frames.items()
-    ]
+    images = {time: Image.fromarray(pixels).resize((width, height)) for time, pixels in frames.items()}
+    return [embed(image, FRAME_BYTES, "" if is_still else f"{time:.1f} s") for time, image in images.items()]
 
 
 def read_frames(corpus: Corpus, items: Sequence[Item], settings: General) -> dict[str, list[Picture] | str]:
-    """Read each item's frames, or else say why there are none. Imported features need no media."""
+    """Return each item's frames, or the reason why it has none. Imported features may have no media."""
     frames: dict[str, list[Picture] | str] = {}
     with DecoderProcess(settings.decoder, settings.decode_timeout) as decoder:
         for item in items:
             try:
-                is_there = corpus.media_path(item).is_file()
-                frames[item.id] = (
-                    frames_of(decoder, source_of(corpus, item)) if is_there else "it has no media file"
-                )
+                has_media = corpus.media_path(item).is_file()
+                source = source_of(corpus, item)
+                frames[item.id] = frames_of(decoder, source) if has_media else "it has no media file"
             except DecodeError as error:
                 frames[item.id] = str(error)
     return frames
@@ -97,20 +91,19 @@ def explain_items(
     from pipeline.explain import explain
     from pipeline.explain.trace import NoTrace
 
-    pictures, most_bytes = {}, EXPLANATION_BYTES // (len(runnable) * len(items))
+    pictures, max_bytes = {}, EXPLANATION_BYTES // (len(runnable) * len(items))
     for name, card in runnable.items():
         if captioner_class(card.spec).trace is Captioner.trace:
             continue
         with load_model(card.folder, settings.device) as model:
             for item in progress(items, f"Explaining {name}", "item"):
-                # As in Predict, a category that training never met counts as none.
+                # As in Predict, a category that did not occur in training counts as no category.
                 category = item.category if item.category in model.metadata.categories else None
                 try:
-                    pictures[name, item.id] = embed(
-                        explain(model, source_of(corpus, item), category), most_bytes
-                    )
+                    image = explain(model, source_of(corpus, item), category)
+                    pictures[name, item.id] = embed(image, max_bytes)
                 except NoTrace:
                     break
                 except USER_ERRORS as error:
-                    log.warning("The report lacks %s's explanation of '%s': %s", name, item.id, error)
+                    log.warning("The report has no explanation by %s of '%s': %s", name, item.id, error)
     return pictures

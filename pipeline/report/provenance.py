@@ -17,7 +17,7 @@ EXTRACTION = "ExtractFeatures"
 class LeftOut:
     item: Item
     cause: str
-    captioners: tuple[str, ...]  # those that left it out
+    captioners: tuple[str, ...]  # These captioners left the item out.
 
 
 @dataclass(frozen=True)
@@ -29,9 +29,9 @@ class StageTime:
 
 @dataclass(frozen=True)
 class StoreSummary:
-    recipe: Mapping[str, Any]  # as recorded in the store
+    recipe: Mapping[str, Any]
     items: int
-    captioners: list[str]  # those that read the store
+    captioners: list[str]  # These captioners read the store.
 
 
 def items_left_out(corpus: Corpus, models: Mapping[str, TrainedCaptioner]) -> list[LeftOut]:
@@ -40,14 +40,14 @@ def items_left_out(corpus: Corpus, models: Mapping[str, TrainedCaptioner]) -> li
         name: {key: cause for store in model.stores for key, cause in read_left_out(store.folder).items()}
         for name, model in models.items()
     }
-    found = []
+    left_out = []
     for item in sorted(corpus.items, key=lambda item: item.split != "test"):
         captioners = defaultdict(list)
         for name, by_id in causes.items():
             if item.id in by_id or not item.captions:
                 captioners[by_id.get(item.id, NO_CAPTIONS)].append(name)
-        found += [LeftOut(item, cause, tuple(names)) for cause, names in captioners.items()]
-    return found
+        left_out += [LeftOut(item, cause, tuple(names)) for cause, names in captioners.items()]
+    return left_out
 
 
 def count_by_split(left_out: Sequence[LeftOut]) -> Counter[str]:
@@ -56,12 +56,12 @@ def count_by_split(left_out: Sequence[LeftOut]) -> Counter[str]:
 
 def stage_times(outputs: Sequence[StageOutput], models: Mapping[str, TrainedCaptioner]) -> list[StageTime]:
     """Total the time of each stage, longest first. Training is broken down by captioner."""
-    parts = {
-        phase.folder: (phase.record.stage, name) for name, m in models.items() for phase in m.phases.values()
-    }
-    parts |= {model.card.folder: ("Train", name) for name, model in models.items()}
-    # The first store to be made decodes and extracts for all, so extraction has only one total.
-    parts |= {store.folder: (EXTRACTION, "all backbones") for m in models.values() for store in m.stores}
+    parts = {}
+    for name, model in models.items():
+        parts |= {phase.folder: (phase.record.stage, name) for phase in model.phases.values()}
+        parts[model.card.folder] = ("Train", name)
+        # The first store's task decodes and extracts for all stores, so extraction has only one total.
+        parts |= {store.folder: (EXTRACTION, "all backbones") for store in model.stores}
     seconds: dict[tuple[str, str], float] = defaultdict(float)
     for output in outputs:
         seconds[parts.get(output.folder, (output.record.stage, ""))] += output.record.seconds

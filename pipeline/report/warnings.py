@@ -8,27 +8,31 @@ from pipeline.evaluation.score_table import ScoreTable
 from pipeline.report.diversity import Diversity
 from pipeline.settings.presets import FEW_ITEMS
 
-# The next step for each caution, by a word that it has.
+# Each caution that contains one of these keys is followed by the matching advice.
 STEPS = {
-    "RANDOM": "For real scores, leave random out of the weights' settings.",
+    "RANDOM": "For real scores, remove the weights settings that say random.",
     "COPIES": "Remove them, or put both of a pair into one split.",
     "TRIAL": "For real scores, leave out --limit.",
-    "FOLDS": "Once you have chosen, leave out --folds.",
+    "FOLDS": "Once you have chosen the settings, leave out --folds.",
     "left out": "The section “Left out” has the causes.",
 }
 
 
 def cautions_with_steps(table: ScoreTable) -> list[str]:
-    """The table's cautions. One that holds for several rows is given once, with all their names."""
-    names = {row.name for row in table.rows}
-    by_text: dict[str, list[str]] = defaultdict(list)
+    """Return the table's cautions with advice. A caution that several rows share is listed once."""
+    row_names = {row.name for row in table.rows}
+    names_by_text: dict[str, list[str]] = defaultdict(list)
     for caution in table.cautions:
         name, _, text = caution.partition(": ")
-        by_text[text if name in names else caution] += [name] * (name in names)
-    return [
-        " ".join([f"{', '.join(own)}:"] * bool(own) + [text] + [STEPS[key] for key in STEPS if key in text])
-        for text, own in by_text.items()
-    ]
+        if name in row_names:
+            names_by_text[text].append(name)
+        else:
+            names_by_text.setdefault(caution, [])
+    lines = []
+    for text, names in names_by_text.items():
+        caution = f"{', '.join(names)}: {text}" if names else text
+        lines.append(" ".join([caution, *(step for key, step in STEPS.items() if key in text)]))
+    return lines
 
 
 def collapse_warnings(table: ScoreTable, diversity: Mapping[str, Diversity]) -> list[str]:
@@ -51,10 +55,11 @@ def score_warnings(table: ScoreTable) -> list[str]:
     lines = []
     if items < FEW_ITEMS:
         lines.append(
-            f"Only {items} test items are scored, so the scores are less sure than their intervals say. "
+            f"Only {items} test items are scored, so the scores are less certain than the intervals say. "
             "Add more, or cross-validate with --folds."
         )
-    for baseline in (row for row in table.rows if row.name == NEAREST):  # `bad_results` has the other
+    # `bad_results` warns about the constant baseline.
+    for baseline in (row for row in table.rows if row.name == NEAREST):
         if beaten := [row.name for row in captioners if row.values["CIDEr"] <= baseline.values["CIDEr"]]:
             lines.append(
                 f"No better in CIDEr than the {baseline.name} baseline: {', '.join(beaten)}. "

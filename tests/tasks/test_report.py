@@ -92,7 +92,7 @@ def test_the_papers_analyses(tiny_run):
     assert gated == {"cam-rnn", "sat-soft", "sat-hard"}
     assert {"marn", "marn/base"} <= rows("recall").keys()
     picks = [
-        len(own["picks"]) for own in json.loads((tiny_run.work / "picknet.predictions.json").read_text())
+        len(entry["picks"]) for entry in json.loads((tiny_run.work / "picknet.predictions.json").read_text())
     ]
     assert rows("picks")["picknet"][0] == rows("picks")["picknet/even"][0] == f"{sum(picks) / len(picks):.1f}"
 

@@ -18,7 +18,7 @@ document.querySelector('pre').textContent = JSON.stringify({{
   overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
   pictures: all('img').map(image => image.naturalWidth),
   curves: all('polyline').map(line => line.getTotalLength()),
-  answer: all('#warnings, #answer table, #answer figure').map(own => own.getBoundingClientRect().bottom),
+  answer: all('#warnings, #answer table, #answer figure').map(node => node.getBoundingClientRect().bottom),
   scripts: all('script, [onerror]').length,
   fetched: this.contentWindow.performance.getEntriesByType('resource').length,
 }})"></iframe>"""

@@ -52,8 +52,8 @@ def test_latex():
 
 
 def test_diversity_ignores_case_and_punctuation():
-    found = measure_diversity({"m": ["A dog runs.", "a dog runs", "a cat", "the cat"]}, ["A cat!"])["m"]
-    assert found == Diversity(
+    diversity = measure_diversity({"m": ["A dog runs.", "a dog runs", "a cat", "the cat"]}, ["A cat!"])["m"]
+    assert diversity == Diversity(
         4, distinct=3, new=3, words=5, mean_length=2.5, commonest="A dog runs.", repeats=2
     )
 
