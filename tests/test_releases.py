@@ -1,40 +1,49 @@
-"""What a release wrote opens in this one. The release's own code writes it, from the repository's history."""
+"""What a release stored opens whole today. The release's own code, taken from the git history, writes it."""
 
+import csv
 import io
+import json
 import os
-import re
 import shutil
 import subprocess
-import sys
 import tarfile
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
+import av
+import numpy as np
+import pyarrow.parquet as pq
 import pytest
+import torch
+import zarr
+from tokenizers import Tokenizer, models
 
+from benchmarks.footage import encode, pan
+from data.demo import generate_demo
 from models.captioners.loops import has_loop
-from models.captioners.registry import CAPTIONERS
-from pipeline.settings.presets import FIXES
-from tasks import RunAll
-from tests.conftest import PAPERS, TINY, TinyRun
-from tests.pipeline.decoding.clips import numbered, write_video
-from tests.tasks.folders import newest, read, stages_in, to_do
-from tests.tasks.pictures import Pictures, write_features, write_pictures, write_weights
-from tests.tasks.test_best import assert_captions_as_predicted, best
-from tests.tasks.test_kills import kill_when, start
+from pipeline.captioning import load_model
+from pipeline.features.store import open_store
+from pipeline.retrieval.search import open_index
+from tests.commands import run_script
+from tests.conftest import PAPERS, TINY
+from tests.tasks.folders import read
+from tests.tasks.pictures import write_pictures
 
-RELEASES = ["e6274a8", "b899683", "bc5c87d"]
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[1]
+FIRST, LATEST = "e6274a8", "a295087"
+RELEASES = [FIRST, "b899683", LATEST]
+CLIPS = 15
 
-# The phases that the presets train again in a release's work folder, each with a part of the logged reason.
-CORRECTED = {
-    "Train marn-mix": "marn.mix_by changed from cider to likelihood",
-    "Train picknet-reinforcement": "picknet.accumulate changed from false to true",
-    "Train picknet-adaptation": "follows Train picknet-reinforcement",
-    "Train sat-soft-cross-entropy": "sat-soft.averaging changed from 0",
-    "Train sat-hard-cross-entropy": "sat-hard.reinforce changed from 0.1 to",
-}
+# Random weights spare the downloads.
+SETTINGS = f"{TINY},frame_size=32,weights.resnet18=random,weights.inflated-resnet18=random"
+# The first release has neither these settings nor ensembles.
+LATER_SETTINGS = "engine=torch,normalise=true,best.of=transformer+picknet,best.samples=6,best.neighbours=2"
 
-# The releases pass options that av 19 and numpy below 2.2 do not have. Their processes start with this.
+# Some releases pass options that av 19 and numpy below 2.2 do not have. Their processes start with this.
 SITECUSTOMIZE = """
 import av
 import numpy
@@ -50,169 +59,195 @@ if numpy.lib.NumpyVersion(numpy.__version__) < "2.2.0":
     numpy.savez = without("allow_pickle", numpy.savez)
 """
 
-# Each preset keeps its own backbones. Random weights spare the downloads, and PyTorch the exports to ONNX.
-PRESETS = {
-    "cpu": "weights.resnet50=random,weights.detr=random,weights.dinov2-small=random,frame_size=56,frames=2",
-    "best": "weights.siglip-base=random,frame_size=32,frames=2,best.samples=12",
-}
+RUN_ALL = """
+import json, sys
+from pathlib import Path
+import luigi, tasks
+
+assert Path(tasks.__file__).is_relative_to(Path(__file__).parent)
+flags = json.loads(sys.argv[1])
+assert luigi.build([tasks.RunAll(**flags["run"])], local_scheduler=True, log_level="WARNING")
+"""
+
+# SigLIP's image tower is cut to one layer, which saves time and changes no format.
+SHALLOW_SIGLIP = """
+import functools, timm
+timm.create_model = functools.partial(timm.create_model, depth=1)
+"""
+
+INDEX_AND_SEARCH = """
+from pipeline.retrieval.search import open_index
+
+assert luigi.build([tasks.IndexVideos(**flags["index"])], local_scheduler=True, log_level="WARNING")
+Path("hits.json").write_text(json.dumps([vars(hit) for hit in open_index("index").search("dog")]))
+"""
+
+
+def run_release(commit, script, folder, **flags):
+    """Run a script in `folder` with the code of a release."""
+    code, packages = folder / "code", ["data", "models", "pipeline", "tasks"]
+    archive = subprocess.run(["git", "-C", ROOT, "archive", commit, *packages], capture_output=True)
+    if archive.returncode:
+        pytest.skip(f"{commit} is not in the history of this checkout")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(code, filter="data")
+    (code / "sitecustomize.py").write_text(SITECUSTOMIZE)
+    (code / "script.py").write_text(script)
+    argument = json.dumps(flags, default=str)
+    done = run_script(code / "script.py", argument, cwd=folder, env={"PYTHONPATH": str(code)})
+    assert done.returncode == 0, done.stderr
+
+
+def linked_copy(folder, target):
+    return shutil.copytree(folder, target, copy_function=os.link)
+
+
+def assert_captions_as_predicted(run, captioner, media):
+    predictions = read(run / f"{captioner}.predictions.json")
+    assert predictions
+    with closing(load_model(run / "models" / captioner)) as model:
+        for entry in predictions:
+            caption = model.caption(next(media.rglob(f"{entry['image_id']}.*")))
+            assert not has_loop(caption.split())
+            # The first releases let a caption loop.
+            assert caption == entry["caption"] or has_loop(entry["caption"].split()), captioner
+
+
+@dataclass(frozen=True)
+class Release:
+    """A release's finished run of every captioner that it trains from scratch."""
+
+    dataset: Path
+    work: Path
+    captioners: list[str]
+    settings: str
+
+
+@pytest.fixture(scope="module", params=RELEASES)
+def release(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("release")
+    if request.param == FIRST:
+        release = Release(folder / "dataset", folder / "work", PAPERS, SETTINGS)
+    else:
+        release = Release(folder / "dataset", folder / "work", [*PAPERS, "best"], f"{SETTINGS},{LATER_SETTINGS}")
+    generate_demo(release.dataset, CLIPS)
+    run = {"dataset": release.dataset, "work_dir": release.work, "preset": "demo", "set": release.settings}
+    run_release(request.param, RUN_ALL, folder, run=run | {"captioners": ",".join(release.captioners)})
+    return release
+
+
+def test_its_models_caption_as_they_did(release):
+    for captioner in release.captioners:
+        assert_captions_as_predicted(release.work, captioner, release.dataset)
+
+
+def test_its_stores_hold_what_zarr_reads(release):
+    paths = list(release.work.glob("features/*/features.zarr"))
+    assert len(paths) > 4
+    for path in paths:
+        store, stored = open_store(path), zarr.open_group(path, mode="r")
+        ids = stored["ids"][:].tolist()
+        assert len(ids) == CLIPS
+        for item_id, features, mask in zip(ids, stored["features"][:], stored["mask"][:], strict=True):
+            assert np.array_equal(store[item_id], features[mask])
+
+
+def test_a_new_run_replaces_its_run_and_clean_spares_the_users_files(release, tmp_path, luigi, reelcap):
+    work = linked_copy(release.work, tmp_path / "work")
+    [old_run] = work.glob("runs/[!.]*")
+    assert old_run.name in reelcap("status", "--work-dir", work).stdout
+    shutil.rmtree(work / "journals", ignore_errors=True)  # A journal keeps its command's outputs in use.
+    old_outputs = [path for name in ("shards", "features", "trained") for path in work.glob(f"{name}/[!.]*")]
+    notes = [folder / "notes.txt" for folder in (work, work / "models/marn", old_outputs.pop())]
+    for path in notes:
+        path.write_text("mine")
+
+    flags = ["--dataset", release.dataset, "--work-dir", work, "--preset", "demo", "--captioners", "marn"]
+    log = luigi("RunAll", *flags, "--set", f"{release.settings},engine=torch,width=4").stderr
+    assert "kept" not in log and "damaged" not in log
+    assert read(work / "models/marn/model.json")["settings"]["width"] == 4
+    comparison = reelcap("compare", "--work-dir", work, "--captioner", "marn").stdout
+    assert old_run.name in comparison and "width" in comparison
+    assert "keep_last" not in comparison and "calibrate" not in comparison
+    assert_captions_as_predicted(old_run, "marn", release.dataset)
+
+    shutil.rmtree(old_run)
+    reelcap("clean", "--work-dir", work, "--yes")
+    assert [path for path in old_outputs if path.exists()] == []
+    assert [path.read_text() for path in notes] == ["mine"] * 3
+
+
+def write_siglip(folder):
+    """Write a SigLIP checkpoint with random weights, one layer in each tower and a vocabulary of one word."""
+    from transformers import SiglipConfig, SiglipModel
+
+    torch.manual_seed(0)
+    tower = {"num_hidden_layers": 1}
+    SiglipModel(SiglipConfig(text_config=tower | {"vocab_size": 3}, vision_config=tower)).save_pretrained(folder)
+    tokenizer = Tokenizer(models.WordLevel({"<unk>": 0, "</s>": 1, "dog": 2}, "<unk>"))
+    tokenizer.save(str(folder / "tokenizer.json"))
+
+
+def index_settings(folder):
+    return f"engine=torch,index_frames=1,weights.siglip-base={folder / 'siglip'}"
 
 
 @pytest.fixture(scope="module")
-def release(request, tmp_path_factory):
-    """The environment in which the commands are the release's."""
-    packages = ["data", "models", "pipeline", "tasks"]
-    archive = subprocess.run(["git", "-C", ROOT, "archive", request.param, *packages], capture_output=True)
-    if archive.returncode:
-        pytest.skip(f"the history of this checkout lacks {request.param}")
-    folder = tmp_path_factory.mktemp("release")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(folder, filter="data")
-    (folder / "sitecustomize.py").write_text(SITECUSTOMIZE)
-    environment = {"PYTHONPATH": str(folder)}
-    probe = [sys.executable, "-P", "-c", "import data; print(data.__file__)"]
-    assert subprocess.check_output(probe, env=os.environ | environment, text=True).startswith(str(folder))
-    return environment
+def latest(tiny_vlm, tmp_path_factory):
+    """A folder in which the latest release fine-tuned `vlm` in work/, and indexed footage/ in index/."""
+    folder = tmp_path_factory.mktemp("latest")
+    tuning = "vlm.max_tokens=8,vlm.learning_rate=0.01,vlm.min_steps=100,vlm.batch_size=5"
+    run = {"dataset": write_pictures(folder / "pictures"), "work_dir": folder / "work", "preset": "finetune"}
+    run["set"] = f"java=false,engine=torch,precision=float32,vlm.model={tiny_vlm},{tuning}"
+
+    (folder / "footage").mkdir()
+    encode(folder / "footage/a.mp4", chain(pan(0, 45), pan(2, 45)))
+    encode(folder / "footage/b.mp4", pan(3, 30))
+    write_siglip(folder / "siglip")
+    index = {"dataset": folder / "footage", "work_dir": folder / "index", "model": folder / "work/models/vlm"}
+    index["set"] = index_settings(folder)
+    run_release(LATEST, RUN_ALL + SHALLOW_SIGLIP + INDEX_AND_SEARCH, folder, run=run, index=index)
+    return folder
 
 
-def assert_found_done(luigi, command):
-    listing = luigi(*command, "--dry-run").stdout
-    assert f"done   {'Report' if command[0] == 'RunAll' else command[0]}" in listing
-    assert to_do(listing) == []
-    assert stages_in(luigi(*command).stderr) == []
+def test_its_fine_tuned_vlm_captions_as_it_did(latest):
+    assert len({entry["caption"] for entry in read(latest / "work/vlm.predictions.json")}) == 3
+    assert_captions_as_predicted(latest / "work", "vlm", latest / "pictures")
 
 
-def without_fixes(flags):
-    """The flags with which a preset is the releases'. What they set themselves stays."""
-    *rest, typed = flags
-    names = {key: key.partition(".")[::2] for key in FIXES if f"{key.partition('.')[2]}=" not in typed}
-    old = {key: getattr(CAPTIONERS[captioner], name) for key, (captioner, name) in names.items()}
-    if "cpu" in flags:  # in which soft attention now has hard attention's recipe
-        old |= {"sat-soft.consensus": False, "sat-soft.averaging": 0, "sat-soft.label_smoothing": 0}
-    return [*rest, ",".join([typed, *(f"{key}={value}" for key, value in old.items())])]
+def test_its_model_is_refused_once_its_checksums_are_deleted(latest, tmp_path, reelcap):
+    model = linked_copy(latest / "work/models/vlm", tmp_path / "vlm")
+    (model / "SHA256SUMS").unlink()
+    done = reelcap("caption", "--model", model, latest / "pictures/p00.bmp", check=False)
+    assert done.returncode and "SHA256SUMS is missing" in done.stderr
 
 
-def assert_only_the_corrected_phases_are_trained(luigi, flags):
-    log = luigi("RunAll", *flags).stderr
-    reasons = dict(re.findall(r"^Starting ((?:Train|Extract|Build|Detect).+?): (.+)$", log, re.M))
-    assert {title for title in reasons if title.split()[-1] not in PAPERS} == CORRECTED.keys()
-    assert all(reason in reasons[title] for title, reason in CORRECTED.items())
+def test_its_index_is_searched_as_it_was(latest):
+    hits, expected = open_index(latest / "index").search("dog"), read(latest / "hits.json")
+    assert len({hit["score"] for hit in expected}) == 3
+    assert [{name: getattr(hit, name) for name in expected[0]} for hit in hits] == expected
 
 
-def assert_predicts_as_it_did(luigi, work, flags, count):
-    before = {path: read(path) for path in work.glob("predictions/*/predictions*.json")}
-    assert len(stages_in(luigi("Predict", *flags, "--rerun").stderr)) == count
-    for path, entries in before.items():
-        for old, new in zip(entries, read(path), strict=True):
-            assert not has_loop(new["caption"].split())
-            assert new == old or has_loop(old["caption"].split())  # the releases let a caption loop
+def test_its_index_is_exported_as_a_table_and_as_clips(latest, tmp_path, reelcap):
+    for name in ("shots.csv", "clips"):
+        reelcap("export", "--index", "--work-dir", latest / "index", "--to", tmp_path / name)
+    with (tmp_path / "shots.csv").open(encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.DictReader(file))
+    exported = [(Path(row["file"]).name, float(row["start"]), row["caption"]) for row in rows]
+    stored = pq.read_table(latest / "index/index.parquet").to_pylist()
+    assert exported == [(row["file"], row["start"], row["caption"]) for row in stored]
+    frames = []
+    for clip in sorted((tmp_path / "clips").rglob("*.mp4")):
+        with av.open(clip) as container:
+            frames.append(len(list(container.decode(video=0))))
+    assert frames == [45, 45, 30]
 
 
-@pytest.mark.parametrize("release", RELEASES, indirect=True)
-def test_its_work_folder_is_still_done_and_its_models_caption_as_they_did(
-    release, tiny_run, tmp_path, luigi, reelcap, monkeypatch
-):
-    run = TinyRun(tiny_run.dataset, tmp_path / "work")
-    luigi("RunAll", *run.flags, env=release)
-    assert_found_done(luigi, ["RunAll", *without_fixes(run.flags)])
-
-    assert_predicts_as_it_did(luigi, run.work, without_fixes(run.flags), len(PAPERS))
-    [entry, *_] = read(newest(run.work, "predictions/marn-*") / "predictions.json")
-    clip = next(run.dataset.rglob(f"{entry['image_id']}.mp4"))
-    assert entry["caption"] in reelcap("caption", "--model", run.work / "models/marn", clip).stdout
-
-    command = ["Train", "--captioner", "sat-soft", *run.flags, "--set", "epochs=8,patience=8"]
-    with monkeypatch.context() as patch:
-        patch.setenv("PYTHONPATH", release["PYTHONPATH"])
-        training = start(*command, cwd=tmp_path)
-    kill_when(training, lambda: any(run.work.glob("training/*.partial/epoch-00002.safetensors")))
-    assert "going on after epoch" in luigi(*command).stderr
-    assert len((newest(run.work, "training/sat-soft-*") / "history.jsonl").read_text().splitlines()) == 8
-
-
-def flags_of(preset, dataset, work):
-    settings = f"{TINY},engine=torch,epochs=1,{PRESETS[preset]}"
-    return ["--dataset", dataset, "--work-dir", work, "--preset", preset, "--set", settings]
-
-
-@pytest.mark.parametrize("release", ["bc5c87d"], indirect=True)
-def test_its_cpu_preset_predicts_as_it_did_and_trains_only_what_was_corrected(
-    release, tiny_run, tmp_path, luigi
-):
-    flags = flags_of("cpu", tiny_run.dataset, tmp_path)
-    luigi("RunAll", *flags, env=release)
-    assert_found_done(luigi, ["RunAll", *without_fixes(flags)])
-    assert_predicts_as_it_did(luigi, tmp_path, without_fixes(flags), len(PAPERS))
-    assert_only_the_corrected_phases_are_trained(luigi, flags)
-
-
-@pytest.mark.parametrize("release", ["bc5c87d"], indirect=True)
-def test_its_best_preset_is_still_done_and_captions_as_it_did(release, tiny_run, tmp_path, luigi):
-    command = ["RunAll", *flags_of("best", tiny_run.dataset, tmp_path)]
-    luigi(*command, env=release)
-    assert_found_done(luigi, command)
-    assert_captions_as_predicted(tmp_path / "models/best", tmp_path, tiny_run.dataset)
-
-
-@pytest.mark.parametrize("release", ["b899683"], indirect=True)  # its preset had other settings
-def test_its_best_model_decodes_with_mbr_as_it_did(release, tiny_run, tmp_path, luigi):
-    luigi(*best(tiny_run.dataset, tmp_path), env=release)
-    assert_captions_as_predicted(tmp_path / "models/best", tmp_path, tiny_run.dataset)
-
-
-@pytest.fixture
-def released(release, tmp_path, luigi):
-    """A release's run on local weights and imported features, and the settings that name them in a folder."""
-
-    def settings(folder=tmp_path):
-        network = f"backbone=timm/test_resnet,frame_size=32,weights.timm/test_resnet={folder}/net.safetensors"
-        return f"{network},motion_backbone=z,features.z={folder}/z"
-
-    pictures = Pictures(write_pictures(tmp_path / "pictures"), tmp_path / "work")
-    write_weights(tmp_path / "net.safetensors", 0), write_features(tmp_path / "z")
-    luigi("RunAll", *pictures.flags(settings()), env=release)
-    return pictures, settings
-
-
-@pytest.mark.parametrize("release", ["bc5c87d"], indirect=True)
-def test_its_run_on_the_users_files_is_done_until_one_of_them_changes(released, tmp_path, luigi):
-    run, settings = released
-    assert_found_done(luigi, ["RunAll", *run.flags(settings())])
-    write_features(tmp_path / "z", shift=1)  # with the sizes and times that they had
-    assert "Train marn-base" in run.run(RunAll, settings()).stages
-
-
-@pytest.mark.parametrize("release", ["bc5c87d"], indirect=True)
-def test_a_copy_of_its_run_and_files_is_neither_extracted_nor_trained_again(released, tmp_path):
-    run, settings = released
-    copy = run.copy_to(tmp_path / "copy")
-    shutil.copyfile(tmp_path / "net.safetensors", tmp_path / "copy/net.safetensors")
-    shutil.copytree(tmp_path / "z", tmp_path / "copy/z", copy_function=shutil.copyfile)
-    stages = copy.run(RunAll, settings(tmp_path / "copy")).stages
-    assert stages == ["FetchWeights timm-test_resnet", "ExtractFeatures z-pooled-x2"]  # each is read once
-
-
-@pytest.mark.parametrize("release", ["bc5c87d"], indirect=True)
-def test_its_published_files_are_replaced_and_its_outputs_cleaned(released):
-    run, settings = released
-    old = run.only("trained/marn-*")
-    assert "kept" not in run.run(RunAll, f"{settings()},width=4").log
-    assert read(run.work / "models/marn/model.json")["settings"]["width"] == 4
-    run.clean()
-    assert not old.exists()
-    assert run.run(RunAll, f"{settings()},width=4").stages == []
-
-
-@pytest.mark.parametrize("release", ["bc5c87d"], indirect=True)
-def test_only_the_files_that_it_misread_are_extracted_again(release, tmp_path, luigi):
-    (clips := tmp_path / "clips").mkdir()
-    part = write_video(clips / "plain.ts", numbered(20)).read_bytes()
-    write_video(clips / "plain.mp4", numbered(20))
-    command = ["ExtractFeatures", "--dataset", clips, "--backbone", "grey", "--work-dir", tmp_path / "work"]
-    luigi(*command, env=release)
-    assert_found_done(luigi, command)
-
-    (clips / "joined.ts").write_bytes(part * 2)
-    luigi(*command, env=release)
-    log = luigi(*command).stderr
-    assert "1 file that this release decodes differently" in log and "3 items; decoded 1 " in log
-    assert_found_done(luigi, command)
+def test_a_new_index_replaces_its_index(latest, tmp_path, reelcap):
+    work = linked_copy(latest / "index", tmp_path / "index")
+    (tmp_path / "sitecustomize.py").write_text(SHALLOW_SIGLIP)
+    path = os.pathsep.join([str(tmp_path), str(ROOT)])
+    flags = ["--work-dir", work, "--set", f"{index_settings(latest)},index_captions=false"]
+    log = reelcap("index", latest / "footage", *flags, env={"PYTHONPATH": path}).stderr
+    assert "kept" not in log and "damaged" not in log
+    assert [hit.caption for hit in open_index(work).search("dog")] == [None] * 3
