@@ -84,6 +84,18 @@ def _upgrade_model(model: Content) -> Content:
     return {**model, "settings": _upgrade_settings(str(model.get("captioner")), model["settings"])}
 
 
+def _upgrade_shard(manifest: Content) -> Content:
+    """Give a shard of captions the fields that every shard has."""
+    if "captions" not in manifest:
+        return manifest
+    captions, notes = (
+        zip(manifest.get("keys", ()), manifest["captions"], strict=True),
+        manifest.get("notes", {}),
+    )
+    results = [{"caption": text, **notes.get(key, {})} for key, text in captions]
+    return {**manifest, "sizes": {}, "results": results}
+
+
 def _upgrade_run(run: Content) -> Content:
     run = {"sizes": {}, "checksums": {}, **run}
     if "settings" in run:  # An unfinished run has none.
@@ -93,7 +105,7 @@ def _upgrade_run(run: Content) -> Content:
 
 # From version 2 on, a record, a shard and a model always have a SHA256SUMS file beside them.
 RECORD = Format([_unchanged])
-SHARD = Format([_unchanged])
+SHARD = Format([_upgrade_shard])
 MODEL = Format([_upgrade_model])
 RUN = Format([_upgrade_run])
 CHECKPOINT = Format([_unchanged])  # Version 2 added the EMA and the mid-epoch state, which are both optional.

@@ -13,11 +13,11 @@ from typing import Any, ClassVar, TypeVar
 import luigi
 
 from models import plugins
+from pipeline.cache.shards import Attempt
 from pipeline.corpus.subsets import Subset
 from pipeline.evaluation.runs import lasting_start
 from pipeline.executors.base import Call
 from pipeline.executors.config import ExecutorConfig
-from pipeline.features.cache import Attempt
 from pipeline.runtime.errors import USER_ERRORS, PipelineError
 from pipeline.storage.checksums import DamagedFile, damaged_files
 from pipeline.storage.files import digest

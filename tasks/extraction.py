@@ -10,7 +10,7 @@ from models.backbones.registry import find_backbone, known_backbone
 from models.captioners.registry import CAPTIONERS
 from models.captioners.spec import Stream, capped
 from pipeline.decoding.views import Source
-from pipeline.features.cache import Attempt
+from pipeline.features.extraction import count_missing, extract_part
 from pipeline.features.recipes import Recipe
 from pipeline.runtime.errors import PipelineError
 from pipeline.settings.cluster import parse_part
@@ -47,16 +47,14 @@ class ExtractedPart(Task):
         return [store.recipe for store in stores], own
 
     def complete(self) -> bool:
-        from pipeline.features.extraction import is_extracted
-
-        is_ready = all(task.complete() for task in self.requires())
-        return is_ready and is_extracted(*self.work(), self.plan.work_dir)
+        if not all(task.complete() for task in self.requires()):
+            return False
+        recipes, sources = self.work()
+        return not any(count_missing(recipe, sources, self.plan.work_dir) for recipe in recipes)
 
     def run(self) -> None:
-        from pipeline.features.extraction import extract
-
         with stoppable(), verified(self.stages()):
-            extracted = extract(*self.work(), self.executor_config, Attempt(self.invocation, is_part=True))
+            extracted = extract_part(*self.work(), self.executor_config, self.invocation)
         log.info("Part %d of %d: %s", self.share[0] + 1, self.share[1], extracted)
 
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Sequence
-from dataclasses import astuple, replace
+from dataclasses import asdict, astuple, replace
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
@@ -20,8 +20,7 @@ from pipeline.corpus.user_files import UserFiles, bytes_of, files_at
 from pipeline.executors.gpus import usable_gpus
 from pipeline.features.array_files import files_by_name, root_of
 from pipeline.features.array_names import contested_names, possible_names
-from pipeline.features.cache import CacheIndex
-from pipeline.features.fingerprints import fingerprint_fields
+from pipeline.features.extraction import count_missing, extract_store
 from pipeline.features.recipes import Recipe, folder_name, precision_for
 from pipeline.features.weights import check_obtainable, fetch_weights, is_downloaded
 from pipeline.runtime.errors import PipelineError
@@ -112,6 +111,15 @@ class FeatureStore(CorpusStage):
     def commands(self) -> list[str]:
         return ["DetectRegions" if self.stream.layer == "regions" else "ExtractFeatures"]
 
+    @property
+    def is_test_only(self) -> bool:
+        return False
+
+    def marked(self, outcome: Outcome) -> Outcome:
+        """Record whether the store has only part of the data set, which `reelcap export` avoids."""
+        is_subset = bool(self.subset.given()) or self.is_test_only
+        return replace(outcome, details={**outcome.details, "subset": is_subset})
+
 
 class ImportedFeatures(ReadsUserFiles, FeatureStore):
     version = 2
@@ -166,7 +174,7 @@ class ImportedFeatures(ReadsUserFiles, FeatureStore):
         from pipeline.features.imported import import_store
 
         corpus, shard_size = self.reading.catalogue.corpus, self.settings.general.shard_size
-        return import_store(self.stream, self.paths(), corpus, self.aliases, shard_size, folder)
+        return self.marked(import_store(self.stream, self.paths(), corpus, self.aliases, shard_size, folder))
 
 
 class ExtractedFeatures(FeatureStore):
@@ -186,11 +194,18 @@ class ExtractedFeatures(FeatureStore):
     def inputs(self) -> list[Stage]:
         return [self.reading, self.weights]
 
+    def group(self) -> list["ExtractedFeatures"]:
+        """Return the stores that share one pass over the videos, in order."""
+        return [self.clone(fields=fields) for fields in self.extracted_together]
+
     def requires(self) -> list[Stage]:
-        weights = weights_for(self, (Stream(*fields).backbone for fields in self.extracted_together))
+        inputs = dict.fromkeys(stage for task in self.group() for stage in task.inputs())
         # In a chain, so that an extraction that fails is not tried again for each of the other stores.
-        before = list(takewhile(lambda fields: fields != self.fields, self.extracted_together))[-1:]
-        return [self.reading, *weights, *(self.clone(fields=fields) for fields in before)]
+        return [*inputs, *list(takewhile(lambda task: task != self, self.group()))[-1:]]
+
+    @property
+    def has_recipe(self) -> bool:
+        return self.weights.complete()
 
     @property
     def recipe(self) -> Recipe:
@@ -220,7 +235,7 @@ class ExtractedFeatures(FeatureStore):
         return digest(self.fields, self.weights.identity, self.settings.general.decoder, self.precision)
 
     def changes(self, folder: Path, earlier: Record) -> list[str]:
-        if not self.weights.complete():
+        if not self.has_recipe:
             return []
         return super().changes(folder, earlier) + recipe_changes(
             earlier.details["recipe"], self.recipe.describe()
@@ -230,9 +245,8 @@ class ExtractedFeatures(FeatureStore):
         """How many videos it has to extract. A file that has not been hashed yet counts as new."""
         whole = self.reading.planned
         keys = (whole.only("test") if self.is_test_only else whole).keys.values()
-        is_cached = self.weights.complete() and not self.rerun_token
-        done = CacheIndex(self.recipe.cache(self.plan.work_dir)).done if is_cached else ()
-        return sum(key not in done for key in keys)
+        is_cached = self.has_recipe and not self.rerun_token
+        return count_missing(self.recipe, keys, self.plan.work_dir) if is_cached else len(keys)
 
     def workload(self) -> Workload:
         workload, stream = super().workload(), self.stream
@@ -240,8 +254,7 @@ class ExtractedFeatures(FeatureStore):
             return replace(workload, units=None, disk=None)
         size = sample_bytes(stream.backbone, stream.layer, stream.size, stream.parts)
         disk = size and size * stream.count * self.lacking()
-        everyone = (self.clone(fields=fields) for fields in self.extracted_together)
-        left = [task for task in everyone if not task.complete()]
+        left = [task for task in self.group() if not task.complete()]
         if left[:1] != [self]:  # the first extracts for all
             return replace(workload, units=0, disk=disk)
         samples = {task.stream: task.stream.count * task.lacking() for task in left}
@@ -254,21 +267,11 @@ class ExtractedFeatures(FeatureStore):
             log.warning("There is a GPU, and the cpu preset is sized for a laptop. Consider --preset gpu.")
 
     def make(self, folder: Path) -> Outcome:
-        from pipeline.features.extraction import assemble_store, extract, repair_cache
-
         self.suggest_gpu_preset()
         if self.precision != self.settings.general.precision and self.stream.layer != "pixels":
             log.info("%s has no int8 form, so it is extracted in float32.", self.stream.backbone)
-        everyone = (self.clone(fields=fields) for fields in self.extracted_together)
-        recipes = [task.recipe for task in everyone if not task.complete()]
-        catalogue, work_dir, general = self.catalogue, self.plan.work_dir, self.settings.general
-        sources = catalogue.sources()
-        extracted = extract([self.recipe, *recipes], sources, self.executor_config, self.attempt)
-        again = repair_cache(self.recipe, sources, self.executor_config, self.attempt)
-        extracted = replace(extracted, decoded=extracted.decoded + again)
-        outcome = assemble_store(self.recipe, catalogue, work_dir, general, folder)
-        summary = outcome.summary + (f"; {extracted}" if extracted.decoded else "")
-        return replace(outcome, summary=summary, details={**outcome.details, "decoded": extracted.decoded})
+        recipes = [self.recipe, *(task.recipe for task in self.group() if not task.complete())]
+        return self.marked(extract_store(recipes, self.catalogue, self.executor_config, self.attempt, folder))
 
 
 def store_for(task: Task, stream: Stream, extracted_together: Sequence[Stream]) -> FeatureStore:
@@ -293,7 +296,7 @@ class DecodeVideos(CorpusStage):
         return [self.reading, *(store.weights for store in self.stores())]  # weights decide the frames' size
 
     def made_from(self) -> dict[str, Any]:
-        views = [fingerprint_fields(store.recipe.view) for store in self.stores()]
+        views = [asdict(store.recipe.view) for store in self.stores()]
         return {**self.partial_hashes("media"), "views": views, "decoder": self.settings.general.decoder}
 
     def make(self, folder: Path) -> Outcome:

@@ -26,7 +26,7 @@ from pipeline.upkeep.costs import Workload
 from tasks.base import Stage, Task, verified
 from tasks.captions import CAPTIONS_FILE, CaptionFiles, ChoosesModel
 from tasks.corpus import CorpusStage
-from tasks.features import FeatureStore, Weights, store_for
+from tasks.features import FeatureStore, Weights
 
 log = logging.getLogger("reelcap")
 
@@ -62,7 +62,7 @@ class Index(ChoosesModel, CorpusStage):
 
     @cached_property
     def store(self) -> FeatureStore:
-        return store_for(self, self.settings.index.stream, [self.settings.index.stream])
+        return self.embedding_store()
 
     @cached_property
     def text_tower(self) -> TextTower:
@@ -105,8 +105,10 @@ class IndexVideos(ChoosesModel, Task):
     def check(self) -> None:
         if BACKBONE in self.settings.features:
             raise PipelineError(f"The index cannot read imported features. Leave out features.{BACKBONE}.")
-        if self.model and not self.settings.index.index_captions:
-            raise PipelineError("--model captions the shots, and index_captions is false. Leave one out.")
+        if (self.model or self.clip_captioner) and not self.settings.index.index_captions:
+            raise PipelineError(
+                "A captioner is named, but index_captions is false. Leave out one of the two."
+            )
         self.settings.check_stream(self.settings.index.stream, "The index")
         super().check()
         check_no_conflicts(self.plan.work_dir)

@@ -4,10 +4,14 @@ import logging
 import shlex
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import luigi
 
+from models.captioners.clip_spec import ClipSpec
+from pipeline.captioning.clips import check_has_model
+from pipeline.captioning.files import caption_clips, clip_fingerprint
+from pipeline.captioning.predict import SHARDS, predict, write_clip_predictions
 from pipeline.corpus.text import TRIPLES_FILE
 from pipeline.evaluation.results import (
     COUNTED_CAUTIONS,
@@ -54,26 +58,42 @@ class Predictions(CaptionerStage):
         return self.workload_for("test")
 
     def make(self, folder: Path) -> Outcome:
-        from pipeline.captioning.predict import SHARDS, PredictInputs, predict
+        from pipeline.captioning.stored import StoreCaptioner
 
-        inputs = PredictInputs(
-            self.spec,
-            self.model.folder,
-            {variant: self.phases()[phase].folder for variant, phase in self.spec.variants().items()},
-            self.reading.catalogue.corpus,
-            {name: store.folder for name, store in self.stores().items()},
-            self.settings.general.device,
-            self.model.card.pretrained,
-        )
-        work = partial(predict, inputs, folder)
+        stores = {name: store.folder for name, store in self.stores().items()}
+        card, device = self.model.card, self.settings.general.device
+        captioner = StoreCaptioner(self.spec, card.folder, stores, card.pretrained, device)
+        variants = {variant: self.phases()[phase].folder for variant, phase in self.spec.variants().items()}
+        work = partial(predict, captioner, variants, self.reading.catalogue.corpus, folder)
         return self.execute("train", work, saved=lambda: sorted(folder.glob(f"{SHARDS}/*/*")))
+
+
+class ClipPredictions(CaptionerStage):
+    """The test captions of a captioner that reads clips itself."""
+
+    subdirectory = "predictions"
+
+    def commands(self) -> list[str]:
+        return ["Predict"]
+
+    def made_from(self) -> dict[str, Any]:
+        model = clip_fingerprint(cast(ClipSpec, self.spec))
+        return {**self.partial_hashes("media", "test inputs"), "model": model}
+
+    def make(self, folder: Path) -> Outcome:
+        catalogue, spec = self.reading.catalogue.only("test"), cast(ClipSpec, self.spec)
+        captions = caption_clips(self.captioner, spec, catalogue, self.executor_config, self.attempt)
+        return write_clip_predictions(captions, catalogue, self.settings.general.max_failures, folder)
 
 
 class Predict(AboutCaptioners, Command):
     """Caption the test split."""
 
-    def requires(self) -> list[Predictions]:
-        return [self.upstream(Predictions, captioner=name) for name in self.plan.chosen]
+    def requires(self) -> list[CaptionerStage]:
+        return [
+            self.upstream(ClipPredictions if isinstance(spec, ClipSpec) else Predictions, captioner=name)
+            for name, spec in self.plan.chosen.items()
+        ]
 
 
 class ScoreFiles(CorpusStage):
@@ -160,6 +180,8 @@ class EndsInScores(AboutCaptioners):
         return self.upstream(Predictions, captioner=captioner).is_of_edited_code()
 
     def check(self) -> None:
+        for name in self.plan.chosen:
+            check_has_model(name)
         super().check()
         if self.settings.general.java and not self.scores.has_java:
             log.warning(

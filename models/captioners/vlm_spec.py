@@ -30,6 +30,11 @@ SHARED_SETTINGS = (
     "neighbours",
     "whole_sentences",
 )
+# Only fine-tuning reads these settings, and MBR decoding, which needs the training captions.
+TRAINING_SETTINGS = (
+    "seed min_steps batch_size captions_per_video learning_rate weight_decay clip_norm consensus "
+    "samples neighbours whole_sentences"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,9 +78,9 @@ class VlmSpec(Spec):
     beam_size: int = setting(3, "Beam size; 1 is greedy search", phase=SEARCH, least=1, most=1000)
 
     def __post_init__(self) -> None:
-        if not self.epochs:  # MBR decoding needs training captions, so a preset's must not apply
-            object.__setattr__(self, "samples", 0)
-            object.__setattr__(self, "neighbours", 0)
+        if not self.epochs:  # Settings that have no effect must not change the fingerprint.
+            for name in TRAINING_SETTINGS.split():
+                object.__setattr__(self, name, getattr(type(self), name))
 
     @classmethod
     def settings(cls) -> list[Field[Any]]:
@@ -116,8 +121,7 @@ class VlmSpec(Spec):
         if self.frame_rate:
             remarks["frame_rate"] = capped(self.frame_rate, "frames", self.frames)
         if not self.epochs:
-            names = "seed min_steps batch_size captions_per_video learning_rate weight_decay clip_norm"
-            remarks |= no_effect(f"{names} consensus samples neighbours", "epochs is 0")
+            remarks |= no_effect(TRAINING_SETTINGS, "epochs is 0")
         return remarks
 
     def check(self) -> str:

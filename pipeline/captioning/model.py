@@ -3,7 +3,7 @@
 import logging
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -13,6 +13,8 @@ import numpy as np
 
 from models.captioners.batch import Caption, Videos
 from models.errors import suggest
+from pipeline.captioning.clips import MediaClip, naming
+from pipeline.captioning.files import SMALL_BATCH, check_reads_files
 from pipeline.decoding.errors import DecodeError
 from pipeline.decoding.process import DecoderProcess
 from pipeline.decoding.views import Samples, Source
@@ -22,36 +24,24 @@ from pipeline.features.frames import Decoded, decode_ahead
 from pipeline.features.recipes import Recipe
 from pipeline.features.splits import as_features, one_hot
 from pipeline.features.store import Row
-from pipeline.runtime.devices import AdaptiveBatch, choose_device
+from pipeline.runtime.devices import AdaptiveBatch, choose_device, move_to_device
 from pipeline.runtime.errors import PipelineError
 from pipeline.settings.general import General
 from pipeline.settings.plugins import load_typed
 from pipeline.settings.presets import INT8
 from pipeline.settings.resolve import resolve
 from pipeline.settings.values import parse_assignments
+from pipeline.storage.files import digest
 from pipeline.trained.datastore import load_datastore
-from pipeline.trained.folder import ModelCard, check_model, read_model, with_prompt
+from pipeline.trained.folder import ModelCard, check_model, model_digests, read_model, with_prompt
 from pipeline.trained.generation import generate_captions, in_batches
 from pipeline.trained.networks import load_network
 from pipeline.trained.pretrained import cached_pretrained
 
-Request = tuple[Source, str | None]  # media, and their category
-Inputs = dict[str, Samples]  # one video's pixels, by the name of the input
-Rows = dict[str, Row]  # its features, as stores would hold them
+Inputs = dict[str, Samples]  # The pixels of one video, by the name of the network's input.
+InputRows = dict[str, Row]  # The features of one video, by the same names.
 
 log = logging.getLogger("reelcap")
-
-
-class UnreadableFile(PipelineError):
-    """One file cannot be captioned. The model is as good as before, and goes on with the next."""
-
-
-@contextmanager
-def naming(source: Source) -> Iterator[None]:
-    try:
-        yield
-    except DecodeError as error:
-        raise UnreadableFile(f"{source.path}: {error}") from error
 
 
 class TrainedModel:
@@ -61,15 +51,11 @@ class TrainedModel:
         self, folder: Path | str | ModelCard, device: str = "auto", options: EngineOptions | None = None
     ) -> None:
         self.card = card = folder if isinstance(folder, ModelCard) else read_model(Path(folder).expanduser())
-        if card.imported:
-            raise PipelineError(
-                f"The model in {card.folder} was trained on imported features ({', '.join(card.imported)}), "
-                "which reelcap cannot make from a file. Train it on a backbone that reelcap runs."
-            )
+        check_reads_files(card)
         check_model(card)
         self.device = choose_device(device)
         self.network, self.metadata = load_network(card.spec, card.folder, card.pretrained)
-        self.network.to(self.device)
+        move_to_device(self.network, self.device, "the captioner")
         self.datastore = load_datastore(card.spec, card.folder)
         # On most CPUs half precision is several times slower, and float32 is what it approximates.
         self.precision = (
@@ -109,13 +95,11 @@ class TrainedModel:
         [caption] = self.generate(self.features(self.decode(source), category))
         return {"caption": caption.text, **caption.notes}
 
-    def caption_many(
-        self, requests: Sequence[Request], settings: General, batch_size: int, missing_ok: bool = False
-    ) -> Iterator[Caption | DecodeError]:
-        """Caption files in order, with decoding done ahead and with batches that span files."""
-        jobs = (("", source, list(self.views.values())) for source, _ in requests)
-        how = replace(settings, decoder=self.card.decoder)
-        batch, errors = AdaptiveBatch(batch_size, "videos in the search"), deque[DecodeError]()
+    def caption_clips(self, clips: Sequence[MediaClip]) -> Iterator[str | DecodeError]:
+        """Yield each clip's caption or error in order. Clips are decoded ahead and captioned in batches."""
+        jobs = (("", clip.source, list(self.views.values())) for clip in clips)
+        settings, on_gpu = General(decoder=self.card.decoder), self.device.type != "cpu"
+        batch, errors = AdaptiveBatch(SMALL_BATCH, "videos to caption"), deque[DecodeError]()
 
         def inputs_of(decoded: Decoded) -> Inputs:
             if isinstance(decoded, DecodeError):
@@ -123,14 +107,20 @@ class TrainedModel:
                 return {}
             return {name: decoded[view] for name, view in self.views.items()}
 
-        with closing(decode_ahead(jobs, how, None, self.device.type != "cpu", missing_ok)) as ahead:
-            categories = (category for _, category in requests)
+        with closing(decode_ahead(jobs, settings, on_gpu=on_gpu, missing_ok=True)) as results:
+            inputs, categories = (
+                (inputs_of(decoded) for _, decoded in results),
+                (clip.category for clip in clips),
+            )
             # The backbones finish a group before it is captioned, or their threads would stall PyTorch's.
-            while extracted := list(self.extract(inputs_of(own) for _, own in islice(ahead, batch_size))):
+            while extracted := list(self.extract(islice(inputs, SMALL_BATCH))):
                 group = list(zip(extracted, categories, strict=False))
                 readable = [video for video in group if video[0]]
                 captions = in_batches(readable, batch, lambda part: self.generate(self._stack(part)))
-                yield from (next(captions) if rows else errors.popleft() for rows, _ in group)
+                yield from (next(captions).text if rows else errors.popleft() for rows, _ in group)
+
+    def fingerprint(self) -> str:
+        return digest(model_digests(self.card), self.card.spec.values_for(), self.precision)
 
     def duration(self, source: Source) -> float:
         """The length in seconds, which is 0 for an image."""
@@ -159,10 +149,10 @@ class TrainedModel:
     def generate(self, videos: Videos) -> list[Caption]:
         return generate_captions(self.network, videos, self.datastore)
 
-    def extract(self, videos: Iterable[Inputs]) -> Iterator[Rows]:
+    def extract(self, videos: Iterable[Inputs]) -> Iterator[InputRows]:
         """Yield each video's rows in order. A backbone runs only on the samples that the network reads."""
         # For each unfinished video: its inputs' recipes, its rows so far, and the masks to put back.
-        waiting: dict[int, tuple[dict[str, Recipe], dict[Recipe, Row], Rows]] = {}
+        waiting: dict[int, tuple[dict[str, Recipe], dict[Recipe, Row], InputRows]] = {}
 
         def by_recipe() -> Iterator[tuple[int, dict[Recipe, Samples]]]:
             for index, inputs in enumerate(videos):
@@ -171,7 +161,7 @@ class TrainedModel:
                 waiting[index] = {name: self.recipes[name] for name in inputs}, {}, masks
                 yield index, {self.recipes[name]: samples for name, samples in (inputs | fewer).items()}
 
-        def finished() -> Iterator[Rows]:
+        def finished() -> Iterator[InputRows]:
             for index, (recipes, rows, masks) in list(waiting.items()):
                 if set(recipes.values()) != set(rows):
                     return

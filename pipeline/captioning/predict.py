@@ -1,67 +1,64 @@
-"""The Predict stage: a caption for each test item, in COCO result form."""
+"""The Predict stage: a caption for each test item, in the COCO results format."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from data.corpus import Corpus, Item
-from models.captioners.batch import Caption
-from models.captioners.spec import ZERO_SHOT, Spec
-from pipeline.captioning.job import CaptioningJob
-from pipeline.features.splits import Split, items_with_features
+from data.corpus import Corpus
+from pipeline.cache.jobs import Job, fill
+from pipeline.cache.shards import Attempt, ItemCache, JsonEncoding
+from pipeline.captioning.files import Captions
+from pipeline.corpus.catalogue import Catalogue
+from pipeline.executors.worker_cache import clear_worker_cache
+from pipeline.features.failures import report_failures
 from pipeline.features.store import Store
-from pipeline.runtime.devices import AdaptiveBatch, choose_device
 from pipeline.storage.files import remove_folder, write_text
 from pipeline.storage.locks import locked
 from pipeline.storage.outputs import Outcome
-from pipeline.trained.datastore import load_datastore
-from pipeline.trained.generation import caption_split
 from pipeline.trained.metadata import predictions_file
-from pipeline.trained.networks import load_network
 
-SHARDS = "shards"  # the part of the stage's folder that keeps the captions until all are there
+if TYPE_CHECKING:
+    from pipeline.captioning.stored import StoreCaptioner
 
-
-@dataclass(frozen=True)
-class PredictInputs:
-    spec: Spec
-    model: Path
-    variants: Mapping[str, Path]  # for each, the folder of the phase whose weights it takes
-    corpus: Corpus
-    stores: Mapping[str, Path]  # by the name of the input
-    device: str
-    pretrained: Mapping[str, Path] = field(default_factory=dict)  # the backbones that the network reads
+SHARDS = "shards"  # This subfolder of the stage's output holds the captions until all are made.
 
 
-def _caption_items(inputs: PredictInputs, variant: str, items: Sequence[Item]) -> Iterator[Caption]:
-    folder = inputs.variants.get(variant, inputs.model)
-    network, metadata = load_network(inputs.spec, folder, inputs.pretrained)
-    device, corpus = choose_device(inputs.device), replace(inputs.corpus, items=tuple(items))
-    network.to(device).variant = variant
-    split = Split(corpus, "test", inputs.stores, metadata.categories, device)
-    batch = AdaptiveBatch(inputs.spec.search_batch, "videos in the search")
-    datastore = None if variant == ZERO_SHOT else load_datastore(inputs.spec, inputs.model)
-    return caption_split(network, split, batch, datastore)
+def _write_predictions(path: Path, predictions: Mapping[str, Mapping[str, Any]]) -> None:
+    entries = ({"image_id": item_id, **fields} for item_id, fields in predictions.items())
+    lines = ",\n".join(json.dumps(entry, ensure_ascii=False) for entry in entries)
+    write_text(path, f"[\n{lines}\n]\n")
 
 
-def predict(inputs: PredictInputs, folder: Path) -> Outcome:
-    """Write the model's captions, and then those of each of its variants."""
-    stores = {name: Store(own) for name, own in inputs.stores.items()}
-    items = {item.id: item for item in items_with_features(inputs.corpus, "test", stores)}
-    with locked(folder):  # a worker that was given up for lost may not have stopped yet
-        for variant in ("", *inputs.variants):
+def predict(
+    captioner: "StoreCaptioner", variants: Mapping[str, Path], corpus: Corpus, folder: Path
+) -> Outcome:
+    """Write the captions of a model and of its variants. `variants` has the folder of each one's weights."""
+    from pipeline.features.splits import items_with_features  # It imports torch.
+
+    stores = {name: Store(path) for name, path in captioner.stores.items()}
+    items = {item.id: item for item in items_with_features(corpus, "test", stores)}
+    with locked(folder):  # A worker that is considered lost may still be running.
+        for variant, weights in {"": None, **variants}.items():
             name = predictions_file(variant)
-            caption = partial(_caption_items, inputs, variant)
-            job = CaptioningJob(items, caption, folder / SHARDS / name, inputs.spec.search_batch)
-            if lacking := job.lacking(list(items)):
-                job.call(lacking).run()
-            captions, _ = job.results()
-            entries = (
-                {"image_id": key, "caption": captions[key].text, **captions[key].notes} for key in items
-            )
-            lines = ",\n".join(json.dumps(entry, ensure_ascii=False) for entry in entries)
-            write_text(folder / name, f"[\n{lines}\n]\n")
+            cache = ItemCache(folder / SHARDS / name, JsonEncoding(), captioner.spec.search_batch)
+            caption = replace(captioner, variant=variant, variant_weights=weights).caption
+            try:
+                with fill(Job.for_each("Captioning", cache, caption), items, None, Attempt("")) as filled:
+                    results = filled.results()
+            finally:
+                clear_worker_cache()  # The next variant needs the device's memory.
+            _write_predictions(folder / name, {item_id: results[item_id] for item_id in items})
         remove_folder(folder / SHARDS)
     return Outcome(f"{len(items):,} test captions")
+
+
+def write_clip_predictions(
+    captions: Captions, catalogue: Catalogue, max_failures: float, folder: Path
+) -> Outcome:
+    """Write a clip captioner's captions of the test split, and the list of the items that were left out."""
+    failed = report_failures(catalogue, captions.failures, max_failures, folder)
+    predictions = {item_id: {"caption": text} for item_id, text in captions.texts.items()}
+    _write_predictions(folder / predictions_file(), predictions)
+    return Outcome(f"{len(predictions):,} test captions", {"failed": failed, "pool": captions.cache_name})

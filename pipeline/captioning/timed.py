@@ -1,51 +1,60 @@
-"""Timed captions of a long video, one for each segment or shot of it, and WebVTT."""
+"""A caption for each segment or shot of a long video, and their WebVTT form."""
 
 import html
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline.captioning.model import TrainedModel, UnreadableFile, naming
+from pipeline.captioning.clips import ClipCaptioner, MediaClip, UnreadableFile, naming
 from pipeline.corpus.shots import Cutting, find_shots, scanning_decoder
 from pipeline.decoding.views import Source
+from pipeline.features.frames import cached_decoder
+from pipeline.runtime.errors import PipelineError
 from pipeline.settings.general import General
 
 
 @dataclass(frozen=True)
 class Cue:
-    start: float  # seconds
+    """A caption with its start and end in seconds."""
+
+    start: float
     end: float
     caption: str
 
 
 def segments(duration: float, every: float) -> Iterator[tuple[float, float]]:
-    """Starts and ends that cover the video. A remainder of under half a segment joins the one before it."""
+    """Yield starts and ends that cover the video. A remainder of under half a segment joins the last."""
     count = max(1, int(duration / every + 0.5))
     for index in range(count):
         yield index * every, duration if index == count - 1 else (index + 1) * every
 
 
-def timed_captions(
-    model: TrainedModel, file: Path | str, every: float, category: str | None = None
+def _caption_spans(
+    captioner: ClipCaptioner, file: Path | str, spans: Iterable[tuple[float, float]], category: str | None
 ) -> Iterator[Cue]:
-    """Caption each segment of `every` seconds as if it were a clip of its own."""
-    duration = model.duration(Source(str(file)))
+    for start, end in spans:
+        [caption] = captioner.caption_clips([MediaClip(Source(str(file), start, end), category)])
+        if isinstance(caption, PipelineError):
+            raise UnreadableFile(f"{file}: {caption}") from caption
+        yield Cue(round(start, 3), round(end, 3), caption)
+
+
+def timed_captions(
+    captioner: ClipCaptioner, file: Path | str, every: float, category: str | None = None
+) -> Iterator[Cue]:
+    """Caption each segment of `every` seconds as a separate clip."""
+    with naming(source := Source(str(file))), cached_decoder(General()) as decoder:
+        duration = decoder.duration(source)
     if not duration:
         raise UnreadableFile(f"{file}: it is a still image, which has no times; caption it without --every")
-    return (
-        Cue(round(start, 3), round(end, 3), model.caption(file, start, end, category))
-        for start, end in segments(duration, every)
-    )
+    return _caption_spans(captioner, file, segments(duration, every), category)
 
 
-def shot_captions(model: TrainedModel, file: Path | str, category: str | None = None) -> Iterator[Cue]:
-    """Caption each shot as if it were a clip of its own."""
-    with (
-        naming(source := Source(str(file))),
-        scanning_decoder(General(decoder=model.card.decoder)) as decoder,
-    ):
+def shot_captions(captioner: ClipCaptioner, file: Path | str, category: str | None = None) -> Iterator[Cue]:
+    """Caption each shot as a separate clip."""
+    with naming(source := Source(str(file))), scanning_decoder(General()) as decoder:
         shots = find_shots(decoder, source, Cutting())
-    return (Cue(own.start, own.end, model.caption(file, own.start, own.end, category)) for own in shots)
+    return _caption_spans(captioner, file, ((shot.start, shot.end) for shot in shots), category)
 
 
 def timestamp(seconds: float) -> str:
@@ -54,7 +63,7 @@ def timestamp(seconds: float) -> str:
 
 
 def web_vtt(cues: Iterator[Cue], note: str = "") -> Iterator[str]:
-    """The file's blocks, each as soon as it is known. An empty line has to follow each."""
+    """Yield the blocks of a WebVTT file as they become known. An empty line must follow each."""
     yield "WEBVTT"
     if note:
         yield f"NOTE {note}"

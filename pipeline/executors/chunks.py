@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pipeline.executors.base import MAX_LOSSES, Call, Executor, Lost
-from pipeline.runtime.progress import counter
 
-MAX_SHARDS = 16  # per chunk. With more, fewer shards end part-filled; with fewer, workers finish together
-MAX_CRASHES = 2  # workers that a chunk may crash before it is split, or its one item is recorded as failed
+# The most shards in a chunk. Larger chunks leave fewer partial shards, and smaller ones balance the load.
+MAX_SHARDS = 16
+# After this many crashes a chunk is split, or its only item is recorded as failed.
+MAX_CRASHES = 2
 
 log = logging.getLogger("reelcap")
 
@@ -20,46 +21,50 @@ class ShardedJob:
     """A job over many keys, whose results are saved shard by shard."""
 
     title: str
-    kind = "extract"  # the kind of worker that its calls need
+    kind = "extract"  # The kind of worker that the calls need.
     shard_size: int
-    room = 0  # how many prepared items may be on disk at once; 0 if there is no prepare step
+    prepare_limit = 0  # How many prepared items may be on disk at once. With 0, nothing is prepared.
 
-    def lacking(self, keys: Sequence[str]) -> list[str]:
-        """Returns the keys that have no saved result."""
+    def missing(self, keys: Sequence[str]) -> list[str]:
+        """Return the keys that have no saved result."""
         raise NotImplementedError
 
     def call(self, keys: Sequence[str], prepared: Any) -> Call:
-        """Returns the call that processes the keys. With no keys, it still loads and tests all it needs."""
+        """Return the call that processes the keys. With no keys, it still loads and tests all it needs."""
         raise NotImplementedError
 
     def prepare(self, keys: Sequence[str]) -> Call:
-        """Returns an optional call that does part of the work beforehand, on another kind of worker."""
+        """Return an optional call that does part of the work beforehand, on another kind of worker."""
         raise NotImplementedError
 
-    def blame(self, key: str, cause: str) -> None:
+    def record_crash(self, key: str, cause: str) -> None:
+        """Save the item as failed, because it crashes its worker."""
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
 class Chunk:
     keys: Sequence[str]
-    crashes: int = 0  # workers that died running it, perhaps because of it, since it last made progress
-    interruptions: int = 0  # workers that were stopped from outside
+    crashes: int = 0  # The workers that died running this chunk since it last made progress.
+    interruptions: int = 0  # The workers that were stopped from outside.
     is_new: bool = True
-    suspect: tuple[str, Lost] | None = None  # an item that caused the crashes, if this empty chunk succeeds
+    # An empty chunk tests the worker. If it succeeds, then this item caused the crashes.
+    suspect: tuple[str, Lost] | None = None
 
 
 def chunk_size(job: ShardedJob, executor: Executor, items: int) -> int:
     if not executor.is_remote:
         return items
-    width, room = executor.width(job.kind), job.room if executor.has_decode_workers else 0
-    shards = min(MAX_SHARDS, items / job.shard_size / width / 4, (room or items) / job.shard_size / width / 2)
+    width, limit = executor.width(job.kind), job.prepare_limit if executor.has_decode_workers else 0
+    shards = min(
+        MAX_SHARDS, items / job.shard_size / width / 4, (limit or items) / job.shard_size / width / 2
+    )
     return job.shard_size * max(1, math.floor(shards))
 
 
 def chunks_to_retry(job: ShardedJob, chunk: Chunk, lost: Lost) -> list[Chunk]:
-    """Returns the chunks to retry. One that keeps crashing workers is halved until a single item is left."""
-    left = job.lacking(chunk.keys)
+    """Return the chunks to retry. One that keeps crashing workers is halved until a single item is left."""
+    left = job.missing(chunk.keys)
     if len(left) < len(chunk.keys):
         return [Chunk(left, is_new=False)] if left else []
     chunk = replace(
@@ -79,11 +84,11 @@ def chunks_to_retry(job: ShardedJob, chunk: Chunk, lost: Lost) -> list[Chunk]:
 
 
 def run_job(job: ShardedJob, keys: Sequence[str], executor: Executor) -> list[Any]:
-    """Runs the job until each key has a result or is recorded as failed. Returns the calls' results."""
+    """Run the job until each key has a result or is recorded as failed. Return the calls' results."""
     size = chunk_size(job, executor, len(keys))
     waiting = deque(Chunk(keys[start : start + size]) for start in range(0, len(keys), size))
-    room = job.room if executor.has_decode_workers else 0
-    prepared: set[str] = set()  # the keys that count against `room`
+    limit = job.prepare_limit if executor.has_decode_workers else 0
+    prepared: set[str] = set()  # The keys that count against the limit.
     submitted: dict[Call, Chunk] = {}
     returned = []
 
@@ -94,33 +99,31 @@ def run_job(job: ShardedJob, keys: Sequence[str], executor: Executor) -> list[An
     def top_up() -> None:
         while waiting:
             chunk, width = waiting[0], executor.width(job.kind)
-            if chunk.is_new and len(prepared) + len(chunk.keys) <= room:
+            if chunk.is_new and len(prepared) + len(chunk.keys) <= limit:
                 if len(submitted) >= 2 * width + executor.width("decode"):
                     return
                 prepared.update(chunk.keys)
                 submit(replace(job.prepare(chunk.keys), is_optional=True), waiting.popleft())
-            elif len(submitted) < width * (1 if room else 2):  # too little room must not leave workers idle
+            elif len(submitted) < width * (1 if limit else 2):  # A low limit must not leave workers idle.
                 submit(job.call(chunk.keys, None), waiting.popleft())
             else:
                 return
 
     top_up()
-    with counter(job.title, "video", len(keys), shown=executor.is_remote) as bar:
-        for call, result in executor.results():
-            chunk, is_lost = submitted.pop(call), isinstance(result, Lost)
-            if is_lost:
-                log.info("%s continues with another worker: %s.", job.title, result.cause)
-            if call.is_optional:
-                submit(job.call(chunk.keys, None if is_lost else result), chunk)
-                continue
-            again = chunks_to_retry(job, chunk, result) if is_lost else []
-            if chunk.suspect and not is_lost:
-                job.blame(chunk.suspect[0], chunk.suspect[1].cause)
-            elif not is_lost:
-                returned.append(result)
-            ended = set(chunk.keys).difference(*(part.keys for part in again))
-            prepared.difference_update(ended)
-            bar.update(len(ended))
-            waiting.extendleft(reversed(again))
-            top_up()
+    for call, result in executor.results():
+        chunk, is_lost = submitted.pop(call), isinstance(result, Lost)
+        if is_lost:
+            log.info("%s continues with another worker: %s.", job.title, result.cause)
+        if call.is_optional:
+            submit(job.call(chunk.keys, None if is_lost else result), chunk)
+            continue
+        retries = chunks_to_retry(job, chunk, result) if is_lost else []
+        if chunk.suspect and not is_lost:
+            job.record_crash(chunk.suspect[0], chunk.suspect[1].cause)
+        elif not is_lost:
+            returned.append(result)
+        ended = set(chunk.keys).difference(*(part.keys for part in retries))
+        prepared.difference_update(ended)
+        waiting.extendleft(reversed(retries))
+        top_up()
     return returned

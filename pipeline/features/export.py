@@ -24,24 +24,26 @@ BLOCK = 64
 
 
 def find_store(work_dir: Path, backbone: str, layer: str = "") -> Path:
-    """The newest store of a backbone. Unless a layer is named, vectors come before grids."""
-    found = []
-    for folder in (work_dir / "features").glob("[!.]*"):
-        if folder.suffix != ".partial" and (record := read_record(folder)):
-            found.append((record.details["recipe"], folder))
-    if not found:
+    """Return a backbone's newest store. Whole data sets come before subsets, and vectors before grids."""
+    folders = (folder for folder in (work_dir / "features").glob("[!.]*") if folder.suffix != ".partial")
+    details = {folder: record.details for folder in folders if (record := read_record(folder))}
+    recipes = {folder: details[folder]["recipe"] for folder in details}
+    if not recipes:
         command = stage_command(f"ExtractFeatures --backbone {shlex.quote(backbone)}")
         raise PipelineError(f"{work_dir} has no features. Run {command}, or name another --work-dir.")
-    own = [(recipe, folder) for recipe, folder in found if recipe["backbone"] == backbone]
-    if not own:
-        advice = suggest(backbone, {recipe["backbone"] for recipe, _ in found})
+    layers = {folder: recipe["layer"] for folder, recipe in recipes.items() if recipe["backbone"] == backbone}
+    if not layers:
+        advice = suggest(backbone, {recipe["backbone"] for recipe in recipes.values()})
         raise PipelineError(f"{work_dir} has no features of '{backbone}'. {advice}")
-    layers = {recipe["layer"] for recipe, _ in own}
-    if layer and layer not in layers:
-        raise PipelineError(f"{work_dir} has no layer '{layer}' of {backbone}. {suggest(layer, layers)}")
-    wanted = {layer} if layer else layers - GRID_LAYERS or layers
-    folders = [folder for recipe, folder in own if recipe["layer"] in wanted]
-    return max(folders, key=lambda folder: (folder / RECORD_FILE).stat().st_mtime_ns)
+    if layer and layer not in layers.values():
+        advice = suggest(layer, set(layers.values()))
+        raise PipelineError(f"{work_dir} has no layer '{layer}' of {backbone}. {advice}")
+
+    def preference(folder: Path) -> tuple[bool, bool, int]:
+        is_whole, written = not details[folder].get("subset"), (folder / RECORD_FILE).stat().st_mtime_ns
+        return is_whole, layers[folder] not in GRID_LAYERS, written
+
+    return max((folder for folder in layers if layer in ("", layers[folder])), key=preference)
 
 
 def _blocks(store: Store) -> Iterator[np.ndarray]:

@@ -1,137 +1,164 @@
-"""The driver of extraction: it finds what the feature caches lack, has it extracted, and makes the store."""
+"""The ExtractFeatures stage: decode each video once, run the backbones that need it, and write a store."""
 
-from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
+from pipeline.cache.jobs import Errors, Filled, Job, Output, Request, fill
+from pipeline.cache.shards import Attempt, CacheIndex, ItemCache
 from pipeline.corpus.catalogue import Catalogue
-from pipeline.decoding.errors import Cause, DecodeError
-from pipeline.decoding.views import Source
-from pipeline.executors.base import Call
-from pipeline.executors.chunks import ShardedJob, run_job
+from pipeline.decoding.errors import DecodeError
+from pipeline.decoding.views import Samples, Source, View
 from pipeline.executors.config import ExecutorConfig
-from pipeline.features.cache import Attempt, CacheIndex, open_cache
+from pipeline.executors.worker_cache import worker_cached
 from pipeline.features.failures import report_failures
-from pipeline.features.frames import KeptFrames, keep_frames
+from pipeline.features.frames import Decoded, DecodeJob, KeptFrames, decode_ahead, keep_frames
 from pipeline.features.recipes import Recipe
-from pipeline.features.shards import failures_in, read_shards, remove_damaged, snapshot, write_shard
+from pipeline.features.shards import FeatureEncoding, snapshot
 from pipeline.features.store import STORE
-from pipeline.runtime.errors import PipelineError
+from pipeline.runtime.progress import progress
+from pipeline.runtime.stopwatch import Stopwatch
 from pipeline.settings.general import General
-from pipeline.storage.locks import locked
 from pipeline.storage.outputs import Outcome
 
 
-@dataclass(frozen=True)
-class Extracted:
-    decoded: int
-    seconds: Mapping[str, float]  # the workers', in all and in waiting
-
-    def __str__(self) -> str:
-        if not self.seconds.get("all"):
-            return f"decoded {self.decoded:,}"
-        decoding, writing = (
-            self.seconds.get(name, 0) / self.seconds["all"] for name in ("decoding", "writing")
-        )
-        return (
-            f"decoded {self.decoded:,} with the device waiting {decoding:.0%} of the time for frames "
-            f"and {writing:.0%} for the disk"
-        )
+def _decode_jobs(views: Mapping[ItemCache, View], requests: Sequence[Request]) -> list[DecodeJob]:
+    return [(request.key, request.item, [views[cache] for cache in request.caches]) for request in requests]
 
 
-class Extraction(ShardedJob):
-    title = "Extracting"
-
-    def __init__(
-        self, recipes: Sequence[Recipe], sources: Mapping[str, Source], executor_config: ExecutorConfig
-    ) -> None:
-        self.sources = sources
-        self.work_dir, self.settings = executor_config.work_dir, executor_config.general
-        self.shard_size = self.settings.shard_size
-        caches = {recipe: CacheIndex(recipe.cache(self.work_dir)) for recipe in recipes}
-        self.caches = {recipe: cache for recipe, cache in caches.items() if sources.keys() - cache.done}
-        self.views = {recipe: recipe.view for recipe in self.caches}
-        self.kept = KeptFrames(self.work_dir / "frames", self.settings.decoder)
-        self.room = self.kept.room(self.views.values(), self.settings.scratch_gb, sources)
-
-    def lacking(self, keys: Sequence[str]) -> list[str]:
-        for cache in self.caches.values():
-            cache.refresh()
-        return [key for key in keys if any(key not in cache.done for cache in self.caches.values())]
-
-    def call(self, keys: Sequence[str], prepared: Mapping[str, str] | None) -> Call:
-        from pipeline.features.shard_writer import fill_shards  # it imports torch
-
-        lacking = {recipe: set(keys) - cache.done for recipe, cache in self.caches.items()}
-        sources = {key: self.sources[key] for key in keys}
-        return Call(
-            self.kind, partial(fill_shards, lacking, sources, prepared or {}, self.work_dir, self.settings)
-        )
-
-    def prepare(self, keys: Sequence[str]) -> Call:
-        jobs = []
-        for key in keys:
-            views = (self.views[recipe] for recipe, cache in self.caches.items() if key not in cache.done)
-            jobs.append((key, self.sources[key], list(views)))
-        return Call("decode", partial(keep_frames, jobs, self.kept, self.settings))
-
-    def blame(self, key: str, cause: str) -> None:
-        for recipe, cache in self.caches.items():
-            write_shard(cache.folder, {}, {key: str(DecodeError(Cause.FATAL, cause))}, self.shard_size)
-            self.kept.free(key, self.views[recipe])
+def _decode_to_disk(
+    views: Mapping[ItemCache, View], kept: KeptFrames, settings: General, requests: Sequence[Request]
+) -> Errors:
+    jobs = [(job, True) for job in _decode_jobs(views, requests)]
+    errors = zip(
+        requests,
+        progress(keep_frames(kept, settings, jobs), "Decoding", "item", total=len(jobs)),
+        strict=True,
+    )
+    return {request.key: error for request, error in errors if error}
 
 
-def extract(
+def _extract_rows(
+    recipes: Mapping[ItemCache, Recipe],
+    kept: KeptFrames,
+    settings: General,
+    needed: Sequence[ItemCache],
+    requests: Sequence[Request],
+    clock: Stopwatch,
+) -> Generator[Output, None, None]:
+    # These import torch, which the driver of remote workers does not need.
+    from pipeline.features.engines import EngineOptions
+    from pipeline.features.extractor import Extractor
+    from pipeline.runtime.devices import choose_device
+
+    caches = {recipes[cache]: cache for cache in needed}
+    views = {cache: recipe.view for recipe, cache in caches.items()}
+    failures: deque[Output] = deque()
+
+    def readable(videos: Iterable[tuple[str, Decoded]]) -> Iterator[tuple[str, dict[Recipe, Samples]]]:
+        for request, (key, decoded) in zip(requests, videos, strict=True):
+            if isinstance(decoded, DecodeError):
+                failures.extend((key, cache, decoded) for cache in request.caches)
+                continue
+            yield key, {recipes[cache]: decoded[views[cache]] for cache in request.caches}
+            for view in decoded:
+                kept.free(key, view)
+
+    device, options = choose_device(settings.device), EngineOptions.for_stage(settings)
+    with (
+        worker_cached((*caches, device, options), partial(Extractor, caches, device, options)) as extractor,
+        closing(decode_ahead(_decode_jobs(views, requests), settings, kept, device.type != "cpu")) as videos,
+        clock.timing("all"),
+    ):
+        if not requests:  # A call with no items tests the worker itself.
+            list(extractor.extract([("", {recipe: _black_frames(recipe.view) for recipe in caches})]))
+        for key, recipe, row in extractor.extract(readable(clock.waiting("decoding", videos))):
+            while failures:
+                yield failures.popleft()
+            yield key, caches[recipe], row
+        yield from failures
+
+
+def _black_frames(view: View) -> Samples:
+    return Samples(np.zeros(view.shape, np.uint8), np.zeros(view.shape[:2]))
+
+
+def extraction_job(
+    recipes: Sequence[Recipe], keys: Collection[str], work_dir: Path, settings: General
+) -> Job:
+    """Return the job that fills the first recipe's cache, and the other recipes' caches in the same pass.
+
+    A pass has one decoder, so a recipe with a different one is left to its own job.
+    """
+    settings = replace(settings, decoder=recipes[0].decoder)
+    by_cache = {
+        ItemCache(recipe.cache(work_dir), FeatureEncoding(), settings.shard_size): recipe
+        for recipe in recipes
+        if recipe.decoder == settings.decoder
+    }
+    views = {cache: recipe.view for cache, recipe in by_cache.items()}
+    kept = KeptFrames(work_dir / "frames", settings.decoder)
+    cache, *companions = by_cache
+    return Job(
+        "Extracting",
+        cache,
+        partial(_extract_rows, by_cache, kept, settings),
+        companions=companions,
+        prepare=partial(_decode_to_disk, views, kept, settings),
+        prepare_limit=kept.capacity(views.values(), settings.scratch_gb, keys),
+    )
+
+
+def _describe(filled: Filled) -> str:
+    if not (total := filled.seconds.get("all")):
+        return f"decoded {filled.computed:,}"
+    decoding, writing = (filled.seconds.get(name, 0) / total for name in ("decoding", "writing"))
+    return (
+        f"decoded {filled.computed:,} with the device waiting {decoding:.0%} of the time for frames "
+        f"and {writing:.0%} for the disk"
+    )
+
+
+def count_missing(recipe: Recipe, keys: Iterable[str], work_dir: Path) -> int:
+    """Return how many of these content keys have neither features nor a failure in the recipe's cache."""
+    done = CacheIndex(recipe.cache(work_dir)).done
+    return sum(key not in done for key in keys)
+
+
+def extract_part(
+    recipes: Sequence[Recipe], sources: Mapping[str, Source], executor_config: ExecutorConfig, command: str
+) -> str:
+    """Fill the recipes' caches with one --part job's sources, and return a summary."""
+    job = extraction_job(recipes, sources, executor_config.work_dir, executor_config.general)
+    with fill(job, sources, executor_config, Attempt(command, is_part=True)) as filled:
+        return _describe(filled)
+
+
+def extract_store(
     recipes: Sequence[Recipe],
-    sources: Mapping[str, Source],
+    catalogue: Catalogue,
     executor_config: ExecutorConfig,
     attempt: Attempt,
-) -> Extracted:
-    """See that each recipe's cache has every source."""
-    by_cache = {recipe.cache(executor_config.work_dir): recipe for recipe in recipes}
-    with ExitStack() as held:
-        for cache in sorted(by_cache):  # in one order, so that two runs cannot deadlock
-            held.enter_context(open_cache(cache, attempt))
-        work = Extraction(list(by_cache.values()), sources, executor_config)
-        seconds: Counter[str] = Counter()
-        if keys := work.lacking(list(sources)):
-            executor = held.enter_context(executor_config.open("extract", many=len(keys) > work.shard_size))
-            for spent in run_job(work, keys, executor):
-                seconds.update(spent)
-    return Extracted(len(keys), seconds)
-
-
-def repair_cache(
-    recipe: Recipe, sources: Mapping[str, Source], executor_config: ExecutorConfig, attempt: Attempt
-) -> int:
-    """Extract again the sources whose shards fail their checksums, and count them."""
-    with locked(cache := recipe.cache(executor_config.work_dir)):
-        is_damaged = remove_damaged(cache, sources.keys())
-    return extract([recipe], sources, executor_config, attempt).decoded if is_damaged else 0
-
-
-def is_extracted(recipes: Sequence[Recipe], keys: Collection[str], work_dir: Path) -> bool:
-    return all(CacheIndex(recipe.cache(work_dir)).done.issuperset(keys) for recipe in recipes)
-
-
-def assemble_store(
-    recipe: Recipe, catalogue: Catalogue, work_dir: Path, settings: General, folder: Path
+    folder: Path,
 ) -> Outcome:
-    """Make the data set's store from the recipe's cache."""
-    cache = recipe.cache(work_dir)
-    with locked(cache):
-        shards = read_shards(cache)
-        failures = failures_in(shards)
-        if lost := set(catalogue.keys.values()).difference(failures, *(shard.keys for shard in shards)):
-            raise PipelineError(
-                f"{cache} has lost {len(lost):,} videos since they were extracted, perhaps to another "
-                "command that was going to try them again. Run this one again."
-            )
+    """Fill the caches of all the recipes, and write the first recipe's store into the folder."""
+    settings, sources, description = executor_config.general, catalogue.sources(), recipes[0].describe()
+    job = extraction_job(recipes, sources, executor_config.work_dir, settings)
+    with fill(job, sources, executor_config, attempt) as filled:
+        failures = filled.failures()
+        kept = KeptFrames(executor_config.work_dir / "frames", recipes[0].decoder)
+        for key in failures:  # An item that crashed its workers leaves its frames behind.
+            kept.free(key, recipes[0].view)
         failed = report_failures(catalogue, failures, settings.max_failures, folder)
-        description = recipe.describe()
-        count = snapshot(shards, catalogue.keys, folder / STORE, description, settings.shard_size)
+        count = snapshot(filled.shards, catalogue.keys, folder / STORE, description, settings.shard_size)
     summary = f"{count:,} items" + (f", {failed:,} left out" if failed else "")
-    return Outcome(summary, {"items": count, "failed": failed, "pool": cache.name, "recipe": description})
+    details = {"items": count, "failed": failed, "decoded": filled.computed, "command": attempt.command}
+    return Outcome(
+        f"{summary}; {_describe(filled)}" if filled.computed else summary,
+        {**details, "pool": job.cache.folder.name, "recipe": description},
+    )

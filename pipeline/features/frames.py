@@ -3,10 +3,10 @@
 import math
 import time
 from collections import deque
-from collections.abc import Container, Generator, Iterable, Sequence
+from collections.abc import Container, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
@@ -18,11 +18,9 @@ from pipeline.decoding.errors import Cause, DecodeError
 from pipeline.decoding.process import DecoderProcess
 from pipeline.decoding.views import Samples, Source, View
 from pipeline.executors.worker_cache import worker_cached
-from pipeline.features.fingerprints import fingerprint_fields
 from pipeline.features.recipes import VERSION
 from pipeline.runtime.errors import PipelineError
 from pipeline.runtime.processes import cores
-from pipeline.runtime.progress import progress
 from pipeline.settings.general import General
 from pipeline.storage.files import digest, replacing
 from pipeline.storage.ownership import is_marked, mark
@@ -30,7 +28,7 @@ from pipeline.storage.ownership import is_marked, mark
 HEADERS = 1024  # bytes: more than the headers in a file of kept frames take
 ABANDONED_SECONDS = 600  # no live writer leaves its file alone for so long
 
-Job = tuple[str, Source, Sequence[View]]  # an item's key, its media, and what is wanted of them
+DecodeJob = tuple[str, Source, Sequence[View]]  # an item's key, its media, and what is wanted of them
 Decoded = dict[View, Samples] | DecodeError
 
 
@@ -42,7 +40,7 @@ class KeptFrames:
     decoder: str
 
     def path(self, key: str, view: View) -> Path:
-        return self.folder / digest(fingerprint_fields(view), self.decoder, VERSION) / f"{key}.npz"
+        return self.folder / digest(asdict(view), self.decoder, VERSION) / f"{key}.npz"
 
     def load(self, key: str, view: View) -> Samples | None:
         try:
@@ -60,7 +58,7 @@ class KeptFrames:
     def free(self, key: str, view: View) -> None:
         self.path(key, view).unlink(missing_ok=True)
 
-    def room(self, views: Iterable[View], scratch_gb: float, keys: Container[str]) -> int:
+    def capacity(self, views: Iterable[View], scratch_gb: float, keys: Container[str]) -> int:
         """How many of these items' frames fit beside what is kept of others."""
         each = sum(math.prod(view.shape) + 4 * math.prod(view.shape[:2]) + HEADERS for view in set(views))
         return max(0, int((scratch_gb * 1e9 - self.size(but=keys)) / max(1, each)))
@@ -84,7 +82,7 @@ def cached_decoder(settings: General, number: int = 0) -> AbstractContextManager
 
 
 def decode_ahead(
-    jobs: Iterable[Job],
+    jobs: Iterable[DecodeJob],
     settings: General,
     kept: KeptFrames | None = None,
     on_gpu: bool = False,
@@ -136,17 +134,16 @@ def decode_ahead(
 
 
 def keep_frames(
-    jobs: Sequence[Job], kept: KeptFrames, settings: General, unkept: Container[str] = ()
-) -> dict[str, str]:
-    """Decode each job and keep its frames, or only try it if it is `unkept`. Returns the failures' causes."""
-    failures = {}
-    with closing(
-        decode_ahead(jobs, replace(settings, decoders=settings.decoders or cores()), kept)
-    ) as results:
-        for key, decoded in progress(results, "Decoding", "video", total=len(jobs)):
+    kept: KeptFrames, settings: General, jobs: Sequence[tuple[DecodeJob, bool]]
+) -> Iterator[DecodeError | None]:
+    """Decode each job, and yield its error or None. Each comes with whether to keep its frames on disk."""
+    on_all_cores = replace(settings, decoders=settings.decoders or cores())
+    with closing(decode_ahead((job for job, _ in jobs), on_all_cores, kept)) as results:
+        for (_, should_keep), (key, decoded) in zip(jobs, results, strict=True):
             if isinstance(decoded, DecodeError):
-                failures[key] = str(decoded)
-            elif key not in unkept:
+                yield decoded
+                continue
+            if should_keep:
                 for view, samples in decoded.items():
                     kept.save(key, view, samples)
-    return failures
+            yield None

@@ -1,6 +1,6 @@
 """A recipe: all that decides what a stream's features are."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +8,6 @@ from models.backbones.card import BackboneCard
 from models.backbones.registry import find_backbone
 from models.captioners.spec import Stream
 from pipeline.decoding.views import SoundView, View
-from pipeline.features.fingerprints import fingerprint_fields
 from pipeline.storage.files import digest
 
 VERSION = 2  # Raise this when decoding or extraction gives different features for the same recipe.
@@ -70,7 +69,7 @@ class Recipe:
             "weights_sha256": card.weights_sha256,
             "layer": self.stream.layer,
             "parts": self.stream.parts,
-            "sampling": fingerprint_fields(self.view),
+            "sampling": asdict(self.view),
             "normalisation": {name: getattr(card.preprocessing, name) for name in ("mean", "std", "bgr")},
             "decoder": self.decoder,
             "precision": self.precision,

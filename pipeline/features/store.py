@@ -13,8 +13,9 @@ import numpy as np
 
 from models.errors import stage_command
 from pipeline.runtime.errors import PipelineError
-from pipeline.storage.checksums import DamagedFile, has_checksum, read_checksums
+from pipeline.storage.checksums import CHECKSUMS_FILE, DamagedFile, has_checksum, read_checksums
 from pipeline.storage.files import FORMAT_VERSION, check_version, link_or_copy
+from pipeline.storage.outputs import RECORD_FILE
 
 if TYPE_CHECKING:
     import dask.array
@@ -98,8 +99,15 @@ class StoreChecksums:
 
     def __init__(self, store: Path) -> None:
         self.store = store
-        listed = read_checksums(store.parent).items() if store.name == STORE else ()
-        self.unchecked = {name.partition("/")[2]: own for name, own in listed if name.startswith(f"{STORE}/")}
+        listed = read_checksums(store.parent) if store.name == STORE else {}
+        if CHECKSUMS_FILE in listed and (store.parent / RECORD_FILE).exists():  # A bare store has neither.
+            raise DamagedFile(
+                f"{store.parent / CHECKSUMS_FILE} is missing or damaged. Copy the store's folder again, or run "
+                f"{stage_command('ExtractFeatures')}."
+            )
+        self.unchecked = {
+            name.partition("/")[2]: listed[name] for name in listed if name.startswith(f"{STORE}/")
+        }
         for name in [name for name in self.unchecked if not name.startswith("features/c.")]:
             self.check(name)
 

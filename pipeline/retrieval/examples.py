@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from pipeline.captioning.model import naming
+from pipeline.captioning.clips import naming
 from pipeline.decoding.process import DecoderProcess
 from pipeline.decoding.views import Source
 from pipeline.features.engines import EngineOptions

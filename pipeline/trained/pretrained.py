@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from models.backbones.registry import find_backbone
+from models.captioners.vlm_spec import VlmSpec
 from pipeline.corpus.user_files import files_at
 from pipeline.features.weights import fetch_weights
 from pipeline.settings.presets import FINETUNE, PRESET_CAPTIONERS
@@ -20,7 +21,11 @@ VERSION = 2  # raised when the same source would give another folder
 
 
 def pretrained_card(settings: Settings, folder: Path) -> ModelCard:
-    spec, general = replace(settings.captioners[CAPTIONER], epochs=0), settings.general
+    untrained: dict[str, Any] = {
+        "epochs": 0,
+        "rank": VlmSpec.rank,
+    }  # With no adapter, the rank has no effect.
+    spec, general = replace(settings.captioners[CAPTIONER], **untrained), settings.general
     check_together(CAPTIONER, spec)
     for stream in spec.inputs().values():
         settings.check_stream(stream, CAPTIONER)

@@ -9,10 +9,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from pipeline.cache.shards import LAST_COMMAND_FILE, MANIFEST_FILE, awaits_store, load_manifest, shards_in
 from pipeline.corpus.corrections import CORRECTED_FILE
 from pipeline.evaluation.published import RUN_FILE, PublishedFolder, read_run_file
 from pipeline.executors.config import JOBS
-from pipeline.features.cache import LAST_COMMAND_FILE, MANIFEST_FILE, awaits_store, load_manifest, shards_in
 from pipeline.retrieval.published import INDEXES, read_note
 from pipeline.runtime.errors import PipelineError
 from pipeline.storage.checksums import CHECKSUMS_FILE

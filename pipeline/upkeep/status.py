@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from pipeline.cache.shards import load_manifest, shards_in
 from pipeline.evaluation.tables import format_table
-from pipeline.features.cache import load_manifest, shards_in
 from pipeline.runtime.errors import PipelineError
 from pipeline.storage.outputs import draft_of, read_record
 from pipeline.trained.metadata import checkpoints_in

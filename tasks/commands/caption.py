@@ -5,16 +5,27 @@ import math
 import os
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, cast
 
+from models.captioners.clip_spec import ClipSpec
+from pipeline.captioning.clips import (
+    ClipCaptioner,
+    MediaClip,
+    UnreadableFile,
+    create_captioner,
+    named_clip_captioner,
+)
 from pipeline.decoding.errors import Cause, DecodeError
+from pipeline.decoding.views import Source
 from pipeline.features.frames import cached_decoder
 from pipeline.runtime.errors import PipelineError
 from pipeline.settings.general import General
+from pipeline.settings.resolve import check_together, resolve
+from pipeline.settings.values import parse_assignments
 from tasks.commands.files import find_files, format_entry, print_line
 
 if TYPE_CHECKING:
@@ -22,8 +33,7 @@ if TYPE_CHECKING:
 
 EXAMPLE = "reelcap caption holiday.mp4 --model work/models/vlm"
 USAGE = "FILE... [options]"
-SMALLEST = 0.001  # WebVTT counts milliseconds
-SEARCH_BATCH = 8  # few, so that the first captions come soon
+SMALLEST = 0.001  # WebVTT counts time in milliseconds.
 
 
 def positive(text: str) -> float:
@@ -58,7 +68,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--category", metavar="NAME", help="one that the model was trained with")
     parser.add_argument("--device", default="auto", metavar="NAME", help="auto, cpu, mps, cuda or cuda:1")
     for kind in ("captioner", "backbone"):
-        about = "a plug-in that the model needs, as module:Class"
+        about = f"a plug-in {kind}, as module:Class"
         parser.add_argument(f"--{kind}", action="append", default=[], metavar="NAME", help=about)
 
 
@@ -71,7 +81,7 @@ def check(arguments: Namespace, file_count: int) -> None:
     if arguments.stream and arguments.category:
         raise PipelineError("--stream reads no category. Leave one of the two out.")
     if (arguments.stream or arguments.explain) and not arguments.model:
-        raise PipelineError("The pretrained captioner has no --stream or --explain. Give a --model that has.")
+        raise PipelineError("This captioner has no --stream or --explain. Give a --model that has.")
     if picture := arguments.explain:
         if file_count > 1:
             raise PipelineError(f"--explain draws one file, and there are {file_count}. Name one.")
@@ -87,7 +97,7 @@ def check(arguments: Namespace, file_count: int) -> None:
 
 @contextmanager
 def lasting_objects() -> Iterator[None]:
-    """Torch's import makes many objects, and searching them for garbage takes a tenth of a short run."""
+    """Keep the garbage collector away from torch's many objects, which saves a tenth of a short run."""
     gc.disable()
     try:
         yield
@@ -96,84 +106,90 @@ def lasting_objects() -> Iterator[None]:
         gc.enable()
 
 
+def open_clip_captioner(name: str, arguments: Namespace) -> ClipCaptioner:
+    prompt = {f"{name}.prompt": arguments.prompt} if arguments.prompt.strip() else {}
+    settings = resolve({"--set": parse_assignments(",".join(arguments.set)), "--prompt": prompt})
+    check_together(name, settings.captioners[name])
+    return create_captioner(cast(ClipSpec, settings.captioners[name]))
+
+
 @lasting_objects()
 def open_model(arguments: Namespace) -> "TrainedModel":
-    from pipeline.captioning import TrainedModel
-    from pipeline.captioning.model import find_model
-    from pipeline.settings.plugins import load_typed
+    with cached_decoder(General()) as decoder:
+        decoder.start()  # The decoder's process starts while torch is imported.
+    from pipeline.captioning import load_model
 
-    load_typed(captioner=",".join(arguments.captioner), backbone=",".join(arguments.backbone))
-    return TrainedModel(
-        find_model(arguments.model, arguments.prompt, ",".join(arguments.set)), arguments.device
+    plugins = ",".join(arguments.captioner), ",".join(arguments.backbone)
+    model = load_model(
+        arguments.model, arguments.device, *plugins, prompt=arguments.prompt, settings=",".join(arguments.set)
     )
+    model.check_category(arguments.category)
+    return model
 
 
-def lines_of_mode(model: "TrainedModel", file: Path, arguments: Namespace) -> Iterator[str]:
-    """Yield one file's output under --every, --shots, --stream or --explain, line by line."""
-    from pipeline.captioning.streaming import stream_captions
+def timed_lines(captioner: ClipCaptioner, file: Path, arguments: Namespace) -> Iterator[str]:
+    """Yield one file's output under --every or --shots."""
     from pipeline.captioning.timed import shot_captions, timed_captions, web_vtt
-    from pipeline.decoding.views import Source
+
+    if arguments.shots:
+        cues = shot_captions(captioner, file, arguments.category)
+    else:
+        cues = timed_captions(captioner, file, arguments.every, arguments.category)
+    if arguments.json:
+        yield from (format_entry(file, asdict(cue), True) for cue in cues)
+    else:
+        yield from (f"{block}\n" for block in web_vtt(cues, getattr(captioner, "warning", "")))
+
+
+def traced_lines(model: "TrainedModel", file: Path, arguments: Namespace) -> Iterator[str]:
+    """Yield one file's output under --stream or --explain."""
+    from pipeline.captioning.streaming import stream_captions
     from pipeline.explain import draw_trace, trace_caption
 
-    entries: Iterable[dict[str, Any]]
-    if arguments.every or arguments.shots:
-        cues = (
-            shot_captions(model, file, arguments.category)
-            if arguments.shots
-            else timed_captions(model, file, arguments.every, arguments.category)
-        )
-        if not arguments.json:
-            yield from (f"{block}\n" for block in web_vtt(cues, model.warning))
-            return
-        entries = map(asdict, cues)
-    elif arguments.stream:
-        entries = (
-            {"time": time, "caption": text} for time, text in stream_captions(model, file, arguments.rate)
-        )
+    if arguments.stream:
+        for time, text in stream_captions(model, file, arguments.rate):
+            yield format_entry(file, {"time": time, "caption": text}, arguments.json)
     else:
         trace = trace_caption(model, Source(str(file)), arguments.category)
         draw_trace(trace).save(arguments.explain)
-        entries = [{"caption": trace.caption}]
-    yield from (format_entry(file, entry, arguments.json) for entry in entries)
+        yield format_entry(file, {"caption": trace.caption}, arguments.json)
 
 
-def output(model: "TrainedModel", files: Sequence[Path], arguments: Namespace) -> Iterator[str | Exception]:
+def output(
+    captioner: ClipCaptioner, files: Sequence[Path], arguments: Namespace
+) -> Iterator[str | Exception]:
     """Yield the lines to print, and an error for each file that cannot be captioned."""
-    from pipeline.captioning import UnreadableFile
-    from pipeline.decoding.views import Source
-
-    if arguments.every or arguments.shots or arguments.stream or arguments.explain:
-        for file in files:
-            try:
-                yield from lines_of_mode(model, file, arguments)
-            except UnreadableFile as error:
-                yield error
+    if not (arguments.every or arguments.shots or arguments.stream or arguments.explain):
+        clips = [MediaClip(Source(str(file)), arguments.category) for file in files]
+        for file, caption in zip(files, captioner.caption_clips(clips), strict=True):
+            if isinstance(caption, PipelineError):
+                yield UnreadableFile(f"{file}: {caption}")
+            else:
+                yield format_entry(file, {"caption": caption}, arguments.json)
         return
-    requests = [(Source(str(file)), arguments.category) for file in files]
-    for file, result in zip(
-        files, model.caption_many(requests, General(), SEARCH_BATCH, missing_ok=True), strict=True
-    ):
-        if isinstance(result, Exception):
-            yield UnreadableFile(f"{file}: {result}")
-        else:
-            yield format_entry(file, {"caption": result.text}, arguments.json)
+    for file in files:
+        try:
+            if arguments.every or arguments.shots:
+                yield from timed_lines(captioner, file, arguments)
+            else:
+                yield from traced_lines(cast("TrainedModel", captioner), file, arguments)
+        except UnreadableFile as error:
+            yield error
 
 
 def run(arguments: Namespace) -> int:
     files, empty = find_files(arguments.files)
     check(arguments, len(files))
     absent = dict.fromkeys(file for file in files if not os.path.lexists(file))
-    for file in absent:  # at once, and not after the seconds that loading takes
+    for file in absent:  # These are reported before the model is loaded, which takes some seconds.
         print(f"Error: {file}: {DecodeError(Cause.MISSING, 'it does not exist')}", file=sys.stderr)
     if all(file in absent for file in files):
         return 1
 
     failed = len(absent)
-    with cached_decoder(General()) as decoder:
-        decoder.start()  # it is ready by the time that torch is imported
-    with open_model(arguments) as model:
-        model.check_category(arguments.category)
-        for line in output(model, [file for file in files if file not in absent], arguments):
+    name = named_clip_captioner(",".join(arguments.captioner), has_model=bool(arguments.model))
+    with closing(open_clip_captioner(name, arguments) if name else open_model(arguments)) as captioner:
+        for line in output(captioner, [file for file in files if file not in absent], arguments):
             if isinstance(line, Exception):
                 print(f"Error: {line}", file=sys.stderr)
                 failed += 1

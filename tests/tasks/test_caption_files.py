@@ -6,14 +6,14 @@ from itertools import count
 
 import pytest
 
-from pipeline.captioning import TrainedModel
+from pipeline.captioning.files import CAPTIONS_FILE
 from pipeline.decoding.errors import Cause, DecodeError
 from pipeline.decoding.process import DecoderProcess
 from pipeline.features.failures import read_left_out
 from pipeline.features.onnx_export import ENGINE_FILE
 from pipeline.runtime.errors import PipelineError
+from pipeline.trained import generation
 from tasks import CaptionFiles
-from tasks.captions import CAPTIONS_FILE
 
 
 @pytest.fixture
@@ -30,7 +30,7 @@ def run(tiny_run, folder, tmp_path):
     def run(captioner="sat-soft", settings="", **flags):
         flags = {"dataset": folder, "model": tiny_run.work / "models" / captioner, **flags}
         task = CaptionFiles(work_dir=tmp_path / "work", set=f"shard_size=2{settings}", **flags)
-        for stage in reversed(task.lineage()):
+        for stage in task.stages():
             if not stage.complete():
                 stage.run()
         return task
@@ -40,15 +40,15 @@ def run(tiny_run, folder, tmp_path):
 
 def on_each_caption(monkeypatch, action):
     """Call `action` for each caption of each batch that a model generates."""
-    generate = TrainedModel.generate
+    generate = generation.generate_captions
 
-    def watched(model, videos):
-        captions = generate(model, videos)
+    def watched(*arguments):
+        captions = generate(*arguments)
         for caption in captions:
             action(caption)
         return captions
 
-    monkeypatch.setattr(TrainedModel, "generate", watched)
+    monkeypatch.setattr(generation, "generate_captions", watched)
 
 
 @pytest.fixture
@@ -80,14 +80,15 @@ def test_added_files_cost_only_themselves(run, folder, tiny_run, captioned):
     assert captions_of(run())["clip0008.mov"] == expected["clip0008.mp4"] and len(captioned) == 6
 
 
-def test_another_model_or_a_rerun_captions_anew(run, tiny_run, captioned):
+def test_another_model_or_a_rerun_captions_again(run, tiny_run, captioned):
     run()
     assert captions_of(run("sat-hard")).items() < predicted(tiny_run, "sat-hard").items()
     run(rerun=True)
     assert len(captioned) == 15
 
 
-def test_an_interrupted_run_loses_less_than_a_shard(run, monkeypatch):
+def test_an_interrupted_run_loses_less_than_a_batch(run, monkeypatch):
+    monkeypatch.setattr("pipeline.captioning.files.SMALL_BATCH", 3)
     captioned, calls = [], count(1)
 
     def interrupt_the_fourth(caption):
@@ -99,7 +100,7 @@ def test_an_interrupted_run_loses_less_than_a_shard(run, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         run()
     assert len(captions_of(run())) == 5
-    assert len(captioned) == 3 + 3
+    assert len(captioned) == 3 + 2
 
 
 def test_engine_auto_runs_the_backbone_in_onnx_runtime(run, tiny_run, tmp_path, onnx_samples):

@@ -12,8 +12,9 @@ import psutil
 import pytest
 
 from benchmarks.kills import Campaign, outputs_of
+from pipeline.cache.shards import ItemCache
 from pipeline.decoding.errors import Cause, DecodeError
-from pipeline.features.shards import read_shards, write_shard
+from pipeline.features.shards import FeatureEncoding
 from pipeline.features.store import open_store
 from tests.commands import BIN, start_luigi
 from tests.conftest import TinyRun
@@ -159,10 +160,10 @@ def test_failed_videos_are_tried_again_alone_and_only_a_change_retrains(tiny_run
 def test_a_run_that_stopped_on_time_outs_tries_them_again_by_itself(tiny_run, unbroken, tmp_path, luigi):
     command = extraction(tiny_run, tmp_path)
     luigi(*command)
-    [cache] = tmp_path.glob("shards/[!.]*")
-    shard = next(shard for shard in read_shards(cache) if len(shard.keys) == 8)
+    cache = ItemCache(next(tmp_path.glob("shards/[!.]*")), FeatureEncoding(), 8)
+    shard = next(shard for shard in cache.shards() if len(shard.keys) == 8)
     for folder in (shard.folder, tmp_path / "features"):
         shutil.rmtree(folder)
-    write_shard(cache, {}, dict.fromkeys(shard.keys, str(DecodeError(Cause.TIMED_OUT, "no answer"))), 8)
+    cache.write_shard(dict.fromkeys(shard.keys, DecodeError(Cause.TIMED_OUT, "no answer")))
     assert "30 items; decoded 8 " in luigi(*command).stderr
     assert store_of(tmp_path) == unbroken

@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.kills import features_of
 from data.demo import generate_demo
-from pipeline.features.cache import MANIFEST_FILE
+from pipeline.cache.shards import MANIFEST_FILE
 from tests.conftest import BIN
 from tests.hosts import can_make_hosts, network
 from tests.processes import wait_for

@@ -18,8 +18,8 @@ from PIL import Image, ImageDraw
 
 from benchmarks.footage import encode, pan
 from data.readers import read_corpus
+from pipeline.cache.shards import MANIFEST_FILE
 from pipeline.decoding.sound import read_wave
-from pipeline.features.cache import MANIFEST_FILE
 from pipeline.features.failures import read_left_out
 from pipeline.features.store import open_store
 from pipeline.retrieval import detection

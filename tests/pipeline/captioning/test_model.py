@@ -1,6 +1,7 @@
 import json
 import shutil
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,12 +10,12 @@ from PIL import Image
 
 from data.readers import read_corpus
 from pipeline.captioning import UnreadableFile, load_model
+from pipeline.captioning.clips import MediaClip
 from pipeline.decoding.errors import Cause
 from pipeline.decoding.views import Source
 from pipeline.executors.worker_cache import clear_worker_cache
 from pipeline.features.store import Store
 from pipeline.runtime.errors import USER_ERRORS, PipelineError
-from pipeline.settings.general import General
 from pipeline.storage.files import link_or_copy
 from pipeline.storage.outputs import read_record
 from tests.conftest import PAPERS
@@ -26,9 +27,10 @@ def training_store(work, recipe):
     return next(Store(folder) for folder, own in records.items() if own.details["recipe"] == described)
 
 
-def caption_many(model, requests, batch_size=2, **options):
+def caption_many(model, requests):
     try:
-        return list(model.caption_many(requests, General(decoders=1), batch_size, **options))
+        with mock.patch("pipeline.captioning.model.SMALL_BATCH", 2):
+            return list(model.caption_clips([MediaClip(*request) for request in requests]))
     finally:
         clear_worker_cache()  # which holds the decoding process
 
@@ -107,11 +109,8 @@ def test_many_files_get_what_each_gets_alone_in_order_with_bad_ones_in_between(m
     (tmp_path / "empty.mp4").touch()
     empty, missing = ((Source(str(tmp_path / name)), None) for name in ("empty.mp4", "missing.mp4"))
     requests = [empty, missing, good[0], empty, *good[1:], missing]
-    results = caption_many(model, requests, missing_ok=True)
-    found = [
-        own.cause if isinstance(own, Exception) else {"caption": own.text, **own.notes} for own in results
-    ]
-    alone = [model.describe(*request) for request in good]
+    found = [getattr(output, "cause", output) for output in caption_many(model, requests)]
+    alone = [model.describe(*request)["caption"] for request in good]
     assert found == [Cause.EMPTY, Cause.MISSING, alone[0], Cause.EMPTY, *alone[1:], Cause.MISSING]
 
 
@@ -132,11 +131,6 @@ def test_each_of_many_files_reaches_the_network_with_its_own_features_and_catego
         torch.testing.assert_close(found, expected, rtol=2e-3, atol=1e-3)
 
 
-def test_a_missing_file_stops_many_unless_that_is_allowed(picknet, tmp_path):
-    with pytest.raises(PipelineError, match="missing.mp4 was there when the run began"):
-        caption_many(picknet, [(Source(str(tmp_path / "missing.mp4")), None)])
-
-
 @pytest.mark.parametrize("neighbours", [None, 0, 2])
 def test_of_many_files_the_cnn_sees_only_picked_frames_unless_neighbours_need_all(
     picknet, cnn_inputs, use_mbr, grey_video, neighbours
@@ -144,8 +138,12 @@ def test_of_many_files_the_cnn_sees_only_picked_frames_unless_neighbours_need_al
     seconds = [40, 40, 40, 120, 120, 120, 200, 200]
     if neighbours is not None:
         use_mbr(neighbours)
-    captions = caption_many(picknet, [(Source(str(grey_video(seconds))), None)] * 3)
-    assert [own.notes["picks"] for own in captions] == [[0, 3, 6]] * 3
+    captions, generate = [], picknet.generate
+    with mock.patch.object(
+        picknet, "generate", lambda videos: captions.extend(new := generate(videos)) or new
+    ):
+        caption_many(picknet, [(Source(str(grey_video(seconds))), None)] * 3)
+    assert [caption.notes["picks"] for caption in captions] == [[0, 3, 6]] * 3
     assert cnn_inputs == pytest.approx((seconds if neighbours else [40, 120, 200]) * 3, abs=3)
 
 

@@ -6,7 +6,8 @@ import pytest
 
 from data.corpus import Corpus, Item
 from pipeline.captioning import predict as stage
-from pipeline.captioning.predict import PredictInputs, predict
+from pipeline.captioning.predict import predict
+from pipeline.captioning.stored import StoreCaptioner
 from pipeline.features.store import write_store
 from pipeline.trained import generation
 from pipeline.trained.networks import new_network, save_network
@@ -21,7 +22,7 @@ def test_it_resumes_from_its_shards_and_leaves_none_behind(tmp_path, monkeypatch
     rows = [{"features": features, "mask": mask} for features, mask in zip(FEATURES, MASK, strict=True)]
     write_store(tmp_path / "store", list("cab"), rows[0], {}, 2, rows)
     corpus = Corpus("table", Path(), tuple(Item(name, "", "test") for name in "cab"))
-    inputs = PredictInputs(SPEC, model, {}, corpus, {"2d": tmp_path / "store"}, "cpu")
+    inputs = StoreCaptioner(SPEC, model, {"2d": tmp_path / "store"}, {}, "cpu"), {}, corpus
     generate, sizes = generation.generate_captions, []
 
     def killed_at_the_fourth_batch(network, videos, *rest):
@@ -33,12 +34,12 @@ def test_it_resumes_from_its_shards_and_leaves_none_behind(tmp_path, monkeypatch
 
     monkeypatch.setattr(type(SPEC), "search_batch", 2)
     monkeypatch.setattr(generation, "generate_captions", killed_at_the_fourth_batch)
-    predict(inputs, whole)
+    predict(*inputs, whole)
     with pytest.raises(KeyboardInterrupt):
-        predict(inputs, broken)
+        predict(*inputs, broken)
     assert [path.name for path in broken.iterdir()] == [stage.SHARDS]
 
-    assert predict(inputs, broken).summary == "3 test captions"
+    assert predict(*inputs, broken).summary == "3 test captions"
     assert sizes == [2, 1, 2, 1, 1]
     assert [path.name for path in broken.iterdir()] == ["predictions.json"]
     written = (broken / "predictions.json").read_bytes()

@@ -55,13 +55,13 @@ class Touching(ShardedJob):
     title: str = "Touching"
     blamed: dict = field(default_factory=dict)
 
-    def lacking(self, keys):
+    def missing(self, keys):
         return [key for key in keys if not (self.folder / key).exists()]
 
     def call(self, keys, prepared):
         return Call(self.kind, partial(touch_each, self.folder, keys))
 
-    def blame(self, key, cause):
+    def record_crash(self, key, cause):
         self.blamed[key] = cause
 
 

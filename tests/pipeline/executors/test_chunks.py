@@ -18,10 +18,11 @@ class Sums(ShardedJob):
 
     title, shard_size = "Adding", 4
 
-    def __init__(self, room=0):
-        self.room, self.saved, self.blamed, self.prepared, self.most_prepared = room, Counter(), [], set(), 0
+    def __init__(self, limit=0):
+        self.prepare_limit = limit
+        self.saved, self.crashed, self.prepared, self.most_prepared = Counter(), [], set(), 0
 
-    def lacking(self, keys):
+    def missing(self, keys):
         return [key for key in keys if key not in self.saved]
 
     def call(self, keys, prepared):
@@ -30,8 +31,8 @@ class Sums(ShardedJob):
     def prepare(self, keys):
         return Call("decode", partial(list, keys))
 
-    def blame(self, key, cause):
-        self.blamed.append(key)
+    def record_crash(self, key, cause):
+        self.crashed.append(key)
 
 
 class LossyExecutor(Executor):
@@ -71,7 +72,7 @@ class LossyExecutor(Executor):
 def test_only_the_items_that_crash_workers_fail_and_all_others_are_done_once(count, poison, seed):
     job, rng = Sums(), random.Random(seed)
     run_job(job, range(count), LossyExecutor(job, poison, lambda: rng.random() < 0.03))
-    assert sorted(job.blamed) == sorted(poison & set(range(count)))
+    assert sorted(job.crashed) == sorted(poison & set(range(count)))
     assert job.saved == dict.fromkeys(set(range(count)) - poison, 1)
 
 
@@ -80,12 +81,12 @@ def test_no_item_fails_where_workers_die_whatever_they_are_given(failure):
     job = Sums()
     with pytest.raises(PipelineError, match="Adding keeps losing its worker"):
         run_job(job, range(100), LossyExecutor(job, **failure))
-    assert job.blamed == []
+    assert job.crashed == []
 
 
-@pytest.mark.parametrize(("room", "most"), [(3, 0), (9, 8), (50, 48)])
-def test_prepared_items_stay_within_their_limit(room, most):
-    job = Sums(room)
+@pytest.mark.parametrize(("limit", "most"), [(3, 0), (9, 8), (50, 48)])
+def test_prepared_items_stay_within_their_limit(limit, most):
+    job = Sums(limit)
     run_job(job, range(1000), LossyExecutor(job))
     assert (job.most_prepared, len(job.saved)) == (most, 1000)
 

@@ -4,8 +4,8 @@ import pytest
 from data.corpus import Corpus, Item
 from models.backbones.weights import fetch_backbone
 from models.captioners.spec import Stream
+from pipeline.cache.shards import forget_failures
 from pipeline.corpus.catalogue import Catalogue
-from pipeline.features.cache import forget_failures
 from pipeline.features.extraction import assemble_store
 from pipeline.features.recipes import Recipe
 from pipeline.features.shards import write_shard

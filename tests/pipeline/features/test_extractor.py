@@ -9,11 +9,12 @@ from pipeline.decoding.views import Samples
 from pipeline.executors.worker_cache import clear_worker_cache
 from pipeline.features import engines
 from pipeline.features.engines import EngineOptions, TorchEngine
+from pipeline.features.extraction import extraction_job
 from pipeline.features.extractor import Batcher, Extractor, read_layer
 from pipeline.features.recipes import Recipe
-from pipeline.features.shard_writer import fill_shards
 from pipeline.runtime.devices import AdaptiveBatch
 from pipeline.runtime.errors import PipelineError
+from pipeline.runtime.stopwatch import Stopwatch
 from pipeline.settings.general import General
 
 POOLED, GRID = Stream("resnet18", "pooled", 3, size=96), Stream("resnet18", "grid", 3, size=96, parts=2)
@@ -193,9 +194,10 @@ def test_float16_on_a_cpu_is_said_to_be_slow(weights, monkeypatch):
 def test_an_empty_batch_tries_the_backbone_and_writes_nothing(weights, tmp_path, monkeypatch):
     launch, launched = TorchEngine.launch, []
     monkeypatch.setattr(TorchEngine, "launch", lambda *given: launched.append(given[1]) or launch(*given))
-    lacking = {Recipe(stream, weights): set() for stream in (POOLED, GRID)}
+    recipes = [Recipe(stream, weights) for stream in (POOLED, GRID)]
+    job = extraction_job(recipes, [], tmp_path, General(engine="torch", device="cpu"))
     try:
-        fill_shards(lacking, {}, {}, tmp_path, General(engine="torch", device="cpu"))
+        assert not list(job.compute([job.cache, *job.companions], [], Stopwatch()))
     finally:
         clear_worker_cache()
     assert sum(map(len, launched)) == POOLED.count

@@ -4,8 +4,8 @@ import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipeline.features.cache import CacheIndex
-from pipeline.features.shards import read_shards, snapshot, write_shard
+from pipeline.cache.shards import CacheIndex, ItemCache
+from pipeline.features.shards import FeatureEncoding, snapshot
 from pipeline.features.store import open_store, write_store
 from pipeline.runtime.errors import PipelineError
 
@@ -21,9 +21,10 @@ def row_of(key):
 
 
 def cache_of(folder, *shards):
+    cache = ItemCache(folder / "cache", FeatureEncoding(), shard_size=3)
     for keys in shards:
-        write_shard(folder / "cache", {key: row_of(key) for key in keys}, {}, capacity=3)
-    return read_shards(folder / "cache")
+        cache.write_shard({key: row_of(key) for key in keys})
+    return cache.shards()
 
 
 @settings(max_examples=15)
@@ -71,7 +72,8 @@ def test_a_newer_store_is_refused(store):
 
 def test_a_cut_shard_counts_as_not_extracted_and_is_replaced(tmp_path):
     shards = cache_of(tmp_path, "012", "34")
-    next(shard for shard in shards if "3" in shard.keys).file.write_bytes(b"cut")
+    [file] = next(shard for shard in shards if "3" in shard.keys).folder.glob("features/c.*")
+    file.write_bytes(b"cut")
     assert CacheIndex(tmp_path / "cache").done == set("012")
     cache_of(tmp_path, "34")
     assert CacheIndex(tmp_path / "cache").done == set("01234")
