@@ -9,13 +9,13 @@ from tasks.ablation import Ablate
 from tasks.captions import CaptionFiles
 from tasks.console import set_up_luigi
 from tasks.corpus import BuildVocabulary, DetectShots, ExtractSVO, ReadCorpus
-from tasks.extraction import DetectRegions, ExtractFeatures, FetchWeights
-from tasks.features import DecodeVideos
+from tasks.extraction import DecodeVideos, DetectRegions, ExtractFeatures
 from tasks.index import IndexVideos
 from tasks.report import Report
 from tasks.results import Predict, Score
 from tasks.run_all import RunAll
 from tasks.training import BuildMemory, Train
+from tasks.weights import FetchWeights
 
 __all__ = [
     "Ablate",

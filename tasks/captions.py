@@ -1,178 +1,150 @@
-"""Captions for a whole folder, from a trained model or from the pretrained captioner."""
+"""Captions for a whole folder, from a trained model, the pretrained captioner or a clip captioner."""
 
 import logging
-from dataclasses import astuple, replace
-from functools import cached_property
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import luigi
-
 from models.captioners.clip_spec import ClipSpec
-from models.captioners.spec import Spec, Stream
+from pipeline.captioning import files
 from pipeline.captioning.clips import named_clip_captioner
-from pipeline.captioning.files import (
-    CAPTIONS_FILE,
-    VERSION,
-    caption_clips,
-    caption_stores,
-    check_reads_files,
-    clip_fingerprint,
-    model_recipe,
-    write_captions,
-)
-from pipeline.features.recipes import Recipe
+from pipeline.planning.config import RunConfig
+from pipeline.planning.costs import Workload
+from pipeline.planning.flags import Purpose
+from pipeline.planning.stage import Part, Stage
 from pipeline.settings.plugins import load_typed
 from pipeline.settings.resolve import check_together
 from pipeline.storage.files import digest
 from pipeline.storage.outputs import Outcome
 from pipeline.trained.folder import ModelCard, check_model, link_backbones, model_digests, read_model
 from pipeline.trained.pretrained import CAPTIONER, pretrained_card, write_pretrained
-from pipeline.upkeep.costs import Workload
-from tasks.base import Stage, Task
-from tasks.corpus import CorpusStage
-from tasks.features import ExtractedFeatures, Weights
+from tasks.base import TRAINING_FLAGS, Command
+from tasks.corpus import ReadsCorpus
+from tasks.features import ExtractionStage, StoreSpec, extraction_stages
 from tasks.parameters import PathParameter, RepeatedParameter
+from tasks.stage import StageTask
+from tasks.weights import WeightsStage, weights_for
 
 log = logging.getLogger("reelcap")
 
 
-class PretrainedModel(Stage):
-    """The pretrained captioner's folder, in the work folder, where a cluster's workers can read it."""
+class PretrainedStage(StageTask):
+    """The pretrained captioner's folder. It is in the work folder, where a cluster's workers can read it."""
 
-    subdirectory = "trained"
-
-    def commands(self) -> list[str]:
-        return ["FetchWeights"]
+    command, subdirectory = "FetchWeights", "trained"
 
     def label(self) -> str:
         return CAPTIONER
 
-    def inputs(self) -> list[Weights]:
-        backbones = pretrained_card(self.settings, Path()).spec.pretrained_backbones()
-        return [self.upstream(Weights, backbone=name) for name in backbones]
+    def settings(self) -> dict[str, object]:
+        card = pretrained_card(self.config.settings, Path())
+        values = {f"{CAPTIONER}.{name}": value for name, value in card.spec.values_for().items()}
+        return {**values, "decoder": card.decoder, "precision": card.precision}
 
-    def made_from(self) -> dict[str, Any]:
-        card = pretrained_card(self.settings, Path())
-        weights = [task.record.partial_hashes["weights"] for task in self.inputs()]
-        return {"settings": [card.spec.values_for(), card.decoder, card.precision], "weights": weights}
+    def inputs(self) -> list[Part]:
+        return [stage.values for stage in self.backbones()]
 
     def make(self, folder: Path) -> Outcome:
-        card = pretrained_card(self.settings, folder)
-        link_backbones(card, {task.backbone: task.folder for task in self.inputs()})
+        card = pretrained_card(self.config.settings, folder)
+        link_backbones(card, {stage.backbone: stage.folder for stage in self.backbones()})
         write_pretrained(card)
         return Outcome("as it was pretrained")
 
+    def backbones(self) -> list[WeightsStage]:
+        return weights_for(self.config, self.config.file_captioner.spec.pretrained_backbones())
 
-class ChoosesModel(Task):
+
+def footage_stores(config: RunConfig) -> dict[StoreSpec, ExtractionStage]:
+    """Return the stores of the captioner and, for the index, of the embeddings. They share one pass."""
+    is_index, index = config.purpose.reads_footage, config.settings.index
+    streams = config.file_captioner.spec.inputs().values() if index.index_captions or not is_index else []
+    specs = [StoreSpec(stream, uses_model=bool(config.model_folder)) for stream in streams]
+    specs += [StoreSpec(index.stream)] if is_index else []
+    return {stage.spec: stage for stage in extraction_stages(config, specs)}
+
+
+class CaptionsStage(ReadsCorpus):
+    command, subdirectory, version = "CaptionFiles", "captions", files.VERSION
+
+    def label(self) -> str:
+        return self.config.file_captioner.captioner
+
+    def settings(self) -> dict[str, object]:
+        values = self.config.file_captioner.spec.values_for()
+        return {f"{self.label()}.{name}": value for name, value in values.items() if name != "plugin"}
+
+    def inputs(self) -> list[Stage | Part]:
+        is_pretrained = not (self.config.model_folder or self.config.clip_captioner)
+        pretrained = [PretrainedStage(self.config)] if is_pretrained else []
+        return [*self.corpus_parts("media"), *pretrained, *self.stores().values()]
+
+    def contents(self) -> dict[str, object]:
+        spec = self.config.file_captioner.spec
+        items = {"the items' names": digest([(item.id, item.media, item.category) for item in self.corpus.items])}
+        if isinstance(spec, ClipSpec):
+            return {**items, "the captioner": files.clip_fingerprint(spec)}
+        return {**items, "the model": digest(model_digests(self.card))} if self.config.model_folder else items
+
+    def workload(self) -> Workload:
+        return Workload(len(self.corpus_stage.corpus.items) if self.corpus_stage.is_readable else None)
+
+    def make(self, folder: Path) -> Outcome:
+        catalogue, executor_config = self.corpus_stage.catalogue, self.config.executor_config
+        if isinstance(spec := self.config.file_captioner.spec, ClipSpec):
+            captions = files.caption_clips(self.label(), spec, catalogue, executor_config, self.attempt)
+        else:
+            stores = {name: stage.folder for name, stage in self.stores().items()}
+            captions = files.caption_stores(self.card, stores, catalogue, executor_config, self.attempt)
+        return files.write_captions(captions, catalogue, self.config.settings.general.max_failures, folder)
+
+    @property
+    def card(self) -> ModelCard:
+        return self.config.model if self.config.model_folder else read_model(PretrainedStage(self.config).folder)
+
+    def stores(self) -> dict[str, ExtractionStage]:
+        stages, uses_model = footage_stores(self.config), bool(self.config.model_folder)
+        streams = self.config.file_captioner.spec.inputs().items()
+        return {name: stages[StoreSpec(stream, uses_model=uses_model)] for name, stream in streams}
+
+    def check(self) -> None:
+        if self.config.model_folder:
+            files.check_reads_files(self.card)
+            model_digests(self.card)  # This refuses a folder with missing files.
+            check_model(self.card)
+        check_together(self.label(), self.config.file_captioner.spec)
+
+    def show_warning(self) -> None:
+        if warning := self.record.details["warning"]:
+            log.warning("%s", warning)
+
+
+class CaptionsMedia(Command):
+    """A command that captions media with a captioner that it does not train."""
+
+    unlisted_flags = TRAINING_FLAGS
+
     model: Any = PathParameter("", description="such as work/models/marn; the pretrained vlm if left out")
     captioner: Any = RepeatedParameter("", significant=False, description="a plug-in, as module:Class")
     backbone: Any = RepeatedParameter("", significant=False, description="a plug-in, as module:Class")
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        # The plug-ins are loaded before the settings are resolved, since those may name them.
-        load_typed(backbone=kwargs.get("backbone", ""))
-        self.clip_captioner = named_clip_captioner(kwargs.get("captioner", ""), bool(kwargs.get("model")))
-        super().__init__(*args, **kwargs)
-
-    @cached_property
-    def card(self) -> ModelCard:
-        return read_model(Path(self.model) if self.model else self.upstream(PretrainedModel).folder)
-
-    @cached_property
-    def spec(self) -> Spec:
-        if self.clip_captioner:
-            return self.settings.captioners[self.clip_captioner]
-        return (self.card if self.model else pretrained_card(self.settings, Path())).spec
-
-    def captioner_store(self, stream: Stream) -> "FootageFeatures":
-        return self.upstream(FootageFeatures, fields=astuple(stream), of_model=bool(self.model))
-
-    def embedding_store(self) -> "FootageFeatures":
-        return self.upstream(FootageFeatures, fields=astuple(self.settings.index.stream), of_model=False)
+    def configure(self) -> RunConfig:
+        load_typed(backbone=self.backbone)
+        clip_captioner = named_clip_captioner(self.captioner, has_model=bool(self.model))
+        return replace(super().configure(), model_folder=self.model, clip_captioner=clip_captioner)
 
 
-class FootageFeatures(ChoosesModel, ExtractedFeatures):
-    """A store that CaptionFiles or the index reads. All of a command's share one pass over the videos."""
-
-    extracted_together: Any = None
-    of_model: Any = luigi.BoolParameter()  # Whether its backbone is the one in the folder of --model.
-
-    @property
-    def is_test_only(self) -> bool:
-        return False
-
-    def group(self) -> list[ExtractedFeatures]:
-        has_captions = not self.plan.is_index or self.settings.index.index_captions
-        stores = (
-            [self.captioner_store(stream) for stream in self.spec.inputs().values()] if has_captions else []
-        )
-        return list(dict.fromkeys([*stores, self.embedding_store()] if self.plan.is_index else stores))
-
-    def inputs(self) -> list[Stage]:
-        return [self.reading] if self.of_model else super().inputs()
-
-    @property
-    def has_recipe(self) -> bool:
-        return self.of_model or super().has_recipe
-
-    @property
-    def recipe(self) -> Recipe:
-        if self.of_model:
-            return model_recipe(self.card, self.stream, self.settings.general.precision)
-        return super().recipe
-
-
-class CaptionFiles(ChoosesModel, CorpusStage):
+class CaptionFiles(CaptionsMedia):
     """Caption every video and image of a folder."""
 
-    subdirectory = "captions"
-    version = VERSION
-    other_change = "the model changed"
+    purpose = Purpose(reads_captions=False, prefers_int8=True)
+
+    def requires(self) -> CaptionsStage:
+        return CaptionsStage(self.config)
 
     def check(self) -> None:
-        if self.model:
-            check_reads_files(self.card)
-            model_digests(self.card)
-            check_model(self.card)
-        check_together(self.label(), self.spec)
         super().check()
+        self.requires().check()
 
-    def stores(self) -> dict[str, FootageFeatures]:
-        return {name: self.captioner_store(stream) for name, stream in self.spec.inputs().items()}
-
-    def inputs(self) -> list[Stage]:
-        pretrained = [] if self.model or self.clip_captioner else [self.upstream(PretrainedModel)]
-        return [self.reading, *pretrained, *self.stores().values()]
-
-    def label(self) -> str:
-        return self.card.captioner if self.model else self.clip_captioner or CAPTIONER
-
-    def made_from(self) -> dict[str, Any]:
-        items = digest([(item.id, item.media, item.category) for item in self.reading.catalogue.corpus.items])
-        model = clip_fingerprint(self.spec) if isinstance(self.spec, ClipSpec) else model_digests(self.card)
-        features = {name: store.record.output_hash for name, store in self.stores().items()}
-        return {**self.partial_hashes("media"), "items": items, "model": digest(model), "features": features}
-
-    def workload(self) -> Workload:
-        items = len(self.reading.corpus.items) if self.reading.is_readable else None
-        return replace(super().workload(), units=items)
-
-    def make(self, folder: Path) -> Outcome:
-        catalogue, executor_config = self.reading.catalogue, self.executor_config
-        if isinstance(self.spec, ClipSpec):
-            captions = caption_clips(self.label(), self.spec, catalogue, executor_config, self.attempt)
-        else:
-            stores = {name: store.folder for name, store in self.stores().items()}
-            captions = caption_stores(self.card, stores, catalogue, executor_config, self.attempt)
-        return write_captions(captions, catalogue, self.settings.general.max_failures, folder)
-
-
-@CaptionFiles.event_handler(luigi.Event.SUCCESS)
-@CaptionFiles.event_handler(luigi.Event.DEPENDENCY_PRESENT)
-def show_output(task: CaptionFiles) -> None:
-    """Say where the captions are, also when there was nothing left to do."""
-    if warning := task.record.details["warning"]:
-        log.warning("%s", warning)
-    if task.is_command:
-        log.info("The captions are in %s", task.folder / CAPTIONS_FILE)
+    def show(self) -> None:
+        self.requires().show_warning()
+        log.info("The captions are in %s", self.requires().folder / files.CAPTIONS_FILE)

@@ -97,11 +97,11 @@ def set_up_logging() -> None:
             logger.propagate = False
 
 
-def run_side_by_side(stages: int) -> None:
+def set_default_workers(count: int) -> None:
     """Set the default of --workers, which Luigi reads after making the task. The flag and luigi.cfg win."""
     config = luigi.configuration.get_config()
     if CmdlineParser.get_instance() and not config.has_option("core", "workers"):
-        config.set("core", "workers", str(max(1, stages)))
+        config.set("core", "workers", str(max(1, count)))
 
 
 def set_up_luigi(stages: Sequence[str]) -> None:

@@ -1,170 +1,157 @@
-"""The stages that read annotations, or make a corpus."""
+"""The stages that read a data set, cut it into shots, or read its captions."""
 
 import logging
-from dataclasses import asdict, replace
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
-import luigi
-
-from data.corpus import Corpus, Item
+from data.corpus import SPLITS, Corpus, Item
 from data.readers import read_corpus
 from pipeline.corpus import shots
 from pipeline.corpus.catalogue import Catalogue, as_row, keys_of, read_catalogue, write_catalogue
-from pipeline.corpus.shots import Cutting
 from pipeline.corpus.text import write_corpus_triples, write_vocabulary
 from pipeline.corpus.user_files import UserFiles, bytes_of, media_of
+from pipeline.planning.changes import corpus_changes
+from pipeline.planning.costs import Workload
+from pipeline.planning.flags import Purpose
+from pipeline.planning.stage import Part, Stage
 from pipeline.storage.files import digest
-from pipeline.storage.outputs import Outcome, Record
-from pipeline.upkeep.changes import corpus_changes
-from pipeline.upkeep.costs import Workload
-from tasks.base import Stage
-from tasks.user_files import ReadsUserFiles
+from pipeline.storage.outputs import Outcome
+from tasks.base import TRAINING_FLAGS, Command
+from tasks.stage import ReadsUserFiles, StageTask
 
 log = logging.getLogger("reelcap")
 
 
-class GenerateDemo(Stage):
-    subdirectory = "demo"
+class DemoStage(StageTask):
+    command, subdirectory = "GenerateDemo", "demo"
 
-    def made_from(self) -> dict[str, Any]:
-        return self.known_part()
-
-    def known_part(self) -> dict[str, Any]:
-        return {"clips": self.settings.general.demo_clips}
+    def settings(self) -> dict[str, object]:
+        return {"demo_clips": self.config.settings.general.demo_clips}
 
     def make(self, folder: Path) -> Outcome:
         from data.demo import generate_demo
 
-        generate_demo(folder, self.settings.general.demo_clips)
-        return Outcome(f"{self.settings.general.demo_clips} clips of coloured shapes")
+        count = self.config.settings.general.demo_clips
+        generate_demo(folder, count)
+        return Outcome(f"{count} clips of coloured shapes")
 
 
-class ReadCorpus(ReadsUserFiles):
-    """Read the data set, and hash its media."""
+class CorpusStage(ReadsUserFiles):
+    command, subdirectory = "ReadCorpus", "corpus"
 
-    subdirectory = "corpus"
-    other_change = "the data set's files were touched or renamed"
+    def settings(self) -> dict[str, object]:
+        return {f"--{flag}": value for flag, value in self.config.flags.subset.given().items()}
 
     def inputs(self) -> list[Stage]:
-        return [self.upstream(GenerateDemo)] if self.plan.is_demo else []
+        return [DemoStage(self.config)] if self.config.is_demo else []
 
-    @cached_property
-    def corpus(self) -> Corpus:
-        if self.plan.is_demo:
-            return self.plan.subset.of(read_corpus(self.inputs()[0].folder / "captions.csv"))
-        return self.plan.corpus
-
-    @cached_property
-    def files(self) -> list[UserFiles]:
-        return [media_of(self.corpus, self.plan.work_dir) if self.plan.is_demo else self.plan.media]
-
-    @cached_property
-    def annotations(self) -> str:
-        return digest(self.corpus.format, list(map(as_row, self.corpus.items)))
-
-    def made_from(self) -> dict[str, Any]:
-        plugin = {"plugin": source} if (source := self.plan.data_format[1]) else {}
-        return {"annotations": self.annotations, "content": digest(self.digests), **plugin}
-
-    @cached_property
-    def identity(self) -> str:
-        return digest(self.plan.subset.given(), [source.identity for source in self.sources])
-
-    @property
-    def is_readable(self) -> bool:
-        """Whether `corpus` can be had, which for the demo takes its stage."""
-        return all(source.complete() for source in self.sources)
-
-    @property
-    def planned(self) -> Catalogue:
-        """The catalogue as far as it is known with no hashing."""
-        if self.complete():
-            return self.catalogue
-        [files] = self.files
-        return Catalogue(self.corpus, keys_of(self.corpus, files.known_digests()))
-
-    @cached_property
-    def compared(self) -> dict[Path, list[str]]:
-        """The changes since earlier outputs, which every later stage asks for."""
-        return {}
-
-    def changes(self, folder: Path, earlier: Record) -> list[str]:
-        if not self.is_readable:
-            return []
-        if not self.compared.get(folder):
-            self.compared[folder] = corpus_changes(read_catalogue(folder, Path()), self.planned)
-        shown = [own for own in self.compared[folder] if self.reads_captions or not own.endswith("split")]
-        return shown or super().changes(folder, earlier)
-
-    def of_these_annotations(self) -> list[Record]:
-        return [
-            record for _, record in self.siblings() if record.made_from.get("annotations") == self.annotations
-        ]
-
-    def may_be_done(self) -> bool:
-        return bool(self.of_these_annotations())
+    def contents(self) -> dict[str, object]:
+        return {
+            "the list of items": self.items_digest,
+            "the media": digest(self.digests),
+            "the plug-in's code": self.config.data_format[1],
+        }
 
     def make(self, folder: Path) -> Outcome:
         return write_catalogue(self.corpus, keys_of(self.corpus, self.digests[0]), folder)
 
     @property
-    def summary(self) -> str:
-        return super().summary if self.reads_captions else f"{len(self.corpus.items):,} items"
+    def is_readable(self) -> bool:
+        """Whether `corpus` is known, which for the demo is only once it has been generated."""
+        return all(stage.is_done() for stage in self.upstream)
+
+    @cached_property
+    def corpus(self) -> Corpus:
+        if self.config.is_demo:
+            return self.config.flags.subset.of(read_corpus(self.upstream[0].folder / "captions.csv"))
+        return self.config.corpus
+
+    @cached_property
+    def files(self) -> list[UserFiles]:
+        return [media_of(self.corpus, self.config.work_dir) if self.config.is_demo else self.config.media]
+
+    @cached_property
+    def items_digest(self) -> str:
+        corpus = self.corpus
+        return digest(corpus.format, [*map(as_row, corpus.items)], corpus.has_own_splits, corpus.left_out)
+
+    def may_be_done(self) -> bool:
+        earlier = (record.made_from.get("contents", {}) for _, record in self.earlier_outputs())
+        return any(contents.get("the list of items") == self.items_digest for contents in earlier)
 
     @cached_property
     def catalogue(self) -> Catalogue:
         return read_catalogue(self.folder, self.corpus.media_root)
 
-
-class DetectShots(Stage):
-    """Cut each video into shots."""
-
-    subdirectory = "shots"
-    version = shots.VERSION
-    other_change = "the footage changed"
+    @property
+    def expected_catalogue(self) -> Catalogue:
+        """The catalogue as far as it is known without hashing any file."""
+        if self.is_done():
+            return self.catalogue
+        return Catalogue(self.corpus, keys_of(self.corpus, self.files[0].known_digests()))
 
     @cached_property
-    def footage(self) -> ReadCorpus:
-        return self.upstream(ReadCorpus)
+    def _changes_since(self) -> dict[Path, list[str]]:
+        """A cache for `detailed_changes`, which every later stage calls to give its reason."""
+        return {}
+
+    def detailed_changes(self, earlier_output: Path) -> list[str]:
+        if self.is_readable and not self._changes_since.get(earlier_output):
+            old, new = read_catalogue(earlier_output, Path()), self.expected_catalogue
+            self._changes_since[earlier_output] = corpus_changes(old, new, self.config.purpose.reads_captions)
+        return self._changes_since.get(earlier_output, [])
+
+    @property
+    def summary(self) -> str:
+        return super().summary if self.config.purpose.reads_captions else f"{len(self.corpus.items):,} items"
+
+
+class ShotsStage(StageTask):
+    """Its output is a catalogue of shots, which later stages read in place of the catalogue of files."""
+
+    command, subdirectory, version = "DetectShots", "shots", shots.VERSION
+
+    @cached_property
+    def footage(self) -> CorpusStage:
+        return CorpusStage(self.config)
+
+    @property
+    def cutting(self) -> shots.Cutting:
+        index = self.config.settings.index
+        return shots.Cutting(True, index.min_shot, index.max_shot) if index.shots else shots.Cutting(False)
+
+    def settings(self) -> dict[str, object]:
+        cutting, decoder = self.cutting, self.config.settings.general.decoder
+        lengths = {"min_shot": cutting.shortest, "max_shot": cutting.longest}
+        return {"shots": cutting.detect, **lengths, "decoder": decoder}
 
     def inputs(self) -> list[Stage]:
         return [self.footage]
 
-    @property
-    def cutting(self) -> Cutting:
-        own = self.settings.index
-        return Cutting(True, own.min_shot, own.max_shot) if own.shots else Cutting(detect=False)
-
-    def known_part(self) -> dict[str, Any]:
-        return {"settings": asdict(self.cutting), "decoder": self.settings.general.decoder}
-
-    def made_from(self) -> dict[str, Any]:
-        root = str(self.footage.corpus.media_root)  # since its table has whole paths
-        return {"corpus": self.footage.record.output_hash, "root": digest(root), **self.known_part()}
+    def contents(self) -> dict[str, object]:
+        # The table of shots holds absolute paths.
+        return {"the footage's location": digest(str(self.footage.corpus.media_root))}
 
     def workload(self) -> Workload:
-        is_known = self.footage.is_readable
-        return replace(super().workload(), units=bytes_of(self.footage.files) if is_known else None)
+        return Workload(bytes_of(self.footage.files) if self.footage.is_readable else None)
 
     def make(self, folder: Path) -> Outcome:
         from pipeline.retrieval.detection import detect_shots
 
-        return detect_shots(self.footage.catalogue, self.cutting, self.executor_config, self.attempt, folder)
-
-    # Later stages read it as they read ReadCorpus.
+        executor_config = self.config.executor_config
+        return detect_shots(self.footage.catalogue, self.cutting, executor_config, self.attempt, folder)
 
     @property
     def is_readable(self) -> bool:
-        return self.complete()
+        return self.is_done()
 
     @cached_property
     def catalogue(self) -> Catalogue:
         return read_catalogue(self.folder, self.footage.corpus.media_root)
 
     @property
-    def planned(self) -> Catalogue:
+    def expected_catalogue(self) -> Catalogue:
         return self.catalogue
 
     @property
@@ -172,67 +159,90 @@ class DetectShots(Stage):
         return self.catalogue.corpus
 
 
-@DetectShots.event_handler(luigi.Event.SUCCESS)
-@DetectShots.event_handler(luigi.Event.DEPENDENCY_PRESENT)
-def show_shots(task: DetectShots) -> None:
-    from pipeline.retrieval.detection import TABLE_FILE
-
-    if task.is_command:
-        log.info("The shots are in %s, which every stage takes as its --dataset", task.folder / TABLE_FILE)
-
-
-class CorpusStage(Stage):
-    """A stage that reads the corpus, or its shots."""
+class ReadsCorpus(StageTask):
+    """A stage that reads the data set's items or, in a command on shots, its shots."""
 
     @cached_property
-    def reading(self) -> ReadCorpus | DetectShots:
-        # The same task whatever else the command is about, so that the data set is looked at once.
-        return self.upstream(DetectShots) if self.plan.is_on_shots else self.upstream(ReadCorpus)
+    def corpus_stage(self) -> CorpusStage | ShotsStage:
+        return ShotsStage(self.config) if self.config.is_on_shots else CorpusStage(self.config)
 
-    def inputs(self) -> list[Stage]:
-        return [self.reading]
+    @property
+    def corpus(self) -> Corpus:
+        return self.corpus_stage.catalogue.corpus
 
-    def items(self, split: str) -> list[Item] | None:
-        """A split's items, or None while the demo has not been generated."""
-        return self.reading.corpus.split(split) if self.reading.is_readable else None
+    def corpus_parts(self, *names: str) -> list[Part]:
+        return [Part(self.corpus_stage, name) for name in names]
+
+    def expected_items(self, split: str) -> Sequence[Item] | None:
+        """Return a split's items, or None if they are not known yet."""
+        return self.corpus_stage.corpus.split(split) if self.corpus_stage.is_readable else None
 
     def workload_for(self, split: str) -> Workload:
-        """That of a stage whose time is proportional to a split's size."""
-        items = self.items(split)
-        return replace(Stage.workload(self), units=None if items is None else len(items))
-
-    def partial_hashes(self, *names: str) -> dict[str, str]:
-        return {name: self.reading.record.partial_hashes[name] for name in names}
+        """Return the workload of a stage whose time is proportional to the size of a split."""
+        items = self.expected_items(split)
+        return Workload(None if items is None else len(items))
 
 
-class BuildVocabulary(CorpusStage):
+class VocabularyStage(ReadsCorpus):
+    command, subdirectory = "BuildVocabulary", "vocabulary"
+    priority = 10  # A min_count that leaves no words then stops the run before extraction.
+
+    def settings(self) -> dict[str, object]:
+        return {"min_count": self.config.settings.general.min_count}
+
+    def inputs(self) -> list[Part]:
+        return self.corpus_parts("train")
+
+    def make(self, folder: Path) -> Outcome:
+        return write_vocabulary(self.corpus, self.config.settings.general.min_count, folder)
+
+
+class TriplesStage(ReadsCorpus):
+    command, subdirectory = "ExtractSVO", "triples"
+    priority = 10  # An extractor that is not installed then stops the run before extraction.
+
+    def settings(self) -> dict[str, object]:
+        return {"svo": self.config.settings.general.svo}
+
+    def inputs(self) -> list[Part]:
+        return self.corpus_parts(*SPLITS)
+
+    def make(self, folder: Path) -> Outcome:
+        return write_corpus_triples(self.corpus, self.config.settings.general.svo, folder)
+
+
+class ReadCorpus(Command):
+    """Read the data set, and hash its media."""
+
+    def requires(self) -> CorpusStage:
+        return CorpusStage(self.config)
+
+
+class DetectShots(Command):
+    """Cut each video into shots."""
+
+    purpose = Purpose(reads_captions=False, reads_footage=True)
+    unlisted_flags = TRAINING_FLAGS
+
+    def requires(self) -> ShotsStage:
+        return ShotsStage(self.config)
+
+    def show(self) -> None:
+        from pipeline.retrieval.detection import TABLE_FILE
+
+        table = self.requires().folder / TABLE_FILE
+        log.info("The shots are in %s, which every stage takes as its --dataset", table)
+
+
+class BuildVocabulary(Command):
     """Count the training split's words."""
 
-    subdirectory = "vocabulary"
-    version = 2
-    priority = 10  # so that a min_count that leaves no words stops the run before extraction
-
-    def made_from(self) -> dict[str, Any]:
-        return {**self.partial_hashes("train"), **self.known_part()}
-
-    def known_part(self) -> dict[str, Any]:
-        return {"min_count": self.settings.general.min_count}
-
-    def make(self, folder: Path) -> Outcome:
-        return write_vocabulary(self.reading.catalogue.corpus, self.settings.general.min_count, folder)
+    def requires(self) -> VocabularyStage:
+        return VocabularyStage(self.config)
 
 
-class ExtractSVO(CorpusStage):
+class ExtractSVO(Command):
     """Find each caption's subject, verb and object."""
 
-    subdirectory = "triples"
-    priority = 10  # so that an extractor that is not installed stops the run before extraction
-
-    def made_from(self) -> dict[str, Any]:
-        return {**self.partial_hashes("train", "val", "test"), **self.known_part()}
-
-    def known_part(self) -> dict[str, Any]:
-        return {"extractor": self.settings.general.svo}
-
-    def make(self, folder: Path) -> Outcome:
-        return write_corpus_triples(self.reading.catalogue.corpus, self.settings.general.svo, folder)
+    def requires(self) -> TriplesStage:
+        return TriplesStage(self.config)

@@ -1,306 +1,228 @@
-"""The stages that turn media into features."""
+"""The stages that make feature stores, by extracting or importing."""
 
 import logging
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict, astuple, replace
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-import luigi
-
 from data.readers import id_aliases
-from models.backbones.card import CARD_FILE, WEIGHTS_FILE
-from models.backbones.registry import RANDOM_WEIGHTS, find_backbone
-from models.backbones.sizes import SIZES, sample_bytes
+from models.backbones.sizes import sample_bytes
 from models.captioners.spec import Stream
+from pipeline.captioning.files import model_recipe
 from pipeline.corpus.catalogue import Catalogue
-from pipeline.corpus.user_files import UserFiles, bytes_of, files_at
+from pipeline.corpus.user_files import UserFiles, bytes_of
 from pipeline.executors.gpus import usable_gpus
+from pipeline.features import recipes
 from pipeline.features.array_files import files_by_name, root_of
 from pipeline.features.array_names import contested_names, possible_names
 from pipeline.features.extraction import count_missing, extract_store
-from pipeline.features.recipes import Recipe, folder_name, precision_for
-from pipeline.features.weights import check_obtainable, fetch_weights, is_downloaded
+from pipeline.planning.config import RunConfig
+from pipeline.planning.costs import Workload
+from pipeline.planning.stage import Part, Stage
 from pipeline.runtime.errors import PipelineError
 from pipeline.storage.files import digest
-from pipeline.storage.outputs import Outcome, Record
-from pipeline.upkeep.changes import recipe_changes
-from pipeline.upkeep.costs import Workload
-from tasks.base import Stage, Task
-from tasks.corpus import CorpusStage
-from tasks.user_files import ReadsUserFiles
+from pipeline.storage.outputs import Outcome
+from tasks.corpus import ReadsCorpus
+from tasks.parameters import ValueParameter
+from tasks.stage import ReadsUserFiles
+from tasks.weights import WeightsStage
 
 log = logging.getLogger("reelcap")
 
 
-class Weights(ReadsUserFiles):
-    subdirectory = "weights"
-    priority = 10  # so that weights that cannot be had stop the run before other work is done
+@dataclass(frozen=True)
+class StoreSpec:
+    """What a feature store holds."""
 
-    backbone: Any = luigi.Parameter()
-
-    def label(self) -> str:
-        return folder_name(self.backbone)
-
-    def commands(self) -> list[str]:
-        return ["FetchWeights"]
-
-    @cached_property
-    def source(self) -> str:
-        return self.plan.weights_source(self.backbone) or find_backbone(self.backbone).weights
-
-    @cached_property
-    def files(self) -> list[UserFiles]:
-        path = Path(self.source)
-        if not (path.is_absolute() and path.exists()):
-            return []
-        if path.name == WEIGHTS_FILE and path.with_name(CARD_FILE).is_file():  # the two are read together
-            return [UserFiles(path.parent, [WEIGHTS_FILE, CARD_FILE], self.plan.work_dir)]
-        return [files_at(path, self.plan.work_dir)]
-
-    def made_from(self) -> dict[str, Any]:
-        source = {"content": digest([*self.digests[0].values()])} if self.files else {"source": self.source}
-        plugin = find_backbone(self.backbone).plugin
-        return {"backbone": self.backbone, **source, **({"plugin": plugin.source} if plugin else {})}
-
-    @cached_property
-    def identity(self) -> str:
-        return digest(self.backbone, self.source)
-
-    def workload(self) -> Workload:
-        is_usual = self.source in (find_backbone(self.backbone).weights, RANDOM_WEIGHTS)
-        size = 10**6 * SIZES[self.backbone].megabytes if is_usual and self.backbone in SIZES else None
-        download = 0 if is_downloaded(self.source) else size
-        disk = bytes_of(self.files) or size
-        source = self.source if is_usual else f"the weights of {self.backbone}"  # a URL may hold a token
-        return Workload(self.identity, units=0, disk=disk, download=download, source=source)
-
-    def make(self, folder: Path) -> Outcome:
-        return fetch_weights(self.backbone, self.plan.weights_source(self.backbone), folder)
+    stream: Stream
+    is_test_only: bool = False
+    uses_model: bool = False  # Whether the backbone is the one in the folder of --model.
 
 
-def weights_for(task: Task, backbones: Iterable[str]) -> list[Weights]:
-    names = dict.fromkeys(name for name in backbones if name not in task.settings.features)
-    return [task.upstream(Weights, backbone=name) for name in names]
-
-
-def check_weights(task: Task, streams: Iterable[Stream]) -> None:
-    lacking = [
-        weights for weights in weights_for(task, (s.backbone for s in streams)) if not weights.complete()
-    ]
-    check_obtainable({weights.backbone: task.plan.weights_source(weights.backbone) for weights in lacking})
-
-
-class FeatureStore(CorpusStage):
-    """One stream's store."""
-
+class StoreStage(ReadsCorpus):
     subdirectory = "features"
-    priority = 5  # a captioner's log then reads in one piece
+    priority = 5  # Stores are made before any training, so that each captioner's log reads in one piece.
 
-    fields: Any = luigi.TupleParameter()
+    spec: Any = ValueParameter()
 
     @property
     def stream(self) -> Stream:
-        return Stream(*self.fields)
-
-    def label(self) -> str:
-        return f"{folder_name(self.stream.backbone)}-{self.stream.layer}-x{self.stream.count}"
-
-    def commands(self) -> list[str]:
-        return ["DetectRegions" if self.stream.layer == "regions" else "ExtractFeatures"]
+        return self.spec.stream
 
     @property
-    def is_test_only(self) -> bool:
-        return False
+    def command(self) -> str:  # type: ignore[override]
+        return "DetectRegions" if self.stream.layer == "regions" else "ExtractFeatures"
+
+    def label(self) -> str:
+        return f"{recipes.folder_name(self.stream.backbone)}-{self.stream.layer}-x{self.stream.count}"
 
     def marked(self, outcome: Outcome) -> Outcome:
         """Record whether the store has only part of the data set, which `reelcap export` avoids."""
-        is_subset = bool(self.subset.given()) or self.is_test_only
+        is_subset = bool(self.config.flags.subset.given()) or self.spec.is_test_only
         return replace(outcome, details={**outcome.details, "subset": is_subset})
 
 
-class ImportedFeatures(ReadsUserFiles, FeatureStore):
-    version = 2
+class ImportStage(ReadsUserFiles, StoreStage):
+    def settings(self) -> dict[str, object]:
+        return {"backbone": self.stream.backbone, "parts": self.stream.parts}
 
+    def inputs(self) -> list[Part]:
+        return self.corpus_parts("ids")
+
+    def contents(self) -> dict[str, object]:
+        # In a folder, the files' names say whose features they are. The name of an HDF5 file does not matter.
+        groups = zip(self.paths, self.digests, strict=True)
+        digests = [by_name if root_of(path).is_dir() else [*by_name.values()] for path, by_name in groups]
+        patterns = [str(path.relative_to(root_of(path))) for path in self.paths if root_of(path) != path]
+        names = possible_names(self.corpus, self.aliases)
+        return {
+            "the feature files": digest(digests),
+            "the arrays' names": digest(names, contested_names(self.corpus, names), patterns),
+        }
+
+    def workload(self) -> Workload:
+        return Workload(units=bytes_of(self.files), disk=bytes_of(self.files))
+
+    def make(self, folder: Path) -> Outcome:
+        from pipeline.features.imported import import_store
+
+        shard_size = self.config.settings.general.shard_size
+        return self.marked(import_store(self.stream, self.paths, self.corpus, self.aliases, shard_size, folder))
+
+    @cached_property
+    def identity(self) -> str:
+        return digest(self.title, self.settings(), self.config.settings.features[self.stream.backbone])
+
+    @cached_property
     def paths(self) -> tuple[Path, ...]:
-        name = self.stream.backbone
+        """The path of the features and, for regions, that of their boxes."""
+        name, features = self.stream.backbone, self.config.settings.features
         paths = []
         for key in [name, f"{name}.boxes"] if self.stream.layer == "regions" else [name]:
-            if key not in self.settings.features:
+            if key not in features:
                 raise PipelineError(f"The regions '{name}' need their boxes. Set features.{key}=PATH.")
-            paths.append(Path(self.settings.features[key]).expanduser())
+            paths.append(Path(features[key]).expanduser())
             if not root_of(paths[-1]).exists():
                 raise PipelineError(f"{paths[-1]} does not exist. Check the setting features.{key}.")
         return tuple(paths)
 
     @cached_property
     def files(self) -> list[UserFiles]:
-        found = []
-        for path in map(Path.absolute, self.paths()):
-            root = root_of(path) if root_of(path).is_dir() else path.parent
-            files = files_by_name(path).values() if root_of(path).is_dir() else [path]
-            found.append(UserFiles(root, (str(file.relative_to(root)) for file in files), self.plan.work_dir))
-        return found
+        groups = []
+        for path in map(Path.absolute, self.paths):
+            is_folder = root_of(path).is_dir()
+            root, files = (root_of(path), files_by_name(path).values()) if is_folder else (path.parent, [path])
+            groups.append(UserFiles(root, (str(file.relative_to(root)) for file in files), self.config.work_dir))
+        return groups
 
     @cached_property
     def aliases(self) -> dict[str, str]:
-        return {} if self.plan.is_demo else id_aliases(Path(self.dataset), self.plan.data_format[0])
+        config = self.config
+        return {} if config.is_demo else id_aliases(Path(config.flags.dataset), config.data_format[0])
 
-    @cached_property
-    def names(self) -> tuple[dict[str, list[str]], list[str]]:
-        """The names that each item's array may have, and those that could mean two videos."""
-        names = possible_names(self.reading.corpus, self.aliases)
-        return names, contested_names(self.reading.corpus, names)
 
-    def made_from(self) -> dict[str, Any]:
-        # The names of a folder's files say whose features they are. That of an HDF5 file does not count.
-        found = zip(self.paths(), self.digests, strict=True)
-        content = [own if root_of(path).is_dir() else [*own.values()] for path, own in found]
-        patterns = [str(path.relative_to(root_of(path))) for path in self.paths() if root_of(path) != path]
-        stream = {name: getattr(self.stream, name) for name in ("backbone", "layer", "count", "parts")}
-        files = {"names": digest(self.names, *patterns), "content": digest(content)}
-        return {**self.partial_hashes("ids"), "stream": stream, **files}
+class ExtractionStage(StoreStage):
+    """The first stage of a group extracts for the whole group, so that each video is decoded once."""
 
-    @cached_property
-    def identity(self) -> str:
-        return digest(self.fields, self.settings.features[self.stream.backbone])
+    version = recipes.VERSION
+
+    group_specs: Any = ValueParameter(significant=False)
+
+    def settings(self) -> dict[str, object]:
+        source = self.recipe if self.spec.uses_model else self.config.settings.general
+        precision = recipes.precision_for(self.stream.backbone, source.precision)
+        return {**asdict(self.stream), "decoder": source.decoder, "precision": precision}
+
+    def inputs(self) -> list[Part]:
+        items = self.corpus_parts("media", "test inputs") if self.spec.is_test_only else self.corpus_parts("media")
+        return items if self.spec.uses_model else [*items, self.weights.values]
+
+    def contents(self) -> dict[str, object]:
+        return {"the model's backbone": self.recipe.weights_hash} if self.spec.uses_model else {}
 
     def workload(self) -> Workload:
-        return replace(super().workload(), units=bytes_of(self.files), disk=bytes_of(self.files))
+        if not self.corpus_stage.is_readable:
+            return Workload(units=None, disk=None)
+        stream, source = self.stream, self.config.weights_source(self.stream.backbone)
+        size = sample_bytes(stream.backbone, stream.layer, stream.size, stream.parts, source)
+        disk = size and size * stream.count * self.count_missing()
+        to_do = [stage for stage in self.group() if not stage.is_done()]
+        if to_do[:1] != [self]:
+            return Workload(units=0, disk=disk)
+        samples = {stage.stream: stage.stream.count * stage.count_missing() for stage in to_do}
+        networks = {(stream.backbone, stream.size, stream.clip_frames) for stream in samples if samples[stream]}
+        return Workload(sum(samples.values()), disk, variant=digest(sorted(networks)))
 
     def make(self, folder: Path) -> Outcome:
-        from pipeline.features.imported import import_store
+        config, general = self.config, self.config.settings.general
+        has_cpu_preset = not (config.flags.preset or config.is_demo) and config.flags.executor == "local"
+        if has_cpu_preset and usable_gpus(general.device):
+            log.warning("There is a GPU, and the cpu preset is sized for a laptop. Consider --preset gpu.")
+        if self.recipe.precision != general.precision and not self.spec.uses_model and self.stream.layer != "pixels":
+            log.info("%s has no int8 form, so it is extracted in float32.", self.stream.backbone)
+        to_extract = [self.recipe, *(stage.recipe for stage in self.group() if not stage.is_done())]
+        catalogue = self.items_of(self.corpus_stage.catalogue)
+        return self.marked(extract_store(to_extract, catalogue, config.executor_config, self.attempt, folder))
 
-        corpus, shard_size = self.reading.catalogue.corpus, self.settings.general.shard_size
-        return self.marked(import_store(self.stream, self.paths(), corpus, self.aliases, shard_size, folder))
+    def requires(self) -> list[Stage]:
+        """Require the whole group's inputs, and the stage before this one in the group.
 
-
-class ExtractedFeatures(FeatureStore):
-    """A store of extracted features. A command's first one extracts for all, so videos are decoded once."""
-
-    extracted_together: Any = luigi.TupleParameter(significant=False)
+        With that chain, an extraction that fails is not tried again for each of the other stores.
+        """
+        group = self.group()
+        inputs = dict.fromkeys(upstream for stage in group for upstream in stage.upstream)
+        return [*inputs, *group[: group.index(self)][-1:]]
 
     @property
     def resources(self) -> dict[str, int]:  # type: ignore[override]
-        """One extraction at a time, so that other Luigi workers do something else meanwhile."""
-        return {f"extraction-{self.invocation}": 1}
-
-    @property
-    def weights(self) -> Weights:
-        return self.upstream(Weights, backbone=self.stream.backbone)
-
-    def inputs(self) -> list[Stage]:
-        return [self.reading, self.weights]
-
-    def group(self) -> list["ExtractedFeatures"]:
-        """Return the stores that share one pass over the videos, in order."""
-        return [self.clone(fields=fields) for fields in self.extracted_together]
-
-    def requires(self) -> list[Stage]:
-        inputs = dict.fromkeys(stage for task in self.group() for stage in task.inputs())
-        # In a chain, so that an extraction that fails is not tried again for each of the other stores.
-        return [*inputs, *list(takewhile(lambda task: task != self, self.group()))[-1:]]
-
-    @property
-    def has_recipe(self) -> bool:
-        return self.weights.complete()
-
-    @property
-    def recipe(self) -> Recipe:
-        general, output_hash = self.settings.general, self.weights.record.partial_hashes["weights"]
-        return Recipe(self.stream, self.weights.folder, general.decoder, self.precision, output_hash)
-
-    @property
-    def precision(self) -> str:
-        return precision_for(self.stream.backbone, self.settings.general.precision)
-
-    @property
-    def is_test_only(self) -> bool:
-        return self.plan.is_test_only and self.stream in self.plan.streams
-
-    @property
-    def catalogue(self) -> Catalogue:
-        """The items that it holds."""
-        whole = self.reading.catalogue
-        return whole.only("test") if self.is_test_only else whole
-
-    def made_from(self) -> dict[str, Any]:
-        parts = ("media", "test inputs") if self.is_test_only else ("media",)
-        return {**self.partial_hashes(*parts), "recipe": self.recipe.name}
+        """Allow one extraction at a time, so that other Luigi workers do something else meanwhile."""
+        return {f"extraction-{self.config.invocation}": 1}
 
     @cached_property
     def identity(self) -> str:
-        return digest(self.fields, self.weights.identity, self.settings.general.decoder, self.precision)
+        """The data set is left out, since all the folds of a run share their stores."""
+        return digest(self.settings(), self.spec.uses_model or self.weights.identity)
 
-    def changes(self, folder: Path, earlier: Record) -> list[str]:
-        if not self.has_recipe:
-            return []
-        return super().changes(folder, earlier) + recipe_changes(
-            earlier.details["recipe"], self.recipe.describe()
-        )
+    def group(self) -> list["ExtractionStage"]:
+        return extraction_stages(self.config, self.group_specs)
 
-    def lacking(self) -> int:
-        """How many videos it has to extract. A file that has not been hashed yet counts as new."""
-        whole = self.reading.planned
-        keys = (whole.only("test") if self.is_test_only else whole).keys.values()
-        is_cached = self.has_recipe and not self.rerun_token
-        return count_missing(self.recipe, keys, self.plan.work_dir) if is_cached else len(keys)
+    @property
+    def weights(self) -> WeightsStage:
+        return WeightsStage(self.config, self.stream.backbone)
 
-    def workload(self) -> Workload:
-        workload, stream = super().workload(), self.stream
-        if not self.reading.is_readable:
-            return replace(workload, units=None, disk=None)
-        size = sample_bytes(stream.backbone, stream.layer, stream.size, stream.parts)
-        disk = size and size * stream.count * self.lacking()
-        left = [task for task in self.group() if not task.complete()]
-        if left[:1] != [self]:  # the first extracts for all
-            return replace(workload, units=0, disk=disk)
-        samples = {task.stream: task.stream.count * task.lacking() for task in left}
-        networks = sorted({(own.backbone, own.size, own.clip_frames) for own in samples if samples[own]})
-        return Workload(digest(self.conditions, networks), sum(samples.values()), disk)
+    @property
+    def recipe(self) -> recipes.Recipe:
+        general = self.config.settings.general
+        if self.spec.uses_model:
+            return model_recipe(self.config.model, self.stream, general.precision)
+        precision = recipes.precision_for(self.stream.backbone, general.precision)
+        weights_hash = self.weights.record.partial_hashes["weights"]
+        return recipes.Recipe(self.stream, self.weights.folder, general.decoder, precision, weights_hash)
 
-    def suggest_gpu_preset(self) -> None:
-        is_default = not self.preset and not self.plan.is_demo and self.executor == "local"
-        if is_default and usable_gpus(self.settings.general.device):
-            log.warning("There is a GPU, and the cpu preset is sized for a laptop. Consider --preset gpu.")
+    def items_of(self, catalogue: Catalogue) -> Catalogue:
+        return catalogue.only("test") if self.spec.is_test_only else catalogue
 
-    def make(self, folder: Path) -> Outcome:
-        self.suggest_gpu_preset()
-        if self.precision != self.settings.general.precision and self.stream.layer != "pixels":
-            log.info("%s has no int8 form, so it is extracted in float32.", self.stream.backbone)
-        recipes = [self.recipe, *(task.recipe for task in self.group() if not task.complete())]
-        return self.marked(extract_store(recipes, self.catalogue, self.executor_config, self.attempt, folder))
+    def count_missing(self) -> int:
+        """Count the items that are not in the cache. A file that has not been hashed yet counts as missing."""
+        keys = self.items_of(self.corpus_stage.expected_catalogue).keys.values()
+        has_cache = (self.spec.uses_model or self.weights.is_done()) and not self.is_rerun
+        return count_missing(self.recipe, keys, self.config.work_dir) if has_cache else len(keys)
 
 
-def store_for(task: Task, stream: Stream, extracted_together: Sequence[Stream]) -> FeatureStore:
-    if stream.backbone in task.settings.features:
-        return task.upstream(ImportedFeatures, fields=astuple(stream))
-    extracted = tuple(
-        astuple(other) for other in extracted_together if other.backbone not in task.settings.features
-    )
-    return task.upstream(ExtractedFeatures, fields=astuple(stream), extracted_together=extracted)
+def extraction_stages(config: RunConfig, specs: Sequence[StoreSpec]) -> list[ExtractionStage]:
+    """Return the stages of stores that share one pass over the videos."""
+    group = tuple(dict.fromkeys(specs))
+    return [ExtractionStage(config, spec, group) for spec in group]
 
 
-class DecodeVideos(CorpusStage):
-    """Check that every video decodes, and keep its frames."""
-
-    subdirectory = "decoding"
-
-    def stores(self) -> list[ExtractedFeatures]:
-        stores = (store_for(self, stream, self.plan.streams) for stream in self.plan.streams)
-        return [store for store in stores if isinstance(store, ExtractedFeatures)]
-
-    def inputs(self) -> list[Stage]:
-        return [self.reading, *(store.weights for store in self.stores())]  # weights decide the frames' size
-
-    def made_from(self) -> dict[str, Any]:
-        views = [asdict(store.recipe.view) for store in self.stores()]
-        return {**self.partial_hashes("media"), "views": views, "decoder": self.settings.general.decoder}
-
-    def make(self, folder: Path) -> Outcome:
-        from pipeline.features.checking import decode_videos
-
-        views = list(dict.fromkeys(store.recipe.view for store in self.stores()))
-        return decode_videos(self.reading.catalogue, views, self.executor_config, folder)
+def store_stages(config: RunConfig, streams: Sequence[Stream]) -> dict[Stream, StoreStage]:
+    """Return the stage that makes each stream's store. Those that are not imported are extracted together."""
+    extracted = [
+        StoreSpec(stream, is_test_only=config.is_test_only and stream in config.streams)
+        for stream in streams
+        if stream.backbone not in config.settings.features
+    ]
+    stages = {stage.stream: stage for stage in extraction_stages(config, extracted)}
+    return {stream: stages.get(stream) or ImportStage(config, StoreSpec(stream)) for stream in streams}

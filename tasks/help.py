@@ -1,14 +1,18 @@
-"""The help of `luigi --module tasks`, with each flag once and none of the internal ones."""
+"""The help of `luigi --module tasks`, which lists each flag once and none of the internal ones."""
 
 import argparse
 from collections.abc import Sequence
+from dataclasses import fields
 from typing import Any
 
 import luigi
 from luigi.cmdline_parser import CmdlineParser
+from luigi.parameter import ParameterVisibility
 from luigi.task_register import Register
 
 from models.errors import LUIGI
+from pipeline.settings.index import INDEXING, IndexSettings
+from pipeline.settings.values import format_value
 
 EXAMPLES = {
     "Ablate": "--dataset clips --paper marn --folds 3",
@@ -18,9 +22,8 @@ EXAMPLES = {
     "IndexVideos": "--dataset footage --work-dir work",
     "RunAll": "--dataset clips --limit 20",
 }
-UNUSED = {"RunAll": ("rerun",), "Ablate": ("captioners", "init_from")}
-# The name of a flag's value, where it is not NAME. RunAll's parameter `run_name` is typed as --run.
-VALUES = {
+# The placeholder for a flag's value, where it is not NAME.
+METAVARS = {
     "dataset": "PATH",
     **dict.fromkeys(("media_dir", "work_dir", "init_from", "model"), "DIR"),
     **dict.fromkeys(("limit", "folds", "fold", "frames", "workers"), "N"),
@@ -28,40 +31,51 @@ VALUES = {
 }
 
 
-def example(name: str) -> str:
-    return f"example: {LUIGI} {name} {EXAMPLES.get(name, '--dataset clips')}"
+def flag_lines(command_name: str, left_out: Sequence[str] = ()) -> list[str]:
+    """Describe a command's flags and, if it reads footage, the settings of shots and of the index."""
+    command: Any = Register.get_task_cls(command_name)
+    # RunAll's parameter `run_name` is typed as --run.
+    parameters = {name.removesuffix("_name"): parameter for name, parameter in command.get_params()}
+    parameters["workers"] = luigi.Parameter(description="stages to run at once")
+    lines = []
+    for name, parameter in parameters.items():
+        if parameter.visibility == ParameterVisibility.PUBLIC and name not in (*command.unlisted_flags, *left_out):
+            metavar = "" if isinstance(parameter, luigi.BoolParameter) else METAVARS.get(name, "NAME")
+            lines.append(f"  {'--' + name.replace('_', '-') + ' ' + metavar:19}{parameter.description}")
+    if command.purpose.reads_footage:
+        lines.append("settings for --set, with their defaults:")
+        for field in fields(IndexSettings):
+            default = f"{field.name}={format_value(INDEXING.get(field.name, field.default))}"
+            lines.append(f"  {default:21}{field.metadata['doc'].partition(';')[0]}")
+    return lines
 
 
-def stage_help(name: str) -> str:
-    stage: Any = Register.get_task_cls(name)
-    flags = {key.removesuffix("_name"): own for key, own in stage.get_params()}
-    hidden = [
-        key for key, own in flags.items() if own.visibility != luigi.parameter.ParameterVisibility.PUBLIC
-    ]
-    hidden += UNUSED.get(name, () if hasattr(stage, "models") else ("folds", "fold"))
-    flags["workers"] = luigi.Parameter(description="stages to run at once")
-    lines = [f"usage: {LUIGI} {name} [flags]", stage.__doc__.splitlines()[0], ""]
-    for key, own in flags.items():
-        if key not in hidden:
-            value = "" if isinstance(own, luigi.BoolParameter) else VALUES.get(key, "NAME")
-            lines.append(f"  {'--' + key.replace('_', '-') + ' ' + value:19}{own.description}")
-    return "\n".join([*lines, "", example(name)])
+def _summary(command_name: str) -> str:
+    return Register.get_task_cls(command_name).__doc__.splitlines()[0]
 
 
-def overview(stages: Sequence[str]) -> str:
-    lines = [f"  {name:17}{Register.get_task_cls(name).__doc__.splitlines()[0]}" for name in stages]
-    ending = ["STAGE --help lists its flags, and --help-all Luigi's own.", example("RunAll")]
+def _example(command_name: str) -> str:
+    return f"example: {LUIGI} {command_name} {EXAMPLES.get(command_name, '--dataset clips')}"
+
+
+def command_help(name: str) -> str:
+    return "\n".join([f"usage: {LUIGI} {name} [flags]", _summary(name), "", *flag_lines(name), "", _example(name)])
+
+
+def overview(command_names: Sequence[str]) -> str:
+    lines = [f"  {name:17}{_summary(name)}" for name in command_names]
+    ending = ["STAGE --help lists its flags, and --help-all those of Luigi.", _example("RunAll")]
     return "\n".join([f"usage: {LUIGI} STAGE [flags]", "", *lines, "", *ending])
 
 
-def replace_luigis_help(stages: Sequence[str]) -> None:
-    """Luigi has no setting for this. Other tasks, and --help-all, keep its own help."""
-    luigis_own = CmdlineParser._possibly_exit_with_help
+def replace_luigis_help(command_names: Sequence[str]) -> None:
+    """Patch Luigi, which has no setting for this. Other tasks, and --help-all, keep Luigi's help."""
+    original = CmdlineParser._possibly_exit_with_help
 
     def exit_with_help(parser: argparse.ArgumentParser, known: argparse.Namespace) -> None:
-        if known.core_help and not known.core_help_all and known.root_task in (*stages, None):
-            print(stage_help(known.root_task) if known.root_task else overview(stages))
+        if known.core_help and not known.core_help_all and known.root_task in (*command_names, None):
+            print(command_help(known.root_task) if known.root_task else overview(command_names))
             raise SystemExit(0)
-        luigis_own(parser, known)
+        original(parser, known)
 
     CmdlineParser._possibly_exit_with_help = staticmethod(exit_with_help)  # type: ignore[method-assign]

@@ -3,49 +3,47 @@
 import logging
 import os
 import shlex
-from functools import cached_property
 from pathlib import Path
-from typing import Any
 
-import luigi
-
+from pipeline.captioning.files import CAPTIONS_FILE
+from pipeline.corpus.left_out import LEFT_OUT_FILE
+from pipeline.planning.costs import Workload
+from pipeline.planning.flags import Purpose
+from pipeline.planning.stage import Stage
 from pipeline.retrieval.published import (
     INDEXES,
     PAGE_FILE,
     TABLE_FILE,
-    check_no_conflicts,
+    IndexFolder,
     is_published,
-    publish,
+    publish_index,
 )
 from pipeline.retrieval.query_bank import QUERY_BANK
 from pipeline.runtime.errors import PipelineError
 from pipeline.settings.index import BACKBONE
 from pipeline.storage.files import digest
 from pipeline.storage.outputs import Outcome
-from pipeline.upkeep.costs import Workload
-from tasks.base import Stage, Task, verified
-from tasks.captions import CAPTIONS_FILE, CaptionFiles, ChoosesModel
-from tasks.corpus import CorpusStage
-from tasks.features import FeatureStore, Weights
+from tasks.base import TRAINING_FLAGS
+from tasks.captions import CaptionsMedia, CaptionsStage, footage_stores
+from tasks.corpus import ReadsCorpus
+from tasks.features import ExtractionStage, StoreSpec
+from tasks.stage import verified
+from tasks.weights import WeightsStage
 
 log = logging.getLogger("reelcap")
 
 
-class TextTower(Weights):
-    """The half of the index's backbone that embeds queries, from the same source as the other."""
+class TextTowerStage(WeightsStage):
+    """The half of the index's backbone that embeds queries. It has the same source as the image half."""
 
     def label(self) -> str:
         return f"{super().label()}-text"
 
-    def made_from(self) -> dict[str, Any]:
-        return {**super().made_from(), "bank": digest(QUERY_BANK)}
-
-    @cached_property
-    def identity(self) -> str:
-        return digest(self.label(), self.source)
+    def contents(self) -> dict[str, object]:
+        return {**super().contents(), "the bank of queries": digest(QUERY_BANK)}
 
     def workload(self) -> Workload:
-        return Workload(self.identity)
+        return Workload()
 
     def make(self, folder: Path) -> Outcome:
         from pipeline.retrieval.text_encoder import write_text_encoder
@@ -53,87 +51,84 @@ class TextTower(Weights):
         return write_text_encoder(self.source, folder)
 
 
-class Index(ChoosesModel, CorpusStage):
-    subdirectory = INDEXES
-    other_change = "the footage or the work folder moved"
-
-    def commands(self) -> list[str]:
-        return ["IndexVideos"]
-
-    @cached_property
-    def store(self) -> FeatureStore:
-        return self.embedding_store()
-
-    @cached_property
-    def text_tower(self) -> TextTower:
-        return self.upstream(TextTower, backbone=BACKBONE)
-
-    @cached_property
-    def captions(self) -> list[CaptionFiles]:
-        return [self.upstream(CaptionFiles)] if self.settings.index.index_captions else []
+class IndexStage(ReadsCorpus):
+    command, subdirectory = "IndexVideos", INDEXES
 
     def inputs(self) -> list[Stage]:
-        return [self.reading, self.text_tower, self.store, *self.captions]
+        return [self.corpus_stage, self.text_tower, self.embeddings, *filter(None, [self.captions])]
 
-    def made_from(self) -> dict[str, Any]:
-        way = os.path.relpath(self.reading.corpus.media_root, self.plan.work_dir)  # which its page links by
-        return {"inputs": [task.record.output_hash for task in self.inputs()], "footage": digest(way)}
+    def contents(self) -> dict[str, object]:
+        # The page's links are relative to the work folder.
+        footage_path = os.path.relpath(self.corpus.media_root, self.config.work_dir)
+        return {"the path from the work folder to the footage": digest(footage_path)}
 
     def make(self, folder: Path) -> Outcome:
         from pipeline.retrieval.index import IndexInputs, write_index
 
         inputs = IndexInputs(
-            self.reading.corpus,
-            self.plan.work_dir,
+            self.corpus,
+            self.config.work_dir,
             output=self.folder,
-            shots=self.reading.folder,
-            features=self.store.folder,
-            weights=self.upstream(Weights, backbone=BACKBONE).folder,
+            shots=self.corpus_stage.folder,
+            features=self.embeddings.folder,
+            weights=self.embeddings.weights.folder,
             text_encoder=self.text_tower.folder,
-            captions=next((task.folder / CAPTIONS_FILE for task in self.captions), None),
-            captioner=next((task.label() for task in self.captions), ""),
+            captions=self.captions.folder / CAPTIONS_FILE if self.captions else None,
+            captioner=self.captions.label() if self.captions else "",
         )
         return write_index(inputs, folder)
 
+    @property
+    def text_tower(self) -> TextTowerStage:
+        return TextTowerStage(self.config, BACKBONE)
 
-class IndexVideos(ChoosesModel, Task):
+    @property
+    def embeddings(self) -> ExtractionStage:
+        return footage_stores(self.config)[StoreSpec(self.config.settings.index.stream)]
+
+    @property
+    def captions(self) -> CaptionsStage | None:
+        return CaptionsStage(self.config) if self.config.settings.index.index_captions else None
+
+
+class IndexVideos(CaptionsMedia):
     """Index footage as captioned shots, to search and browse."""
 
-    def requires(self) -> Index:
-        return self.upstream(Index)
+    purpose = Purpose(reads_captions=False, reads_footage=True, prefers_int8=True)
+    unlisted_flags = (*TRAINING_FLAGS, "format", "backbone", "workers")
+
+    def requires(self) -> IndexStage:
+        return IndexStage(self.config)
 
     def check(self) -> None:
-        if BACKBONE in self.settings.features:
+        settings = self.config.settings
+        if BACKBONE in settings.features:
             raise PipelineError(f"The index cannot read imported features. Leave out features.{BACKBONE}.")
-        if (self.model or self.clip_captioner) and not self.settings.index.index_captions:
-            raise PipelineError(
-                "A captioner is named, but index_captions is false. Leave out one of the two."
-            )
-        self.settings.check_stream(self.settings.index.stream, "The index")
+        if (self.model or self.config.clip_captioner) and not settings.index.index_captions:
+            raise PipelineError("A captioner is named, but index_captions is false. Leave out one of the two.")
+        settings.check_stream(settings.index.stream, "The index")
         super().check()
-        check_no_conflicts(self.plan.work_dir)
-        for captions in self.requires().captions:
+        IndexFolder(self.config.work_dir).check_no_conflicts()
+        if captions := self.requires().captions:
             captions.check()
 
     def complete(self) -> bool:
-        return self.requires().complete() and is_published(self.requires().folder, self.plan.work_dir)
+        index = self.requires()
+        return index.is_done() and is_published(index.folder, index.record, self.config.work_dir, self.limit)
 
     def run(self) -> None:
-        with verified([self.requires()]):
-            publish(self.requires().folder, self.plan.work_dir)
+        with verified([index := self.requires()]):
+            publish_index(index.folder, index.record, self.config.work_dir, self.limit)
 
-
-@IndexVideos.event_handler(luigi.Event.SUCCESS)
-@IndexVideos.event_handler(luigi.Event.DEPENDENCY_PRESENT)
-def show_index(task: IndexVideos) -> None:
-    from pipeline.features.failures import LEFT_OUT_FILE
-
-    index, work_dir = task.requires(), task.plan.work_dir
-    if count := index.record.details["left_out"]:
-        log.warning(
-            "Files or shots that could not be read: %d. %s has the causes.",
-            count,
-            index.folder / LEFT_OUT_FILE,
-        )
-    log.info("%s and %s are in %s, with %s. To search them:", TABLE_FILE, PAGE_FILE, work_dir, index.summary)
-    log.info('  reelcap search "a dog on a beach" --work-dir %s', shlex.quote(str(work_dir)))
+    def show(self) -> None:
+        index, work_dir = self.requires(), self.config.work_dir
+        if index.captions:
+            index.captions.show_warning()
+        if count := index.record.details["left_out"]:
+            causes = index.folder / LEFT_OUT_FILE
+            log.warning("Files, folders or shots that were left out: %d. %s has the causes.", count, causes)
+        if IndexFolder(work_dir).keeps_full_index(self.limit):
+            log.info("This trial does not replace the full index. Its table is %s", index.folder / TABLE_FILE)
+            return
+        log.info("%s and %s are in %s, with %s. To search them:", TABLE_FILE, PAGE_FILE, work_dir, index.summary)
+        log.info('  reelcap search "a dog on a beach" --work-dir %s', shlex.quote(str(work_dir)))

@@ -6,56 +6,62 @@ from typing import BinaryIO
 
 import luigi
 
+from pipeline.planning.config import RunConfig
 from pipeline.runtime.errors import USER_ERRORS
 from pipeline.upkeep.command_log import CommandLogFile
-from tasks.base import Stage, Task
+from tasks.base import Command
 from tasks.console import plain_message
+from tasks.stage import StageTask
 
-_locks: dict[str, BinaryIO | None] = {}  # held for the commands that this process started, by invocation
-
-
-def log_file_of(task: Task) -> CommandLogFile:
-    return CommandLogFile.named(task.plan.work_dir, task.command_kind, task.invocation)
+# The locks that mark this process's commands as running, by invocation.
+_locks: dict[str, BinaryIO | None] = {}
 
 
-def log_state(stage: Task, state: str, **fields: str) -> None:
-    if isinstance(stage, Stage):
-        # Locating any other stage's folder may mean hashing files, which is too slow for an event handler.
-        with suppress(*USER_ERRORS):
-            if state != "left" and (stage.is_located or stage.can_locate()):
-                fields["folder"] = stage.folder.relative_to(stage.plan.work_dir).as_posix()
-        log_file_of(stage).write(id=stage.task_id, title=stage.title, state=state, **fields)
+def log_file_of(config: RunConfig) -> CommandLogFile:
+    return CommandLogFile.named(config.work_dir, config.log_name, config.invocation)
 
 
-@Task.event_handler(luigi.Event.DEPENDENCY_DISCOVERED)
-@Task.event_handler(luigi.Event.START)
-def begin(task: Task, *_: Task) -> None:
-    """Start the log, in the command's main process only, which holds the lock for its workers too."""
-    if not task.is_command or task.made_by_pid != os.getpid() or task.invocation in _locks:
+def log_state(stage: StageTask, state: str, **fields: str) -> None:
+    # Locating any other stage's folder may mean hashing files, which is too slow for an event handler.
+    with suppress(*USER_ERRORS):
+        if state != "left" and (stage.is_located or stage.can_locate()):
+            fields["folder"] = stage.folder.relative_to(stage.config.work_dir).as_posix()
+    log_file_of(stage.config).write(id=stage.task_id, title=stage.title, state=state, **fields)
+
+
+@Command.event_handler(luigi.Event.DEPENDENCY_DISCOVERED)
+@Command.event_handler(luigi.Event.START)
+def begin_log(command: Command, *_: luigi.Task) -> None:
+    """Start the log. Only the command's main process does, and it holds the lock for its workers too."""
+    if command.main_pid != os.getpid() or command.invocation in _locks:
         return
-    _locks[task.invocation] = None
-    with suppress(OSError):  # the first stage reports what is wrong with the folder
-        _locks[task.invocation] = log_file_of(task).begin(task.task_family, task.dataset)
-    for stage in task.stages():
-        log_state(stage, "done" if stage.complete() else "left")
+    _locks[command.invocation] = None
+    with suppress(OSError):  # The first stage reports what is wrong with the work folder.
+        _locks[command.invocation] = log_file_of(command.config).begin(command.task_family, command.dataset)
+    for stage in command.stages():
+        log_state(stage, "done" if stage.is_done() else "left")
 
 
-@Task.event_handler(luigi.Event.START)
-def started(task: Task) -> None:
-    log_state(task, "running")
+@Command.event_handler(luigi.Event.SUCCESS)
+@Command.event_handler(luigi.Event.DEPENDENCY_PRESENT)
+def end_log(command: Command) -> None:
+    begin_log(command)  # A command with nothing to do has had no earlier event.
+    log_file_of(command.config).delete_earlier()
+    if lock := _locks.pop(command.invocation, None):
+        lock.close()
 
 
-@Task.event_handler(luigi.Event.FAILURE)
-def failed(task: Task, error: BaseException) -> None:
-    log_state(task, "failed", error=plain_message(error) or repr(error))
+@StageTask.event_handler(luigi.Event.START)
+def log_start(stage: StageTask) -> None:
+    log_state(stage, "running")
 
 
-@Task.event_handler(luigi.Event.SUCCESS)
-@Task.event_handler(luigi.Event.DEPENDENCY_PRESENT)
-def done(task: Task) -> None:
-    begin(task)  # a command with nothing to do has had no earlier event
-    log_state(task, "done")
-    if task.is_command:
-        log_file_of(task).delete_earlier()
-        if lock := _locks.pop(task.invocation, None):
-            lock.close()
+@StageTask.event_handler(luigi.Event.FAILURE)
+def log_failure(stage: StageTask, error: BaseException) -> None:
+    log_state(stage, "failed", error=plain_message(error) or repr(error))
+
+
+@StageTask.event_handler(luigi.Event.SUCCESS)
+@StageTask.event_handler(luigi.Event.DEPENDENCY_PRESENT)
+def log_success(stage: StageTask) -> None:
+    log_state(stage, "done")

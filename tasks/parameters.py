@@ -1,10 +1,9 @@
-"""The kinds of Luigi parameter that the tasks' flags are."""
+"""The types of the tasks' Luigi parameters."""
 
 from pathlib import Path
 from typing import Any
 
 import luigi
-from luigi.parameter import ParameterVisibility
 
 from pipeline.runtime.errors import PipelineError
 
@@ -15,12 +14,9 @@ class PathParameter(luigi.Parameter):
     def normalize(self, x: Any) -> str:
         return str(Path(x).expanduser().absolute()) if x else ""
 
-    def _warn_on_wrong_param_type(self, param_name: str, param_value: Any) -> None:
-        """A Path is as good as a string."""
-
 
 class RepeatedParameter(luigi.Parameter):
-    """A list with commas, whose flag may be given more than once."""
+    """A comma-separated list, whose flag may be given more than once."""
 
     @classmethod
     def _parser_kwargs(cls, param_name: str, task_name: str | None = None) -> dict[str, Any]:
@@ -31,15 +27,21 @@ class RepeatedParameter(luigi.Parameter):
 
 
 class CountParameter(luigi.IntParameter):
-    def __init__(self, description: str) -> None:
+    """A number that is 0 if its flag is left out."""
+
+    def __init__(self, flag: str, description: str) -> None:
         super().__init__(0, positional=False, description=description)
+        self.flag = flag
 
     def parse(self, x: Any) -> int:
         try:
             return int(x)
         except ValueError:
-            raise PipelineError(f"'{x}' is no whole number, as --limit, --folds and --fold take.") from None
+            raise PipelineError(f"{self.flag} must be a whole number, not '{x}'.") from None
 
 
-def internal(**options: Any) -> Any:
-    return luigi.Parameter("", description="set by reelcap", visibility=ParameterVisibility.HIDDEN, **options)
+class ValueParameter(luigi.Parameter):
+    """Any hashable value that one task passes to another, such as the run configuration."""
+
+    def serialize(self, x: Any) -> str:
+        return repr(x)

@@ -1,4 +1,4 @@
-"""The Luigi tasks of the Report stage."""
+"""The Report stage, and the table of means over several runs."""
 
 import logging
 from collections import defaultdict
@@ -6,15 +6,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import luigi
-
 from pipeline.evaluation.results import PAGE_FILE
 from pipeline.evaluation.score_table import TABLE_FILES, build_mean_table, write_table
+from pipeline.planning.stage import Part, Stage, lineage
 from pipeline.report.inputs import ReportInputs, StageOutput, TrainedCaptioner
 from pipeline.storage.outputs import Outcome
-from tasks.base import Command, Stage
-from tasks.corpus import CorpusStage
-from tasks.results import EndsInScores, ScoreFiles
+from tasks.corpus import ReadsCorpus
+from tasks.parameters import ValueParameter
+from tasks.results import ScoresCaptioners, ScoreStage
+from tasks.stage import StageTask
 
 log = logging.getLogger("reelcap")
 
@@ -23,84 +23,63 @@ def output_of(stage: Stage) -> StageOutput:
     return StageOutput(stage.folder, stage.record)
 
 
-class ReportFiles(CorpusStage):
-    subdirectory = "reports"
+class ReportStage(ReadsCorpus):
+    command, subdirectory = "Report", "reports"
 
-    def commands(self) -> list[str]:
-        return ["Report"]
-
-    @property
-    def scores(self) -> ScoreFiles:
-        return self.upstream(ScoreFiles)
-
-    def inputs(self) -> list[Stage]:
-        return [self.scores]
-
-    def made_from(self) -> dict[str, Any]:
+    def inputs(self) -> list[Stage | Part]:
         # The page shows frames even of media from which no features were extracted.
-        return {**self.partial_hashes("media", "ids"), "scores": self.scores.record.output_hash}
+        return [*self.corpus_parts("media", "ids"), ScoreStage(self.config)]
 
     def make(self, folder: Path) -> Outcome:
-        models = {
-            task.captioner: TrainedCaptioner(
-                task.model.card,
-                {name: output_of(phase) for name, phase in task.all_phases().items()},
-                [output_of(store) for store in task.stores().values()],
-                task.folder,
-            )
-            for task in self.scores.predictions()
-        }
-        outputs = [output_of(stage) for stage in self.scores.lineage()]
-        corpus, general = self.reading.catalogue.corpus, self.settings.general
-        inputs = ReportInputs(corpus, self.scores.folder, models, outputs, general)
         from pipeline.report.page import write_report
 
+        scores = ScoreStage(self.config)
+        models = {
+            stage.captioner: TrainedCaptioner(
+                stage.model.card,
+                {name: output_of(phase) for name, phase in stage.all_phases().items()},
+                [output_of(store) for store in stage.stores().values()],
+                stage.folder,
+            )
+            for stage in scores.predictions()
+        }
+        outputs = [output_of(stage) for stage in lineage([scores])]
+        inputs = ReportInputs(self.corpus, scores.folder, models, outputs, self.config.settings.general)
         return self.execute("score", partial(write_report, inputs, folder))
 
 
-class MeanTables(Stage):
+class MeansStage(StageTask):
     """The score table of runs that differ in their seed or fold, with means and standard deviations."""
 
-    subdirectory = "reports"
-    other_change = "it is of other runs"
+    command, subdirectory = "Report", "reports"
 
-    runs: Any = luigi.TupleParameter()  # each one's group, settings and fold
+    runs: Any = ValueParameter()  # Each run is a pair of its group's name and its configuration.
 
     def label(self) -> str:
         return "means"
 
-    def commands(self) -> list[str]:
-        return ["Report"]
+    def inputs(self) -> list[ScoreStage]:
+        return [ScoreStage(config) for _, config in self.runs]
 
-    def inputs(self) -> list[Stage]:
-        return [self.upstream(ScoreFiles, set=settings, fold=fold) for _, settings, fold in self.runs]
-
-    def made_from(self) -> dict[str, Any]:
-        hashes = [task.record.output_hash for task in self.sources]
-        return {"groups": [group for group, *_ in self.runs], "scores": hashes}
+    def contents(self) -> dict[str, object]:
+        return {"the list of runs": [group for group, _ in self.runs]}
 
     def make(self, folder: Path) -> Outcome:
         groups = defaultdict(list)
-        for (group, *_), task in zip(self.runs, self.sources, strict=True):
-            groups[group].append(task.folder)
+        for group, config in self.runs:
+            groups[group].append(ScoreStage(config).folder)
         table = build_mean_table(groups)
         for name in TABLE_FILES:
             write_table(table, folder / name)
         return Outcome(f"of {len(self.runs)} runs")
 
 
-class EndsInReport(EndsInScores):
-    @property
-    def report(self) -> ReportFiles:
-        return self.upstream(ReportFiles)
-
-    def requires(self) -> list[Stage]:
-        return [self.report]
-
-
-class Report(EndsInReport, Command):
+class Report(ScoresCaptioners):
     """Write report.html, and the table as CSV, Markdown and LaTeX."""
 
+    def requires(self) -> ReportStage:
+        return ReportStage(self.config)
+
     def show(self) -> None:
-        super().show()
-        log.info("The report is %s", self.report.folder / PAGE_FILE)
+        ScoreStage(self.config).show()
+        log.info("The report is %s", self.requires().folder / PAGE_FILE)

@@ -6,53 +6,32 @@ from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
-import luigi
-
 from models.captioners.clip_spec import ClipSpec
 from pipeline.captioning.clips import check_has_model
 from pipeline.captioning.files import caption_clips, clip_fingerprint
 from pipeline.captioning.predict import SHARDS, predict, write_clip_predictions
 from pipeline.corpus.text import TRIPLES_FILE
-from pipeline.evaluation.results import (
-    COUNTED_CAUTIONS,
-    RESULTS_FILE,
-    Predicted,
-    ScoreInputs,
-    bad_results,
-    format_scores,
-)
+from pipeline.evaluation.results import RESULTS_FILE, Predicted, ScoreInputs, bad_results, format_scores
+from pipeline.planning.checks import check_run
+from pipeline.planning.config import RunConfig
+from pipeline.planning.costs import Workload
+from pipeline.planning.stage import Part, Stage
 from pipeline.scoring.java import find_java
 from pipeline.storage.files import read_json
 from pipeline.storage.outputs import Outcome
-from pipeline.upkeep.costs import Workload
-from tasks.base import Command, Stage, verified
-from tasks.corpus import CorpusStage, ExtractSVO
-from tasks.features import FeatureStore
-from tasks.training import AboutCaptioners, CaptionerStage, ModelFolder
+from tasks.corpus import ReadsCorpus, TriplesStage
+from tasks.features import StoreStage
+from tasks.stage import verified
+from tasks.training import CaptionerStage, ModelStage, TrainsCaptioners, check_captioners
 
 log = logging.getLogger("reelcap")
 
 
-class Predictions(CaptionerStage):
-    subdirectory = "predictions"
-    version = 2
-    resumable = True
+class PredictionStage(CaptionerStage):
+    command, subdirectory, resumable = "Predict", "predictions", True
 
-    def commands(self) -> list[str]:
-        return ["Predict"]
-
-    @property
-    def model(self) -> ModelFolder:
-        return self.upstream(ModelFolder)
-
-    def inputs(self) -> list[Stage]:
-        return [self.model]
-
-    def is_of_edited_code(self) -> bool:
-        return self.is_edited() or any(phase.is_edited() for phase in self.all_phases().values())
-
-    def made_from(self) -> dict[str, Any]:
-        return {**self.partial_hashes("test inputs"), "model": self.model.record.output_hash}
+    def inputs(self) -> list[Stage | Part]:
+        return [*self.corpus_parts("test inputs"), self.model]
 
     def workload(self) -> Workload:
         return self.workload_for("test")
@@ -61,158 +40,146 @@ class Predictions(CaptionerStage):
         from pipeline.captioning.stored import StoreCaptioner
 
         stores = {name: store.folder for name, store in self.stores().items()}
-        card, device = self.model.card, self.settings.general.device
+        card, device = self.model.card, self.config.settings.general.device
         captioner = StoreCaptioner(self.spec, card.folder, stores, card.pretrained, device)
         variants = {variant: self.phases()[phase].folder for variant, phase in self.spec.variants().items()}
-        work = partial(predict, captioner, variants, self.reading.catalogue.corpus, folder)
-        return self.execute("train", work, saved=lambda: sorted(folder.glob(f"{SHARDS}/*/*")))
+        work = partial(predict, captioner, variants, self.corpus, folder)
+        return self.execute("train", work, progress=lambda: sorted(folder.glob(f"{SHARDS}/*/*")))
+
+    @property
+    def model(self) -> ModelStage:
+        return ModelStage(self.config, self.captioner)
 
 
-class ClipPredictions(CaptionerStage):
-    """The test captions of a captioner that reads clips itself."""
+class ClipPredictionStage(CaptionerStage):
+    """The test captions of a captioner that reads the clips itself."""
 
-    subdirectory = "predictions"
+    command, subdirectory = "Predict", "predictions"
 
-    def commands(self) -> list[str]:
-        return ["Predict"]
+    def settings(self) -> dict[str, object]:
+        return self.with_full_names(self.spec.values_for())
 
-    def made_from(self) -> dict[str, Any]:
-        model = clip_fingerprint(cast(ClipSpec, self.spec))
-        return {**self.partial_hashes("media", "test inputs"), "model": model}
+    def inputs(self) -> list[Part]:
+        return self.corpus_parts("media", "test inputs")
+
+    def contents(self) -> dict[str, object]:
+        return {"the captioner": clip_fingerprint(cast(ClipSpec, self.spec))}
 
     def make(self, folder: Path) -> Outcome:
-        catalogue, spec = self.reading.catalogue.only("test"), cast(ClipSpec, self.spec)
-        captions = caption_clips(self.captioner, spec, catalogue, self.executor_config, self.attempt)
-        return write_clip_predictions(captions, catalogue, self.settings.general.max_failures, folder)
+        catalogue, spec = self.corpus_stage.catalogue.only("test"), cast(ClipSpec, self.spec)
+        captions = caption_clips(self.captioner, spec, catalogue, self.config.executor_config, self.attempt)
+        return write_clip_predictions(captions, catalogue, self.config.settings.general.max_failures, folder)
 
 
-class Predict(AboutCaptioners, Command):
+class ScoreStage(ReadsCorpus):
+    """One stage scores all of a run's captioners, since METEOR takes longer to start than to score."""
+
+    command, subdirectory = "Score", "scores"
+
+    def settings(self) -> dict[str, object]:
+        flags, captioners = self.config.flags, ",".join(self.config.captioners)
+        return {"java": self.has_java, "--captioners": captioners, "--limit": flags.limit, "--folds": flags.folds}
+
+    def inputs(self) -> list[Stage | Part]:
+        triples = [TriplesStage(self.config)] if self.needs_triples else []
+        return [*self.corpus_parts("train", "test"), *self.predictions(), *triples, self.baseline_store()]
+
+    def contents(self) -> dict[str, object]:
+        return {
+            "the captioners' code": [stage.captioner for stage in self.predictions() if stage.is_of_old_code()],
+            "the number of copies": self.corpus_stage.record.details["copies"],
+        }
+
+    def make(self, folder: Path) -> Outcome:
+        from pipeline.evaluation.results import score_run
+
+        flags, general = self.config.flags, self.config.settings.general
+        counts = {"copies": self.corpus_stage.record.details["copies"], "limit": flags.limit, "folds": flags.folds}
+        predicted = [
+            Predicted(
+                stage.model.card,
+                stage.folder,
+                stage.model.last_phase.record.details["val_cider"],
+                is_edited=stage.is_of_old_code(),
+                cautions={name: count for name, count in counts.items() if count},
+            )
+            for stage in self.predictions()
+        ]
+        triples = (TriplesStage(self.config).folder / TRIPLES_FILE, general.svo) if self.needs_triples else None
+        inputs = ScoreInputs(predicted, self.corpus, triples, self.baseline_store().folder, self.has_java)
+        return self.execute("score", partial(score_run, inputs, folder))
+
+    def predictions(self) -> list[PredictionStage]:
+        return [PredictionStage(self.config, captioner) for captioner in self.config.captioners]
+
+    def baseline_store(self) -> StoreStage:
+        """Return the run's store that is best for finding the nearest training item."""
+
+        def rank(store: StoreStage) -> tuple[bool, bool]:
+            return store.stream.layer in ("pixels", "regions"), store.stream.layer != "pooled"
+
+        return min((store for stage in self.predictions() for store in stage.stores().values()), key=rank)
+
+    @property
+    def needs_triples(self) -> bool:
+        return any(spec.needs_triples for spec in self.config.captioners.values())
+
+    @property
+    def has_java(self) -> bool:
+        return self.config.settings.general.java and find_java() is not None
+
+    def results(self) -> dict[str, Any]:
+        with verified([self]):
+            return read_json(self.folder / RESULTS_FILE) or {}
+
+    def warnings(self) -> list[str]:
+        """Return a warning for each result that is too bad to be meant, with what to try next."""
+        flags = self.config.flags
+        data_flags = flags.as_arguments(dataset="", preset="", set="", captioners="", init_from="")
+        return bad_results(self.results(), shlex.join([flags.dataset or "DATASET", *data_flags]))
+
+    def show(self) -> None:
+        print(f"\n{format_scores(self.results())}\n", flush=True)
+        for warning in self.warnings():
+            log.warning("%s", warning)
+
+
+def check_scoring(config: RunConfig, needs_test: bool = True) -> None:
+    """Check a run that trains its captioners and then scores them on any test split."""
+    check_run(config)
+    for captioner in config.captioners:
+        check_has_model(captioner)
+    scores = ScoreStage(config)
+    splits = [*config.needed_splits, "test"] if needs_test else config.needed_splits
+    check_captioners(config, splits, scores.predictions())
+    if needs_test and config.settings.general.java and not scores.has_java:
+        log.warning(
+            "Java was not found, so there will be no METEOR, and captions will be tokenised in Python. "
+            "Install a Java runtime to have the published scorers."
+        )
+
+
+class Predict(TrainsCaptioners):
     """Caption the test split."""
 
     def requires(self) -> list[CaptionerStage]:
         return [
-            self.upstream(ClipPredictions if isinstance(spec, ClipSpec) else Predictions, captioner=name)
-            for name, spec in self.plan.chosen.items()
+            (ClipPredictionStage if isinstance(spec, ClipSpec) else PredictionStage)(self.config, captioner)
+            for captioner, spec in self.config.captioners.items()
         ]
 
 
-class ScoreFiles(CorpusStage):
-    """One stage for all of a run's captioners, since METEOR takes longer to start than to score."""
-
-    subdirectory = "scores"
-    version = 2
-    other_change = "it scores other captioners"
-
-    def commands(self) -> list[str]:
-        return ["Score"]
-
-    def predictions(self) -> list[Predictions]:
-        return [self.upstream(Predictions, captioner=name) for name in self.plan.chosen]
-
-    def triples(self) -> list[ExtractSVO]:
-        return (
-            [self.upstream(ExtractSVO)]
-            if any(spec.needs_triples for spec in self.plan.chosen.values())
-            else []
-        )
-
-    def baseline_store(self) -> FeatureStore:
-        """The run's store that is best for finding the nearest training item."""
-        stores = (store for task in self.predictions() for store in task.stores().values())
-        return min(
-            stores, key=lambda s: (s.stream.layer in ("pixels", "regions"), s.stream.layer != "pooled")
-        )
-
-    @property
-    def has_java(self) -> bool:
-        return self.settings.general.java and find_java() is not None
-
-    def inputs(self) -> list[Stage]:
-        return [*self.predictions(), *self.triples(), self.baseline_store()]
-
-    def made_from(self) -> dict[str, Any]:
-        edited = [task.captioner for task in self.predictions() if task.is_of_edited_code()]
-        cautions = {"edited": edited, "copies": self.reading.record.details.get("copies", 0)}
-        cautions |= {"limit": self.limit, "folds": self.folds}
-        return {
-            **{name: value for name, value in cautions.items() if value},
-            **self.partial_hashes("train", "test"),
-            "inputs": [task.record.output_hash for task in self.inputs()],
-            **self.known_part(),
-        }
-
-    def known_part(self) -> dict[str, Any]:
-        return {"java": self.has_java}
-
-    def make(self, folder: Path) -> Outcome:
-        predicted = [
-            Predicted(
-                task.model.card,
-                task.folder,
-                list(task.phases().values())[-1].record.details["val_cider"],
-                is_edited=task.captioner in self.cache_key.get("edited", ()),
-                cautions={key: self.cache_key[key] for key in COUNTED_CAUTIONS if key in self.cache_key},
-            )
-            for task in self.predictions()
-        ]
-        triples = next(
-            ((task.folder / TRIPLES_FILE, self.settings.general.svo) for task in self.triples()), None
-        )
-        corpus, features = self.reading.catalogue.corpus, self.baseline_store().folder
-        inputs = ScoreInputs(predicted, corpus, triples, features, self.has_java)
-        from pipeline.evaluation.results import score_run
-
-        return self.execute("score", partial(score_run, inputs, folder))
-
-
-class EndsInScores(AboutCaptioners):
-    def splits(self) -> list[str]:
-        return [*super().splits(), "test"]
-
-    @property
-    def scores(self) -> ScoreFiles:
-        return self.upstream(ScoreFiles)
-
-    def requires(self) -> list[Stage]:
-        return [self.scores]
-
-    def is_edited(self, captioner: str) -> bool:
-        return self.upstream(Predictions, captioner=captioner).is_of_edited_code()
-
+class ScoresCaptioners(TrainsCaptioners):
     def check(self) -> None:
-        for name in self.plan.chosen:
-            check_has_model(name)
-        super().check()
-        if self.settings.general.java and not self.scores.has_java:
-            log.warning(
-                "Java was not found, so there will be no METEOR, and captions will be tokenised in Python. "
-                "Install a Java runtime to have the published scorers."
-            )
-
-    def results(self) -> dict[str, Any]:
-        with verified([self.scores]):
-            return read_json(self.scores.folder / RESULTS_FILE) or {}
-
-    def bad_results(self) -> list[str]:
-        data = self.flags(**dict.fromkeys(("dataset", "preset", "set", "captioners", "init_from"), ""))
-        return bad_results(self.results(), shlex.join([self.dataset or "DATASET", *data]))
-
-    def show(self) -> None:
-        print(f"\n{format_scores(self.results())}\n", flush=True)
-        for warning in self.bad_results():
-            log.warning("%s", warning)
+        check_scoring(self.config)
 
 
-@EndsInScores.event_handler(luigi.Event.SUCCESS)
-@EndsInScores.event_handler(luigi.Event.DEPENDENCY_PRESENT)
-def show_table(task: EndsInScores) -> None:
-    """Show the scores, also when there was nothing left to do."""
-    task.show()
-
-
-class Score(EndsInScores, Command):
+class Score(ScoresCaptioners):
     """Score the predictions and print the table."""
 
+    def requires(self) -> ScoreStage:
+        return ScoreStage(self.config)
+
     def show(self) -> None:
-        super().show()
-        log.info("The scores are in %s", self.scores.folder / RESULTS_FILE)
+        self.requires().show()
+        log.info("The scores are in %s", self.requires().folder / RESULTS_FILE)

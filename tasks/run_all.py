@@ -11,113 +11,107 @@ from typing import Any
 import luigi
 
 from models.errors import stage_command
-from pipeline.evaluation.published import MODELS, SUMMARY_FILE, PublishedFolder
+from pipeline.evaluation.published import MODELS, SUMMARY_FILE, RunFolder
 from pipeline.evaluation.results import LATEX_FILE, PAGE_FILE, REPORT_FILES, RESULTS_FILE
-from pipeline.evaluation.runs import Run, is_published, publish, publish_folders
-from pipeline.evaluation.sweeps import (
-    SweepPoint,
-    check_distinct,
-    format_summary,
-    merged_assignments,
-    summarise,
-    sweep_points,
-)
+from pipeline.evaluation.runs import FinishedRun, is_published, keeps_full_model, publish_run
+from pipeline.evaluation.sweeps import SweepPoint, check_distinct, format_summary, summarise
+from pipeline.planning.stage import Stage, lineage
 from pipeline.runtime.errors import USER_ERRORS, PipelineError
 from pipeline.storage.files import digest, read_json, write_json
+from pipeline.storage.publishing import refuse_to_replace
 from pipeline.trained.metadata import predictions_file
-from tasks.base import Stage, verified
-from tasks.parameters import RepeatedParameter, internal
-from tasks.report import EndsInReport, MeanTables
+from tasks.parameters import RepeatedParameter, ValueParameter
+from tasks.report import MeansStage, ReportStage
+from tasks.results import ScoreStage, check_scoring
+from tasks.stage import InnerTask, verified
+from tasks.training import TrainsCaptioners, model_stages
 
 log = logging.getLogger("reelcap")
 
 
-class Publishes(EndsInReport):
-    """A command that publishes models, with their scores and report if there is a test split."""
+class Publish(InnerTask):
+    """Publish a run's models and any scores under runs/<name>/, and at the top of the work folder."""
 
-    def splits(self) -> list[str]:
-        return super().splits() if self.plan.is_scored else self.plan.needed_splits
+    run_name: Any = luigi.Parameter()
+    on_top: Any = luigi.BoolParameter()
+    averaged_runs: Any = ValueParameter(significant=False)  # The runs of a table of means, if there is one.
+    training_digest: Any = luigi.Parameter(significant=False)
 
     def last_stages(self) -> list[Stage]:
-        return [self.report] if self.plan.is_scored else list(self.models().values())
+        return [ReportStage(self.config)] if self.config.is_scored else [*model_stages(self.config)]
 
-
-class Publish(Publishes):
-    """Publish a run's results, report and models under runs/<name>/ and at the top of the work folder."""
-
-    run_name: Any = luigi.Parameter("")
-    on_top: Any = luigi.BoolParameter()
-    typed_start = internal(significant=False)  # the `start_command` of the command that the user ran
-    averaged: Any = luigi.TupleParameter((), significant=False)  # the runs of `MeanTables`, if it has any
-
-    def mean_tables(self) -> list[MeanTables]:
-        return [self.upstream(MeanTables, runs=self.averaged)] if self.averaged else []
+    @property
+    def means(self) -> MeansStage | None:
+        return MeansStage(self.config, self.averaged_runs) if self.averaged_runs else None
 
     def requires(self) -> list[Stage]:
-        return [*self.last_stages(), *self.mean_tables()]
-
-    def lineage(self) -> list[Stage]:
-        return list(dict.fromkeys(task for last in self.last_stages() for task in last.lineage()))
-
-    def as_run(self) -> Run:
-        lineage, is_scored = self.lineage(), self.plan.is_scored
-        outputs = sorted({task.folder.relative_to(self.plan.work_dir).as_posix() for task in lineage})
-        made_from = [
-            task.cache_key for task in lineage if task.subdirectory in ("corpus", "trained", "scores")
-        ]
-        start = {"command": self.typed_start, "model": Path(self.init_from).name}
-        last = [self.scores, self.report] if is_scored else self.last_stages()
-        code = {name: spec.plugin.source for name, spec in self.plan.trained.items() if spec.plugin}
-        run = Run(
-            name=self.run_name
-            or f"{self.plan.preset_name}{'-trial' * bool(self.limit)}-{digest(made_from)[:8]}",
-            description={
-                "named": bool(self.run_name),
-                "dataset": self.dataset,
-                "preset": self.plan.preset_name,
-                "settings": self.settings.describe(list(self.plan.chosen)),
-                "outputs": outputs,
-                "flags": self.flags(work_dir=""),  # which may move
-                **self.plan.subset.given(),
-                **({"plugins": code} if code else {}),
-                **({"start": start} if self.init_from else {}),
-                **({} if is_scored else {"scored": False}),
-            },
-            output_hash=digest(*(task.record.output_hash for task in last), outputs),
-            files={},
-            models={name: task.folder for name, task in self.models().items()},
-            on_top=self.on_top,
-            predictions={},
-        )
-        if not is_scored:
-            return run
-        files = {RESULTS_FILE: self.scores.folder / RESULTS_FILE}
-        files |= {name: self.report.folder / name for name in REPORT_FILES}
-        predictions = {task.captioner: task.folder / predictions_file() for task in self.scores.predictions()}
-        tables = next((task.folder for task in self.mean_tables()), None)
-        return replace(run, files=files, predictions=predictions, tables=tables)
+        return [*self.last_stages(), *filter(None, [self.means])]
 
     def complete(self) -> bool:
-        if not all(task.complete() for task in self.requires()):
+        if not all(stage.is_done() for stage in self.requires()):
             return False
         try:
-            return is_published(self.as_run(), self.plan.work_dir)
+            return is_published(self.finished_run(), self.config.work_dir)
         except USER_ERRORS:
-            return False
+            return False  # `run` meets the same error, and reports it then.
 
     def run(self) -> None:
-        with verified([*self.lineage(), *self.mean_tables()]):
-            publish(self.as_run(), self.plan.work_dir)
+        with verified(lineage(self.requires())):
+            publish_run(self.finished_run(), self.config.work_dir)
 
-    def check_publish_folders(self, has_summary: bool) -> None:
-        work_dir = self.plan.work_dir
-        for folder in publish_folders(self.run_name, self.on_top, work_dir):
-            PublishedFolder(folder, work_dir).check_no_conflicts(
-                self.plan.chosen, has_summary and folder == work_dir
-            )
+    def given_name(self) -> str:
+        """Return the name from --run or the sweep. A trial gets a suffix if a full run has that name."""
+        folder = self.config.work_dir / "runs" / self.run_name
+        is_taken = self.run_name and keeps_full_model(self.config.flags.is_trial, folder)
+        return f"{self.run_name},trial" if is_taken else self.run_name
 
-    def show(self) -> None:
-        """Print nothing, since RunAll shows all its runs together."""
+    def finished_run(self) -> FinishedRun:
+        config, flags, stages = self.config, self.config.flags, lineage(self.last_stages())
+        outputs = sorted({stage.folder.relative_to(config.work_dir).as_posix() for stage in stages})
+        results = [stage.fingerprint for stage in stages if stage.subdirectory in ("corpus", "trained", "scores")]
+        prefix = f"{config.preset}-trial" if flags.limit else config.preset
+        run = FinishedRun(
+            name=self.given_name() or f"{prefix}-{digest(results)[:8]}",
+            description={**self.description(), "outputs": outputs},
+            output_hash=digest([stage.record.output_hash for stage in self.last_stages()], outputs),
+            models={stage.captioner: stage.folder for stage in model_stages(config)},
+            on_top=self.on_top,
+        )
+        if not config.is_scored:
+            return run
+        scores, report = ScoreStage(config), ReportStage(config)
+        return replace(
+            run,
+            files={RESULTS_FILE: scores.folder / RESULTS_FILE} | {name: report.folder / name for name in REPORT_FILES},
+            predictions={stage.captioner: stage.folder / predictions_file() for stage in scores.predictions()},
+            mean_tables=self.means.folder if self.means else None,
+        )
+
+    def description(self) -> dict[str, Any]:
+        config, flags = self.config, self.config.flags
+        description = {
+            "named": bool(self.run_name),
+            "dataset": flags.dataset,
+            "preset": config.preset,
+            "settings": config.settings.describe(list(config.captioners)),
+            "flags": flags.as_arguments(work_dir=""),  # The work folder may be moved.
+            **flags.subset.given(),
+        }
+        specs = config.captioners_and_members.items()
+        if plugins := {name: spec.plugin.source for name, spec in specs if spec.plugin}:
+            description["plugins"] = plugins
+        if flags.init_from:
+            description["start"] = {"command": self.training_digest, "model": Path(flags.init_from).name}
+        if not config.is_scored:
+            description["scored"] = False
+        return description
+
+    def check_no_conflicts(self, has_summary: bool) -> None:
+        work_dir, captioners = self.config.work_dir, self.config.captioners
+        if self.run_name:
+            refuse_to_replace(RunFolder(work_dir / "runs" / self.given_name(), work_dir).conflicts(captioners))
+        if self.on_top:
+            refuse_to_replace(RunFolder(work_dir, work_dir).conflicts(captioners, has_summary))
 
 
 class RunFlag(luigi.Config):
@@ -128,91 +122,100 @@ class RunFlag(luigi.Config):
     run: Any = luigi.Parameter("", always_in_help=True, description="a name to keep this run under")
 
 
-class RunAll(Publishes):
+class RunAll(TrainsCaptioners):
     """Run every stage, and publish the models, scores and report."""
+
+    unlisted_flags = ("rerun",)
 
     run_name: Any = luigi.Parameter("", description="a name to keep this run under")
     sweep: Any = RepeatedParameter("", description="a run for each value, such as marn.top_k=1,3,5")
     seeds: Any = RepeatedParameter("", description="a run for each seed, such as 1,2,3, and their mean")
 
     @property
+    def is_averaged(self) -> bool:
+        return bool(self.seeds or (self.folds and not self.fold))
+
+    @property
     def is_sweep(self) -> bool:
         return bool(self.sweep) or self.is_averaged
 
     @property
-    def is_averaged(self) -> bool:
-        return bool(self.seeds or (self.folds and not self.fold))
+    def is_on_top(self) -> bool:
+        """Whether the last run goes to the top of the work folder, where a trial never replaces a model."""
+        return not keeps_full_model(self.config.flags.is_trial, self.config.work_dir)
 
     @cached_property
     def runs(self) -> dict[SweepPoint, Publish]:
         name = self.run_name or RunFlag().run
         if name and not re.fullmatch(r"\w[\w.=+,-]{0,99}", name):
             raise PipelineError(f"--run cannot be '{name}'. Use letters, digits, dots and dashes.")
-        points = sweep_points(
-            name, self.sweep, self.seeds, [self.fold] if self.fold else range(1, self.folds + 1)
-        )
-        settings = {own: merged_assignments(own, self.set) if own.assignments else self.set for own in points}
-        averaged = tuple((own.group, settings[own], own.fold) for own in points) * self.is_averaged
+        configs = self.config.sweep(name, self.sweep, self.seeds)
+        averaged = tuple((point.group, config) for point, config in configs.items() if self.is_averaged)
+        *_, last = configs
         return {
-            point: self.upstream(
-                Publish,
-                set=settings[point],
-                fold=point.fold,
-                averaged=averaged if point == points[-1] else (),
-                typed_start=self.start_command,
+            point: Publish(
+                config,
                 run_name=point.name,
-                on_top=point == points[-1],
+                on_top=point == last,
+                averaged_runs=averaged if point == last else (),
+                training_digest=self.training_digest,
             )
-            for point in points
+            for point, config in configs.items()
         }
 
-    def requires(self) -> list[Any]:
+    def requires(self) -> list[Publish]:
         return list(self.runs.values())
 
     def check(self) -> None:
         if self.rerun:
             raise PipelineError(
-                "--rerun does one stage anew, and RunAll then redoes all that follows it. Give it to that "
-                f"stage, as in {stage_command('Train --rerun')}; or start afresh with another --work-dir."
+                "--rerun applies to one stage, and RunAll then redoes all that follows it. Give it to that "
+                f"stage, as in {stage_command('Train --rerun')}, or start again with another --work-dir."
             )
-        if self.is_sweep and not self.plan.is_scored:
+        if self.is_sweep and not self.config.is_scored:
             raise PipelineError(
                 "--sweep and --seeds compare scores, and this data set has no test split. Add --folds 5, or "
                 "a 'split' column that names one."
             )
-        check_distinct({point: (run.settings, list(run.plan.wanted)) for point, run in self.runs.items()})
+        configs = {point: run.config for point, run in self.runs.items()}
+        check_distinct({point: (config.settings, list(config.requested)) for point, config in configs.items()})
         for run in self.runs.values():
-            run.check()
-            run.check_publish_folders(self.is_sweep)
+            check_scoring(run.config, needs_test=run.config.is_scored)
+            run.check_no_conflicts(has_summary=self.is_sweep)
 
     def summary(self) -> dict[str, Any]:
-        return summarise({point: run.results() for point, run in self.runs.items()})
+        return summarise({point: ScoreStage(run.config).results() for point, run in self.runs.items()})
 
     def complete(self) -> bool:
         if not all(run.complete() for run in self.runs.values()):
             return False
-        return not self.is_sweep or read_json(self.plan.work_dir / SUMMARY_FILE) == self.summary()
+        has_summary = self.is_sweep and self.is_on_top
+        return not has_summary or read_json(self.config.work_dir / SUMMARY_FILE) == self.summary()
 
     def run(self) -> None:
-        if self.is_sweep:
-            write_json(self.plan.work_dir / SUMMARY_FILE, self.summary())
+        if self.is_sweep and self.is_on_top:
+            write_json(self.config.work_dir / SUMMARY_FILE, self.summary())
 
     def show(self) -> None:
-        work_dir = self.plan.work_dir
+        work_dir, last = self.config.work_dir, self.requires()[-1]
+        folder = work_dir if self.is_on_top else work_dir / "runs" / last.finished_run().name
         if self.is_sweep:
             print(f"\n{format_summary(self.summary())}\n", flush=True)
-            log.info("This table is %s, and each run is in %s", work_dir / SUMMARY_FILE, work_dir / "runs")
-            if self.is_averaged:
-                log.info(
-                    "%s has the means too, and so have the CSV and Markdown files", work_dir / LATEX_FILE
-                )
             for point, run in self.runs.items():
-                for warning in run.bad_results():
+                for warning in ScoreStage(run.config).warnings():
                     log.warning("%s: %s", point.name, warning)
-        elif not self.plan.is_scored:
-            model = shlex.quote(str(work_dir / MODELS / next(iter(self.plan.chosen))))
-            log.info("There is no test split, so there are no scores. Try the model on other clips:")
-            log.info("  reelcap caption FILE... --model %s", model)
+            log.info("Each run is in %s", work_dir / "runs")
+            if self.is_on_top:
+                log.info("This table is %s", work_dir / SUMMARY_FILE)
+            if last.means:
+                latex_table = (work_dir if self.is_on_top else last.means.folder) / LATEX_FILE
+                log.info("%s has the means, and so have the CSV and Markdown files beside it", latex_table)
+        elif last.config.is_scored:
+            ScoreStage(last.config).show()
+            log.info("%s, %s and models/ are in %s", PAGE_FILE, RESULTS_FILE, folder)
         else:
-            super().show()
-            log.info("%s, %s and models/ are in %s", PAGE_FILE, RESULTS_FILE, work_dir)
+            model = folder / MODELS / next(iter(last.config.captioners))
+            log.info("There is no test split, so there are no scores. Try the model on other clips:")
+            log.info("  reelcap caption FILE... --model %s", shlex.quote(str(model)))
+        if not self.is_on_top:
+            log.info("This is a trial, so the models in %s, which were trained in full, stay.", work_dir / MODELS)

@@ -2,30 +2,32 @@
 
 import logging
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import luigi
 
 from models.captioners.registry import CAPTIONERS
 from models.captioners.spec import Phase, Spec
 from models.errors import LUIGI
-from pipeline.corpus.catalogue import check_splits
 from pipeline.corpus.text import TRIPLES_FILE, VOCABULARY_FILE, warn_of_long_captions
+from pipeline.planning.checks import check_training
+from pipeline.planning.config import RunConfig
+from pipeline.planning.costs import Workload, videos_trained_on
+from pipeline.planning.stage import Part, Stage
 from pipeline.runtime.errors import PipelineError
-from pipeline.storage.outputs import Outcome, Record
-from pipeline.trained.folder import ModelCard, check_model, weights_digest, write_model
+from pipeline.storage.outputs import Outcome
+from pipeline.trained.folder import ModelCard, weights_digest, write_model
 from pipeline.trained.metadata import checkpoints_in
 from pipeline.trained.source import code_details, is_edited
 from pipeline.training.inputs import TrainInputs
-from pipeline.upkeep.changes import PHRASES, value_changes
-from pipeline.upkeep.costs import Workload, videos_trained_on
-from tasks.base import Command, Stage, Task
-from tasks.corpus import BuildVocabulary, CorpusStage, ExtractSVO
-from tasks.features import FeatureStore, check_weights, store_for, weights_for
+from tasks.base import Command
+from tasks.corpus import ReadsCorpus, TriplesStage, VocabularyStage
+from tasks.features import StoreStage, store_stages
+from tasks.weights import WeightsStage, check_weights, weights_for
 
 log = logging.getLogger("reelcap")
 
@@ -34,251 +36,227 @@ WITH_MEMORY = [
 ]
 
 
-class CaptionerStage(CorpusStage):
+class CaptionerStage(ReadsCorpus):
+    """A stage of one captioner."""
+
     captioner: Any = luigi.Parameter()
 
     @property
     def spec(self) -> Spec:
-        return self.plan.trained[self.captioner]
+        return self.config.captioners_and_members[self.captioner]
 
     def label(self) -> str:
         return self.captioner
 
+    def contents(self) -> dict[str, object]:
+        return {"the plug-in's code": self.spec.plugin.source if self.spec.plugin else ""}
+
+    def with_full_names(self, values: Mapping[str, object]) -> dict[str, object]:
+        return {f"{self.captioner}.{name}": value for name, value in values.items() if name != "plugin"}
+
     def execute(
-        self, kind: str, work: Callable[[], Outcome], saved: Callable[[], object] = lambda: None
+        self, job_kind: str, work: Callable[[], Outcome], progress: Callable[[], object] = lambda: None
     ) -> Outcome:
-        code = code_details(self.spec)  # before the work, during which the user may edit it
-        outcome = super().execute(kind, work, saved)
+        code = code_details(self.spec)  # It is read first, since the user may edit the code during the work.
+        outcome = super().execute(job_kind, work, progress)
         return replace(outcome, details={**outcome.details, **code})
 
-    def siblings(self) -> Iterator[tuple[Path, Record]]:
-        """Without the pretrained captioner's folder, which has the label of a fine-tuned one."""
-        return ((folder, record) for folder, record in super().siblings() if record.stage != "FetchWeights")
+    def stores(self) -> dict[str, StoreStage]:
+        stages = store_stages(self.config, self.config.streams)
+        return {name: stages[stream] for name, stream in self.spec.inputs().items()}
 
-    def changes(self, folder: Path, earlier: Record) -> list[str]:
-        if not (now := self.known_part().get("settings")):
-            return super().changes(folder, earlier)
-        before = earlier.made_from.get("settings", {})
-        # A setting that is at its default may be left out of a fingerprint.
-        defaults = {own.name: own.default for own in self.spec.settings() if own.name in {**before, **now}}
-        old, new = ({**defaults, **own, "plugin": ""} for own in (before, now))
-        changes = value_changes(old, new, f"{self.captioner}.")
-        changes += [PHRASES["plugin"]] * (before.get("plugin") != now.get("plugin"))
-        return changes + [own for own in super().changes(folder, earlier) if own != PHRASES["settings"]]
+    def phases(self) -> dict[str, "PhaseStage"]:
+        return {phase.name: PhaseStage(self.config, self.captioner, phase.name) for phase in self.spec.phases()}
 
-    def is_edited(self) -> bool:
-        """Whether it is done, and the captioner's code was edited since."""
-        return self.complete() and is_edited(self.spec, self.record.details, self.plan.work_dir)
+    def member_phases(self) -> list[list["PhaseStage"]]:
+        return [
+            [PhaseStage(self.config, name, phase.name) for phase in member.spec.phases()]
+            for name, member in self.spec.members().items()
+        ]
 
-    def stores(self) -> dict[str, FeatureStore]:
-        return {
-            name: store_for(self, stream, self.plan.streams) for name, stream in self.spec.inputs().items()
-        }
+    def all_phases(self) -> dict[str, "PhaseStage"]:
+        """Return the captioner's phases, after those of its members if it is an ensemble."""
+        return {stage.label(): stage for chain in self.member_phases() for stage in chain} | self.phases()
 
-    def phases(self) -> dict[str, "TrainPhase"]:
-        return self.phases_of(self.captioner, self.spec)
-
-    def phases_of(self, captioner: str, spec: Spec) -> dict[str, "TrainPhase"]:
-        return {
-            phase.name: self.upstream(TrainPhase, captioner=captioner, phase_name=phase.name)
-            for phase in spec.phases()
-        }
-
-    def member_phases(self) -> list[list["TrainPhase"]]:
-        return [list(self.phases_of(name, own.spec).values()) for name, own in self.spec.members().items()]
-
-    def all_phases(self) -> dict[str, "TrainPhase"]:
-        """The captioner's phases, after those of its members if it is an ensemble."""
-        return {phase.label(): phase for chain in self.member_phases() for phase in chain} | self.phases()
+    def is_of_old_code(self) -> bool:
+        """Return whether the captioner's code was edited after this stage, or one of its phases, ran."""
+        done = (stage for stage in (self, *self.all_phases().values()) if stage.is_done())
+        with_code = (stage for stage in done if "source" in stage.record.details)
+        return any(is_edited(stage.spec, stage.record.details, self.config.work_dir) for stage in with_code)
 
 
-class TrainPhase(CaptionerStage):
-    subdirectory = "training"
-    resumable = True
+class PhaseStage(CaptionerStage):
+    subdirectory, resumable = "training", True
 
     phase_name: Any = luigi.Parameter()
+
+    @property
+    def command(self) -> str:  # type: ignore[override]
+        return "BuildMemory" if self.phase.kind == "memory" else "Train"
+
+    @property
+    def is_rerun(self) -> bool:
+        return self.config.flags.rerun and self.config.command in (self.command, "Train")
+
+    def label(self) -> str:
+        return f"{self.captioner}-{self.phase_name}"
+
+    def settings(self) -> dict[str, object]:
+        return self.with_full_names(self.spec.values_for([*self.earlier_phases, self.phase_name]))
+
+    def inputs(self) -> list[Stage | Part]:
+        return [
+            *self.corpus_parts("train", "val"),
+            *([VocabularyStage(self.config)] if self.spec.is_word_level else []),
+            *([Part(TriplesStage(self.config), "train")] if self.spec.needs_triples else []),
+            *self.stores().values(),
+            *self.previous(),
+        ]
+
+    def contents(self) -> dict[str, object]:
+        start = weights_digest(self.start_model) if self.start_model else ""
+        return {**super().contents(), "the model of --init-from": start}
+
+    def workload(self) -> Workload:
+        workload = self.workload_for("train" if self.phase.kind in ("fit", "memory") else "val")
+        if self.phase.kind == "fit" and (items := self.expected_items("train")):
+            workload = Workload(videos_trained_on(self.spec, self.phase, items))
+        return replace(workload, disk=None)
+
+    def make(self, folder: Path) -> Outcome:
+        from pipeline.training.phases import run_phase
+
+        if self.spec.is_word_level and not self.previous():
+            warn_of_long_captions(self.corpus, self.spec.max_words)
+        work = partial(run_phase, self.train_inputs(), folder)
+        return self.execute("train", work, progress=lambda: checkpoints_in(folder))
 
     @property
     def phase(self) -> Phase:
         return next(phase for phase in self.spec.phases() if phase.name == self.phase_name)
 
     @property
-    def earlier(self) -> list[str]:
+    def earlier_phases(self) -> list[str]:
         names = [phase.name for phase in self.spec.phases()]
         return names[: names.index(self.phase_name)]
 
-    def label(self) -> str:
-        return f"{self.captioner}-{self.phase_name}"
-
-    def commands(self) -> list[str]:
-        return ["BuildMemory", "Train"] if self.phase.kind == "memory" else ["Train"]
-
     @property
-    def vocabulary(self) -> BuildVocabulary | None:
-        return self.upstream(BuildVocabulary) if self.spec.is_word_level else None
-
-    @property
-    def triples(self) -> ExtractSVO | None:
-        return self.upstream(ExtractSVO) if self.spec.needs_triples else None
-
-    @property
-    def start(self) -> ModelCard | None:
-        card = self.plan.start
+    def start_model(self) -> ModelCard | None:
+        card = self.config.start_model
         return card if card and self.captioner in (card.captioner, *card.spec.members()) else None
 
-    def before(self) -> list["TrainPhase"]:
-        """The phases whose weights it starts from: the one before it, or the last of each member."""
+    def previous(self) -> list["PhaseStage"]:
+        """Return the phases whose weights this one starts from: the one before it, or each member's last."""
         if self.phase.kind == "join":
             return [chain[-1] for chain in self.member_phases()]
-        return [self.phases()[name] for name in self.earlier[-1:]]
-
-    def inputs(self) -> list[Stage]:
-        labels = filter(None, [self.vocabulary, self.triples])
-        return [self.reading, *labels, *self.stores().values(), *self.before()]
-
-    def made_from(self) -> dict[str, Any]:
-        return {
-            **self.partial_hashes("train", "val"),
-            **self.known_part(),
-            "vocabulary": self.vocabulary and self.vocabulary.record.output_hash,
-            "triples": [self.triples.record.partial_hashes["train"]] if self.triples else [],
-            "features": {name: store.record.output_hash for name, store in self.stores().items()},
-            "before": [task.record.output_hash for task in self.before()],
-            **({"start": weights_digest(self.start)} if self.start else {}),
-        }
-
-    def known_part(self) -> dict[str, Any]:
-        return {"settings": self.spec.values_for([*self.earlier, self.phase_name])}
-
-    def workload(self) -> Workload:
-        workload = self.workload_for("train" if self.phase.kind in ("fit", "memory") else "val")
-        if self.phase.kind == "fit" and (items := self.items("train")):
-            workload = replace(workload, units=videos_trained_on(self.spec, self.phase, items))
-        return replace(workload, disk=None)
+        return [self.phases()[name] for name in self.earlier_phases[-1:]]
 
     def train_inputs(self) -> TrainInputs:
-        settings, start = self.settings.general, self.start
-        if self.executor == "slurm":  # or a short job would end before it had saved anything
-            often_enough = min(settings.checkpoint_minutes, self.settings.cluster.jobs["train"].minutes / 4)
-            settings = replace(settings, checkpoint_minutes=often_enough or settings.checkpoint_minutes)
-        before, is_join = {task.captioner: task.folder for task in self.before()}, self.phase.kind == "join"
+        config, spec, start = self.config, self.spec, self.start_model
+        general = config.settings.general
+        if config.flags.executor == "slurm":  # A short job must not end before it has saved a checkpoint.
+            minutes = min(general.checkpoint_minutes, config.settings.cluster.jobs["train"].minutes / 4)
+            general = replace(general, checkpoint_minutes=minutes or general.checkpoint_minutes)
+        previous = {stage.captioner: stage.folder for stage in self.previous()}
+        is_join = self.phase.kind == "join"
+        pretrained = weights_for(config, spec.pretrained_backbones())
         return TrainInputs(
             self.captioner,
-            self.spec,
+            spec,
             self.phase,
-            settings,
-            self.reading.catalogue.corpus,
+            general,
+            self.corpus,
             stores={name: store.folder for name, store in self.stores().items()},
-            vocabulary=self.vocabulary.folder / VOCABULARY_FILE if self.vocabulary else None,
-            triples=self.triples.folder / TRIPLES_FILE if self.triples else None,
-            previous=None if is_join else before.get(self.captioner),
-            members=before if is_join else {},
-            pretrained={
-                task.backbone: task.folder for task in weights_for(self, self.spec.pretrained_backbones())
-            },
+            vocabulary=VocabularyStage(config).folder / VOCABULARY_FILE if spec.is_word_level else None,
+            triples=TriplesStage(config).folder / TRIPLES_FILE if spec.needs_triples else None,
+            previous=None if is_join else previous.get(self.captioner),
+            members=previous if is_join else {},
+            pretrained={stage.backbone: stage.folder for stage in pretrained},
             start=start.folder if start else None,
             start_member=self.captioner if start and self.captioner in start.spec.members() else "",
         )
 
+
+class ModelStage(CaptionerStage):
+    command, subdirectory = "Train", "trained"
+
+    def settings(self) -> dict[str, object]:
+        return self.with_full_names(self.spec.values_for())
+
+    def inputs(self) -> list[Stage | Part]:
+        return [self.last_phase, *(stage.values for stage in self.backbones())]
+
     def make(self, folder: Path) -> Outcome:
-        from pipeline.training.phases import run_phase
+        backbones = {stage.backbone: stage.folder for stage in self.backbones()}
+        write_model(replace(self.card, folder=folder), self.last_phase.folder, backbones)
+        return Outcome(f"the model is in {self.folder}")
 
-        if self.vocabulary and not self.before():
-            warn_of_long_captions(self.reading.catalogue.corpus, self.spec.max_words)
-        work = partial(run_phase, self.train_inputs(), folder)
-        return self.execute("train", work, saved=lambda: checkpoints_in(folder))
+    @property
+    def last_phase(self) -> PhaseStage:
+        return [*self.phases().values()][-1]
 
-
-class ModelFolder(CaptionerStage):
-    subdirectory = "trained"
-
-    def commands(self) -> list[str]:
-        return ["Train"]
-
-    def inputs(self) -> list[Stage]:
-        return [*self.phases().values(), *weights_for(self, self.plan.extracted(self.spec))]
-
-    def made_from(self) -> dict[str, Any]:
-        return {**self.known_part(), "trained": list(self.phases().values())[-1].record.output_hash}
-
-    def known_part(self) -> dict[str, Any]:
-        return {"settings": self.spec.values_for()}
+    def backbones(self) -> list[WeightsStage]:
+        return weights_for(self.config, self.config.extracted_backbones(self.spec))
 
     @property
     def card(self) -> ModelCard:
-        return self.card_in(self.folder)
-
-    def card_in(self, folder: Path) -> ModelCard:
-        general, extracted = self.settings.general, self.plan.extracted(self.spec)
-        imported = {stream.backbone for stream in self.spec.inputs().values()} - set(extracted)
-        return ModelCard(
-            folder, self.captioner, self.spec, general.decoder, general.precision, tuple(sorted(imported))
-        )
-
-    def make(self, folder: Path) -> Outcome:
-        backbones = {task.backbone: task.folder for task in weights_for(self, self.plan.extracted(self.spec))}
-        write_model(self.card_in(folder), list(self.phases().values())[-1].folder, backbones)
-        return Outcome(f"the model is in {self.folder}")
+        general, features = self.config.settings.general, self.config.settings.features
+        imported = tuple(sorted({stream.backbone for stream in self.spec.inputs().values()} & {*features}))
+        return ModelCard(self.folder, self.captioner, self.spec, general.decoder, general.precision, imported)
 
 
-class AboutCaptioners(Task):
-    """A command that needs its captioners trained."""
+def model_stages(config: RunConfig) -> list[ModelStage]:
+    return [ModelStage(config, captioner) for captioner in config.captioners]
+
+
+def check_captioners(config: RunConfig, splits: Sequence[str], last_stages: Sequence[CaptionerStage]) -> None:
+    """Check that the captioners can be trained on these splits, and warn of any whose code was edited."""
+    check_training(config, splits)
+    check_weights(config, (stream.backbone for stream in config.streams))
+    for stage in last_stages:
+        if stage.is_of_old_code():
+            start = config.start_model
+            init_from = start.folder if start and start.captioner == stage.captioner else ""
+            flags = config.flags.as_arguments(captioners="", init_from=init_from)
+            log.warning(
+                "The code of %s was edited after it was trained, so its results are those of the old code. "
+                "To train it again:\n  %s Train %s",
+                *(stage.captioner, LUIGI, shlex.join(["--captioner", stage.captioner, "--rerun", *flags])),
+            )
+
+
+class TrainsCaptioners(Command):
+    """A command that needs its captioners to be trained."""
+
+    unlisted_flags: ClassVar[tuple[str, ...]] = ()
 
     captioner: Any = luigi.Parameter("", description="one captioner; those of --captioners if left out")
 
-    def named(self) -> str:
+    def chosen_captioners(self) -> str:
         return self.captioner or self.captioners
-
-    def splits(self) -> list[str]:
-        """The splits that must have captions."""
-        return self.plan.needed_splits
-
-    def models(self) -> dict[str, ModelFolder]:
-        return {name: self.upstream(ModelFolder, captioner=name) for name in self.plan.chosen}
 
     def check(self) -> None:
         super().check()
-        plan = self.plan
-        if not plan.is_demo:
-            needs_media = any(plan.extracted(spec) for spec in plan.chosen.values())
-            check_splits(plan.corpus, self.splits(), plan.media.stats if needs_media else None)
-        check_weights(self, plan.streams)
-        if plan.start:
-            check_model(plan.start)
-        for warning in plan.effective(self.executor).warnings():
-            log.warning("%s", warning)
-        for name in plan.chosen:
-            if self.is_edited(name):
-                log.warning(
-                    "The code of %s was edited after it was trained, so its results are those of the old "
-                    "code. To train it again:\n  %s",
-                    *(name, self.command_to_train(name)),
-                )
-
-    def is_edited(self, captioner: str) -> bool:
-        return any(phase.is_edited() for phase in self.models()[captioner].all_phases().values())
-
-    def command_to_train(self, captioner: str) -> str:
-        start = self.plan.start
-        flags = self.flags(captioners="", init_from=start and start.captioner == captioner and start.folder)
-        return shlex.join([*LUIGI.split(), "Train", "--captioner", captioner, "--rerun", *flags])
+        check_captioners(self.config, self.config.needed_splits, model_stages(self.config))
 
 
-class Train(AboutCaptioners, Command):
+class Train(TrainsCaptioners):
     """Take each captioner through all its phases of training."""
 
-    def requires(self) -> list[ModelFolder]:
-        return list(self.models().values())
+    def requires(self) -> list[ModelStage]:
+        return model_stages(self.config)
 
 
-class BuildMemory(AboutCaptioners, Command):
+class BuildMemory(TrainsCaptioners):
     """Build MARN's word memory, and train what it is built from."""
 
-    def named(self) -> str:
-        return super().named() or ",".join(WITH_MEMORY)
+    def chosen_captioners(self) -> str:
+        return super().chosen_captioners() or ",".join(WITH_MEMORY)
 
-    def requires(self) -> list[TrainPhase]:
-        phases = (phase for model in self.models().values() for phase in model.all_phases().values())
-        if memories := [phase for phase in phases if phase.phase.kind == "memory"]:
+    def requires(self) -> list[PhaseStage]:
+        phases = (stage for model in model_stages(self.config) for stage in model.all_phases().values())
+        if memories := [stage for stage in phases if stage.phase.kind == "memory"]:
             return memories
-        raise PipelineError(f"{self.named()} has no memory to build. Choose from: {', '.join(WITH_MEMORY)}.")
+        raise PipelineError(
+            f"{self.chosen_captioners()} has no memory to build. Choose from: {', '.join(WITH_MEMORY)}."
+        )

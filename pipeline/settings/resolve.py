@@ -59,6 +59,16 @@ class Settings:
         paths = {"weights": self.weights, "features": self.features}
         return {COMMON_SECTION: asdict(self.general), **paths, **chosen}
 
+    def check_captioner(self, name: str) -> None:
+        """Refuse a captioner whose settings conflict, or whose features cannot be made."""
+        spec = self.captioners[name]
+        for captioner, member_spec in [(name, spec), *spec.members().values()]:
+            check_together(captioner, member_spec)
+        for stream in spec.inputs().values():
+            self.check_stream(stream, name)
+        for backbone in spec.pretrained_backbones().keys() & self.features.keys():
+            raise PipelineError(f"{name} cannot read imported features. Leave out features.{backbone}.")
+
     def check_stream(self, stream: Stream, owner: str) -> None:
         """Refuse an unknown backbone, a layer that it does not have, or more pixels than memory holds."""
         if stream.backbone in self.features:

@@ -22,13 +22,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    # With an invocation it counts as another task's requirement, which is not checked for what it needs.
-    with CmdlineParser.global_instance(["RunAll", *arguments.flags, "--invocation", "settings"]) as parser:
+    with CmdlineParser.global_instance(["RunAll", *arguments.flags, "--skip-checks"]) as parser:
         command = parser.get_task_obj()
-        runs = [own.plan.effective(command.executor) for own in command.runs.values()]
-    typed, rows = command.plan.effective(command.executor), {}
+        runs = [run.config.effective_settings for run in command.runs.values()]
+    typed, rows = command.config.effective_settings, {}
     for name in runs[0].values:
-        values = list(dict.fromkeys(own.values.get(name, "") for own in runs))
+        values = list(dict.fromkeys(run.values.get(name, "") for run in runs))
         origin = runs[0].origin(name)
         if values != [typed.values.get(name)]:
             origin = "--seeds" if command.seeds and name.endswith(".seed") else "--sweep"

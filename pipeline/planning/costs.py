@@ -18,13 +18,13 @@ from pipeline.upkeep.status import format_bytes
 
 @dataclass(frozen=True)
 class Workload:
-    """What a stage has to do, as far as that is known before it runs."""
+    """What a stage has to do, as far as that is known before it runs. Sizes are in bytes."""
 
-    kind: str  # equal for work that goes at about the same rate
-    units: float | None = 1  # which its time is proportional to; None if it cannot be foreseen
-    disk: int | None = 0  # bytes; None for as many as last time
-    download: int | None = 0  # bytes; None if its size is not known
-    source: str = ""  # of the download
+    units: float | None = 1  # The stage's time is proportional to this. None means that it is unknown.
+    disk: int | None = 0  # None means as much as last time.
+    download: int | None = 0  # None means that the size is unknown.
+    source: str = ""  # Where the download comes from.
+    variant: str = ""  # It tells apart the workloads of one stage that go at different rates.
 
 
 @dataclass(frozen=True)
@@ -52,41 +52,43 @@ def format_seconds(seconds: float) -> str:
 
 
 def videos_trained_on(spec: Spec, phase: Phase, items: Sequence[Item]) -> int:
-    """How many videos go through the network in all the epochs of a phase."""
-    rounds = (math.ceil(len(item.captions) / spec.captions_per_video) for item in items)
-    epoch = sum(rounds) if phase.every_caption else len(items)
-    return phase.epochs * max(epoch, spec.min_steps * min(spec.batch_size, len(items)))
+    """Count the videos that go through the network in all the epochs of a phase."""
+    passes = (math.ceil(len(item.captions) / spec.captions_per_video) for item in items)
+    per_epoch = sum(passes) if phase.every_caption else len(items)
+    return phase.epochs * max(per_epoch, spec.min_steps * min(spec.batch_size, len(items)))
 
 
-def rate_file(kind: str) -> Path:
-    return user_cache("rates") / f"{digest(platform.node(), kind)}.json"
+def _rate_file(rate_name: str, workload: Workload) -> Path:
+    return user_cache("rates") / f"{digest(platform.node(), rate_name, workload.variant)}.json"
 
 
-def read_rate(kind: str) -> dict[str, float]:
-    with suppress(OSError, PipelineError):  # a rate that cannot be read is one that was not measured
-        saved = read_json(rate_file(kind)) or {}
+def _read_rate(path: Path) -> dict[str, float]:
+    """Return a saved measurement. One that cannot be read counts as never made."""
+    with suppress(OSError, PipelineError):
+        saved = read_json(path) or {}
         if has_fields(saved, units=(int, float), seconds=(int, float), disk=int) and saved["units"] > 0:
             return saved
     return {}
 
 
-def save_rate(workload: Workload, seconds: float, disk: int) -> None:
-    """Keep a measurement, unless it is much smaller than the one that is kept, and so mostly start-up."""
-    if workload.units and 2 * workload.units >= read_rate(workload.kind).get("units", 0):
+def save_rate(rate_name: str, workload: Workload, seconds: float, disk: int) -> None:
+    """Save a measurement, unless it is much smaller than the saved one, and so mostly start-up time."""
+    path = _rate_file(rate_name, workload)
+    if workload.units and 2 * workload.units >= _read_rate(path).get("units", 0):
         with suppress(OSError):
-            (path := rate_file(workload.kind)).parent.mkdir(parents=True, exist_ok=True)
+            path.parent.mkdir(parents=True, exist_ok=True)
             write_json(path, {"units": workload.units, "seconds": seconds, "disk": disk})
 
 
-def estimate(workload: Workload) -> Cost:
-    rate, units = read_rate(workload.kind), workload.units
+def estimate(rate_name: str, workload: Workload) -> Cost:
+    rate, units = _read_rate(_rate_file(rate_name, workload)), workload.units
     seconds = units and (rate["seconds"] * units / rate["units"] if rate else None)
     disk = int(rate["disk"]) if workload.disk is None and rate else workload.disk
     return Cost(seconds, disk, workload.download, workload.source)
 
 
 def free_bytes(folder: Path) -> int:
-    return shutil.disk_usage(next(own for own in (folder, *folder.parents) if own.exists())).free
+    return shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
 
 
 def disk_warning(costs: Sequence[Cost], work_dir: Path) -> str:
@@ -99,21 +101,23 @@ def disk_warning(costs: Sequence[Cost], work_dir: Path) -> str:
     )
 
 
-def format_totals(costs: Sequence[Cost], work_dir: Path) -> str:
-    def total(values: Sequence[float | None], text: str, lacking: str) -> str:
-        if not (count := values.count(None)):
-            return text
-        stages = f"{count} stage{'s' * (count > 1)}"
-        return f"{text}, without {stages} {lacking}" if any(values) else f"not known for {stages} {lacking}"
+def _with_unknowns(total: str, values: Sequence[float | None], cause: str) -> str:
+    """Add to a total how many stages it leaves out, because their value is None."""
+    if not (count := values.count(None)):
+        return total
+    stages = f"{count} {'stage' if count == 1 else 'stages'} {cause}"
+    return f"{total}, without {stages}" if any(values) else f"not known for {stages}"
 
+
+def format_totals(costs: Sequence[Cost], work_dir: Path) -> str:
     downloads = [*{cost.source: cost.download for cost in costs if cost.download != 0}.values()]
     disks, times = [cost.disk for cost in costs], [cost.seconds for cost in costs]
-    download, disk, seconds = (sum(filter(None, own)) for own in (downloads, disks, times))
+    download, disk, seconds = (sum(filter(None, values)) for values in (downloads, disks, times))
     fetched = format_bytes(download) if download else "none"
     unmeasured = "that this machine has not run yet"
     return (
-        f"Downloads: {total(downloads, fetched, 'with other weights')}\n"
-        f"Disk space: {total(disks, f'about {format_bytes(disk)}', unmeasured)}; "
+        f"Downloads: {_with_unknowns(fetched, downloads, 'with other weights')}\n"
+        f"Disk space: {_with_unknowns(f'about {format_bytes(disk)}', disks, unmeasured)}; "
         f"{format_bytes(free_bytes(work_dir))} are free\n"
-        f"Time: {total(times, f'about {format_seconds(seconds)}', unmeasured)}"
+        f"Time: {_with_unknowns(f'about {format_seconds(seconds)}', times, unmeasured)}"
     )
