@@ -103,6 +103,12 @@ def _upgrade_run(run: Content) -> Content:
     return run
 
 
+def _upgrade_index_manifest(manifest: Content) -> Content:
+    """Give it the fields of every manifest of published files. Version 1 has a list of two checksums."""
+    checksums = dict(zip(("index.parquet", "index.html"), manifest.get("checksums", ()), strict=False))
+    return {**manifest, "stamp": "", "sizes": {}, "checksums": checksums}
+
+
 # From version 2 on, a record, a shard and a model always have a SHA256SUMS file beside them.
 RECORD = Format([_unchanged])
 SHARD = Format([_upgrade_shard])
@@ -111,7 +117,13 @@ RUN = Format([_upgrade_run])
 CHECKPOINT = Format([_unchanged])  # Version 2 added the EMA and the mid-epoch state, which are both optional.
 STORE = Format()
 INDEX = Format()
-_JSON_FORMATS = {"record.json": RECORD, "receipt.json": SHARD, "model.json": MODEL, "run.json": RUN}
+_JSON_FORMATS = {
+    "record.json": RECORD,
+    "receipt.json": SHARD,
+    "model.json": MODEL,
+    "run.json": RUN,
+    "published.json": Format([_upgrade_index_manifest]),
+}
 
 
 def format_of(path: Path) -> Format:

@@ -45,8 +45,12 @@ class LadderStage(StageTask):
         for rung, scores in self.runs:
             [predictions] = scores.predictions()
             phases = predictions.phases().items()
-            tuned = {name: stage.record.details["chosen"] for name, stage in phases if len(stage.phase.options) > 1}
-            runs[rung].append(RungRun(predictions.spec, scores.corpus, predictions.folder, scores.folder, tuned))
+            tuned = {
+                name: stage.record.details["chosen"] for name, stage in phases if len(stage.phase.options) > 1
+            }
+            runs[rung].append(
+                RungRun(predictions.spec, scores.corpus, predictions.folder, scores.folder, tuned)
+            )
         table = ladder_table(LADDERS[self.paper], runs)
         for name in TABLE_FILES:
             write_table(table, folder / name)
@@ -59,7 +63,7 @@ class LadderStage(StageTask):
 
         def scores(rung: Rung, repeat: RunConfig) -> ScoreStage:
             assignments = f"{repeat.flags.set},{rung.assignments}"
-            return ScoreStage(repeat.with_flags(captioners=rung.captioner, set=assignments))
+            return ScoreStage(config=repeat.with_flags(captioners=rung.captioner, set=assignments))
 
         return [(rung, scores(rung, repeat)) for rung in LADDERS[self.paper].rungs for repeat in self.repeats]
 
@@ -82,12 +86,12 @@ class Ablate(Command):
         return tuple(self.config.sweep(seeds=self.seeds).values())
 
     def requires(self) -> LadderStage:
-        return LadderStage(self.config, self.paper, self.repeats)
+        return LadderStage(config=self.config, paper=self.paper, repeats=self.repeats)
 
     def check(self) -> None:
         if self.captioners or self.init_from:
             raise PipelineError(
-                "Ablate trains the captioners of --paper from scratch. Leave out --captioners and --init-from."
+                "Ablate trains --paper's captioners from scratch. Leave out --captioners and --init-from."
             )
         check_scoring(self.repeats[0])
 

@@ -3,7 +3,7 @@
 import logging
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from models.captioners.clip_spec import ClipSpec
 from pipeline.captioning import files
@@ -75,12 +75,14 @@ class CaptionsStage(ReadsCorpus):
 
     def inputs(self) -> list[Stage | Part]:
         is_pretrained = not (self.config.model_folder or self.config.clip_captioner)
-        pretrained = [PretrainedStage(self.config)] if is_pretrained else []
+        pretrained = [PretrainedStage(config=self.config)] if is_pretrained else []
         return [*self.corpus_parts("media"), *pretrained, *self.stores().values()]
 
     def contents(self) -> dict[str, object]:
         spec = self.config.file_captioner.spec
-        items = {"the items' names": digest([(item.id, item.media, item.category) for item in self.corpus.items])}
+        items: dict[str, object] = {
+            "the items' names": digest([(item.id, item.media, item.category) for item in self.corpus.items])
+        }
         if isinstance(spec, ClipSpec):
             return {**items, "the captioner": files.clip_fingerprint(spec)}
         return {**items, "the model": digest(model_digests(self.card))} if self.config.model_folder else items
@@ -99,7 +101,11 @@ class CaptionsStage(ReadsCorpus):
 
     @property
     def card(self) -> ModelCard:
-        return self.config.model if self.config.model_folder else read_model(PretrainedStage(self.config).folder)
+        return (
+            self.config.model
+            if self.config.model_folder
+            else read_model(PretrainedStage(config=self.config).folder)
+        )
 
     def stores(self) -> dict[str, ExtractionStage]:
         stages, uses_model = footage_stores(self.config), bool(self.config.model_folder)
@@ -121,7 +127,7 @@ class CaptionsStage(ReadsCorpus):
 class CaptionsMedia(Command):
     """A command that captions media with a captioner that it does not train."""
 
-    unlisted_flags = TRAINING_FLAGS
+    unlisted_flags: ClassVar[tuple[str, ...]] = TRAINING_FLAGS
 
     model: Any = PathParameter("", description="such as work/models/marn; the pretrained vlm if left out")
     captioner: Any = RepeatedParameter("", significant=False, description="a plug-in, as module:Class")
@@ -139,7 +145,7 @@ class CaptionFiles(CaptionsMedia):
     purpose = Purpose(reads_captions=False, prefers_int8=True)
 
     def requires(self) -> CaptionsStage:
-        return CaptionsStage(self.config)
+        return CaptionsStage(config=self.config)
 
     def check(self) -> None:
         super().check()

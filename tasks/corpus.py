@@ -44,7 +44,7 @@ class CorpusStage(ReadsUserFiles):
         return {f"--{flag}": value for flag, value in self.config.flags.subset.given().items()}
 
     def inputs(self) -> list[Stage]:
-        return [DemoStage(self.config)] if self.config.is_demo else []
+        return [DemoStage(config=self.config)] if self.config.is_demo else []
 
     def contents(self) -> dict[str, object]:
         return {
@@ -114,7 +114,7 @@ class ShotsStage(StageTask):
 
     @cached_property
     def footage(self) -> CorpusStage:
-        return CorpusStage(self.config)
+        return CorpusStage(config=self.config)
 
     @property
     def cutting(self) -> shots.Cutting:
@@ -164,7 +164,7 @@ class ReadsCorpus(StageTask):
 
     @cached_property
     def corpus_stage(self) -> CorpusStage | ShotsStage:
-        return ShotsStage(self.config) if self.config.is_on_shots else CorpusStage(self.config)
+        return ShotsStage(config=self.config) if self.config.is_on_shots else CorpusStage(config=self.config)
 
     @property
     def corpus(self) -> Corpus:
@@ -215,7 +215,7 @@ class ReadCorpus(Command):
     """Read the data set, and hash its media."""
 
     def requires(self) -> CorpusStage:
-        return CorpusStage(self.config)
+        return CorpusStage(config=self.config)
 
 
 class DetectShots(Command):
@@ -225,7 +225,7 @@ class DetectShots(Command):
     unlisted_flags = TRAINING_FLAGS
 
     def requires(self) -> ShotsStage:
-        return ShotsStage(self.config)
+        return ShotsStage(config=self.config)
 
     def show(self) -> None:
         from pipeline.retrieval.detection import TABLE_FILE
@@ -238,11 +238,11 @@ class BuildVocabulary(Command):
     """Count the training split's words."""
 
     def requires(self) -> VocabularyStage:
-        return VocabularyStage(self.config)
+        return VocabularyStage(config=self.config)
 
 
 class ExtractSVO(Command):
     """Find each caption's subject, verb and object."""
 
     def requires(self) -> TriplesStage:
-        return TriplesStage(self.config)
+        return TriplesStage(config=self.config)

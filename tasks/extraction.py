@@ -97,7 +97,7 @@ class DecodeVideos(Command):
     purpose = Purpose(reads_captions=False)
 
     def requires(self) -> DecodingStage:
-        return DecodingStage(self.config)
+        return DecodingStage(config=self.config)
 
 
 class ExtractsStreams(Command):
@@ -110,7 +110,9 @@ class ExtractsStreams(Command):
 
     def requires(self) -> Sequence[luigi.Task]:
         if self.part:
-            return [ExtractPart(self.config, tuple(self.streams()), parse_part(self.part))]
+            return [
+                ExtractPart(config=self.config, streams=tuple(self.streams()), share=parse_part(self.part))
+            ]
         return list(store_stages(self.config, self.streams()).values())
 
     def check(self) -> None:

@@ -89,7 +89,9 @@ class ImportStage(ReadsUserFiles, StoreStage):
         from pipeline.features.imported import import_store
 
         shard_size = self.config.settings.general.shard_size
-        return self.marked(import_store(self.stream, self.paths, self.corpus, self.aliases, shard_size, folder))
+        return self.marked(
+            import_store(self.stream, self.paths, self.corpus, self.aliases, shard_size, folder)
+        )
 
     @cached_property
     def identity(self) -> str:
@@ -113,8 +115,12 @@ class ImportStage(ReadsUserFiles, StoreStage):
         groups = []
         for path in map(Path.absolute, self.paths):
             is_folder = root_of(path).is_dir()
-            root, files = (root_of(path), files_by_name(path).values()) if is_folder else (path.parent, [path])
-            groups.append(UserFiles(root, (str(file.relative_to(root)) for file in files), self.config.work_dir))
+            root, files = (
+                (root_of(path), files_by_name(path).values()) if is_folder else (path.parent, [path])
+            )
+            groups.append(
+                UserFiles(root, (str(file.relative_to(root)) for file in files), self.config.work_dir)
+            )
         return groups
 
     @cached_property
@@ -136,7 +142,11 @@ class ExtractionStage(StoreStage):
         return {**asdict(self.stream), "decoder": source.decoder, "precision": precision}
 
     def inputs(self) -> list[Part]:
-        items = self.corpus_parts("media", "test inputs") if self.spec.is_test_only else self.corpus_parts("media")
+        items = (
+            self.corpus_parts("media", "test inputs")
+            if self.spec.is_test_only
+            else self.corpus_parts("media")
+        )
         return items if self.spec.uses_model else [*items, self.weights.values]
 
     def contents(self) -> dict[str, object]:
@@ -152,7 +162,9 @@ class ExtractionStage(StoreStage):
         if to_do[:1] != [self]:
             return Workload(units=0, disk=disk)
         samples = {stage.stream: stage.stream.count * stage.count_missing() for stage in to_do}
-        networks = {(stream.backbone, stream.size, stream.clip_frames) for stream in samples if samples[stream]}
+        networks = {
+            (stream.backbone, stream.size, stream.clip_frames) for stream in samples if samples[stream]
+        }
         return Workload(sum(samples.values()), disk, variant=digest(sorted(networks)))
 
     def make(self, folder: Path) -> Outcome:
@@ -160,7 +172,11 @@ class ExtractionStage(StoreStage):
         has_cpu_preset = not (config.flags.preset or config.is_demo) and config.flags.executor == "local"
         if has_cpu_preset and usable_gpus(general.device):
             log.warning("There is a GPU, and the cpu preset is sized for a laptop. Consider --preset gpu.")
-        if self.recipe.precision != general.precision and not self.spec.uses_model and self.stream.layer != "pixels":
+        if (
+            self.recipe.precision != general.precision
+            and not self.spec.uses_model
+            and self.stream.layer != "pixels"
+        ):
             log.info("%s has no int8 form, so it is extracted in float32.", self.stream.backbone)
         to_extract = [self.recipe, *(stage.recipe for stage in self.group() if not stage.is_done())]
         catalogue = self.items_of(self.corpus_stage.catalogue)
@@ -190,7 +206,7 @@ class ExtractionStage(StoreStage):
 
     @property
     def weights(self) -> WeightsStage:
-        return WeightsStage(self.config, self.stream.backbone)
+        return WeightsStage(config=self.config, backbone=self.stream.backbone)
 
     @property
     def recipe(self) -> recipes.Recipe:
@@ -205,7 +221,7 @@ class ExtractionStage(StoreStage):
         return catalogue.only("test") if self.spec.is_test_only else catalogue
 
     def count_missing(self) -> int:
-        """Count the items that are not in the cache. A file that has not been hashed yet counts as missing."""
+        """Count the items that are not in the cache. A file that is not hashed yet counts as missing."""
         keys = self.items_of(self.corpus_stage.expected_catalogue).keys.values()
         has_cache = (self.spec.uses_model or self.weights.is_done()) and not self.is_rerun
         return count_missing(self.recipe, keys, self.config.work_dir) if has_cache else len(keys)
@@ -214,7 +230,7 @@ class ExtractionStage(StoreStage):
 def extraction_stages(config: RunConfig, specs: Sequence[StoreSpec]) -> list[ExtractionStage]:
     """Return the stages of stores that share one pass over the videos."""
     group = tuple(dict.fromkeys(specs))
-    return [ExtractionStage(config, spec, group) for spec in group]
+    return [ExtractionStage(config=config, spec=spec, group_specs=group) for spec in group]
 
 
 def store_stages(config: RunConfig, streams: Sequence[Stream]) -> dict[Stream, StoreStage]:
@@ -225,4 +241,6 @@ def store_stages(config: RunConfig, streams: Sequence[Stream]) -> dict[Stream, S
         if stream.backbone not in config.settings.features
     ]
     stages = {stage.stream: stage for stage in extraction_stages(config, extracted)}
-    return {stream: stages.get(stream) or ImportStage(config, StoreSpec(stream)) for stream in streams}
+    return {
+        stream: stages.get(stream) or ImportStage(config=config, spec=StoreSpec(stream)) for stream in streams
+    }

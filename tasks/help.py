@@ -39,7 +39,10 @@ def flag_lines(command_name: str, left_out: Sequence[str] = ()) -> list[str]:
     parameters["workers"] = luigi.Parameter(description="stages to run at once")
     lines = []
     for name, parameter in parameters.items():
-        if parameter.visibility == ParameterVisibility.PUBLIC and name not in (*command.unlisted_flags, *left_out):
+        if parameter.visibility == ParameterVisibility.PUBLIC and name not in (
+            *command.unlisted_flags,
+            *left_out,
+        ):
             metavar = "" if isinstance(parameter, luigi.BoolParameter) else METAVARS.get(name, "NAME")
             lines.append(f"  {'--' + name.replace('_', '-') + ' ' + metavar:19}{parameter.description}")
     if command.purpose.reads_footage:
@@ -59,7 +62,9 @@ def _example(command_name: str) -> str:
 
 
 def command_help(name: str) -> str:
-    return "\n".join([f"usage: {LUIGI} {name} [flags]", _summary(name), "", *flag_lines(name), "", _example(name)])
+    return "\n".join(
+        [f"usage: {LUIGI} {name} [flags]", _summary(name), "", *flag_lines(name), "", _example(name)]
+    )
 
 
 def overview(command_names: Sequence[str]) -> str:

@@ -80,7 +80,7 @@ class IndexStage(ReadsCorpus):
 
     @property
     def text_tower(self) -> TextTowerStage:
-        return TextTowerStage(self.config, BACKBONE)
+        return TextTowerStage(config=self.config, backbone=BACKBONE)
 
     @property
     def embeddings(self) -> ExtractionStage:
@@ -88,7 +88,7 @@ class IndexStage(ReadsCorpus):
 
     @property
     def captions(self) -> CaptionsStage | None:
-        return CaptionsStage(self.config) if self.config.settings.index.index_captions else None
+        return CaptionsStage(config=self.config) if self.config.settings.index.index_captions else None
 
 
 class IndexVideos(CaptionsMedia):
@@ -98,14 +98,16 @@ class IndexVideos(CaptionsMedia):
     unlisted_flags = (*TRAINING_FLAGS, "format", "backbone", "workers")
 
     def requires(self) -> IndexStage:
-        return IndexStage(self.config)
+        return IndexStage(config=self.config)
 
     def check(self) -> None:
         settings = self.config.settings
         if BACKBONE in settings.features:
             raise PipelineError(f"The index cannot read imported features. Leave out features.{BACKBONE}.")
         if (self.model or self.config.clip_captioner) and not settings.index.index_captions:
-            raise PipelineError("A captioner is named, but index_captions is false. Leave out one of the two.")
+            raise PipelineError(
+                "A captioner is named, but index_captions is false. Leave out one of the two."
+            )
         settings.check_stream(settings.index.stream, "The index")
         super().check()
         IndexFolder(self.config.work_dir).check_no_conflicts()
@@ -130,5 +132,7 @@ class IndexVideos(CaptionsMedia):
         if IndexFolder(work_dir).keeps_full_index(self.limit):
             log.info("This trial does not replace the full index. Its table is %s", index.folder / TABLE_FILE)
             return
-        log.info("%s and %s are in %s, with %s. To search them:", TABLE_FILE, PAGE_FILE, work_dir, index.summary)
+        log.info(
+            "%s and %s are in %s, with %s. To search them:", TABLE_FILE, PAGE_FILE, work_dir, index.summary
+        )
         log.info('  reelcap search "a dog on a beach" --work-dir %s', shlex.quote(str(work_dir)))

@@ -2,7 +2,7 @@
 
 import os
 from contextlib import suppress
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 import luigi
 
@@ -39,7 +39,7 @@ def begin_log(command: Command, *_: luigi.Task) -> None:
     with suppress(OSError):  # The first stage reports what is wrong with the work folder.
         _locks[command.invocation] = log_file_of(command.config).begin(command.task_family, command.dataset)
     for stage in command.stages():
-        log_state(stage, "done" if stage.is_done() else "left")
+        log_state(cast(StageTask, stage), "done" if stage.is_done() else "left")
 
 
 @Command.event_handler(luigi.Event.SUCCESS)

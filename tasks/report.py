@@ -28,12 +28,12 @@ class ReportStage(ReadsCorpus):
 
     def inputs(self) -> list[Stage | Part]:
         # The page shows frames even of media from which no features were extracted.
-        return [*self.corpus_parts("media", "ids"), ScoreStage(self.config)]
+        return [*self.corpus_parts("media", "ids"), ScoreStage(config=self.config)]
 
     def make(self, folder: Path) -> Outcome:
         from pipeline.report.page import write_report
 
-        scores = ScoreStage(self.config)
+        scores = ScoreStage(config=self.config)
         models = {
             stage.captioner: TrainedCaptioner(
                 stage.model.card,
@@ -59,7 +59,7 @@ class MeansStage(StageTask):
         return "means"
 
     def inputs(self) -> list[ScoreStage]:
-        return [ScoreStage(config) for _, config in self.runs]
+        return [ScoreStage(config=config) for _, config in self.runs]
 
     def contents(self) -> dict[str, object]:
         return {"the list of runs": [group for group, _ in self.runs]}
@@ -67,7 +67,7 @@ class MeansStage(StageTask):
     def make(self, folder: Path) -> Outcome:
         groups = defaultdict(list)
         for group, config in self.runs:
-            groups[group].append(ScoreStage(config).folder)
+            groups[group].append(ScoreStage(config=config).folder)
         table = build_mean_table(groups)
         for name in TABLE_FILES:
             write_table(table, folder / name)
@@ -78,8 +78,8 @@ class Report(ScoresCaptioners):
     """Write report.html, and the table as CSV, Markdown and LaTeX."""
 
     def requires(self) -> ReportStage:
-        return ReportStage(self.config)
+        return ReportStage(config=self.config)
 
     def show(self) -> None:
-        ScoreStage(self.config).show()
+        ScoreStage(config=self.config).show()
         log.info("The report is %s", self.requires().folder / PAGE_FILE)

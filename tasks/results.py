@@ -48,7 +48,7 @@ class PredictionStage(CaptionerStage):
 
     @property
     def model(self) -> ModelStage:
-        return ModelStage(self.config, self.captioner)
+        return ModelStage(config=self.config, captioner=self.captioner)
 
 
 class ClipPredictionStage(CaptionerStage):
@@ -78,15 +78,22 @@ class ScoreStage(ReadsCorpus):
 
     def settings(self) -> dict[str, object]:
         flags, captioners = self.config.flags, ",".join(self.config.captioners)
-        return {"java": self.has_java, "--captioners": captioners, "--limit": flags.limit, "--folds": flags.folds}
+        return {
+            "java": self.has_java,
+            "--captioners": captioners,
+            "--limit": flags.limit,
+            "--folds": flags.folds,
+        }
 
     def inputs(self) -> list[Stage | Part]:
-        triples = [TriplesStage(self.config)] if self.needs_triples else []
+        triples = [TriplesStage(config=self.config)] if self.needs_triples else []
         return [*self.corpus_parts("train", "test"), *self.predictions(), *triples, self.baseline_store()]
 
     def contents(self) -> dict[str, object]:
         return {
-            "the captioners' code": [stage.captioner for stage in self.predictions() if stage.is_of_old_code()],
+            "the captioners' code": [
+                stage.captioner for stage in self.predictions() if stage.is_of_old_code()
+            ],
             "the number of copies": self.corpus_stage.record.details["copies"],
         }
 
@@ -94,7 +101,11 @@ class ScoreStage(ReadsCorpus):
         from pipeline.evaluation.results import score_run
 
         flags, general = self.config.flags, self.config.settings.general
-        counts = {"copies": self.corpus_stage.record.details["copies"], "limit": flags.limit, "folds": flags.folds}
+        counts = {
+            "copies": self.corpus_stage.record.details["copies"],
+            "limit": flags.limit,
+            "folds": flags.folds,
+        }
         predicted = [
             Predicted(
                 stage.model.card,
@@ -105,12 +116,18 @@ class ScoreStage(ReadsCorpus):
             )
             for stage in self.predictions()
         ]
-        triples = (TriplesStage(self.config).folder / TRIPLES_FILE, general.svo) if self.needs_triples else None
+        triples = (
+            (TriplesStage(config=self.config).folder / TRIPLES_FILE, general.svo)
+            if self.needs_triples
+            else None
+        )
         inputs = ScoreInputs(predicted, self.corpus, triples, self.baseline_store().folder, self.has_java)
         return self.execute("score", partial(score_run, inputs, folder))
 
     def predictions(self) -> list[PredictionStage]:
-        return [PredictionStage(self.config, captioner) for captioner in self.config.captioners]
+        return [
+            PredictionStage(config=self.config, captioner=captioner) for captioner in self.config.captioners
+        ]
 
     def baseline_store(self) -> StoreStage:
         """Return the run's store that is best for finding the nearest training item."""
@@ -149,7 +166,7 @@ def check_scoring(config: RunConfig, needs_test: bool = True) -> None:
     check_run(config)
     for captioner in config.captioners:
         check_has_model(captioner)
-    scores = ScoreStage(config)
+    scores = ScoreStage(config=config)
     splits = [*config.needed_splits, "test"] if needs_test else config.needed_splits
     check_captioners(config, splits, scores.predictions())
     if needs_test and config.settings.general.java and not scores.has_java:
@@ -164,7 +181,9 @@ class Predict(TrainsCaptioners):
 
     def requires(self) -> list[CaptionerStage]:
         return [
-            (ClipPredictionStage if isinstance(spec, ClipSpec) else PredictionStage)(self.config, captioner)
+            (ClipPredictionStage if isinstance(spec, ClipSpec) else PredictionStage)(
+                config=self.config, captioner=captioner
+            )
             for captioner, spec in self.config.captioners.items()
         ]
 
@@ -178,7 +197,7 @@ class Score(ScoresCaptioners):
     """Score the predictions and print the table."""
 
     def requires(self) -> ScoreStage:
-        return ScoreStage(self.config)
+        return ScoreStage(config=self.config)
 
     def show(self) -> None:
         self.requires().show()

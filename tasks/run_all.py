@@ -38,11 +38,11 @@ class Publish(InnerTask):
     training_digest: Any = luigi.Parameter(significant=False)
 
     def last_stages(self) -> list[Stage]:
-        return [ReportStage(self.config)] if self.config.is_scored else [*model_stages(self.config)]
+        return [ReportStage(config=self.config)] if self.config.is_scored else [*model_stages(self.config)]
 
     @property
     def means(self) -> MeansStage | None:
-        return MeansStage(self.config, self.averaged_runs) if self.averaged_runs else None
+        return MeansStage(config=self.config, runs=self.averaged_runs) if self.averaged_runs else None
 
     def requires(self) -> list[Stage]:
         return [*self.last_stages(), *filter(None, [self.means])]
@@ -68,7 +68,9 @@ class Publish(InnerTask):
     def finished_run(self) -> FinishedRun:
         config, flags, stages = self.config, self.config.flags, lineage(self.last_stages())
         outputs = sorted({stage.folder.relative_to(config.work_dir).as_posix() for stage in stages})
-        results = [stage.fingerprint for stage in stages if stage.subdirectory in ("corpus", "trained", "scores")]
+        results = [
+            stage.fingerprint for stage in stages if stage.subdirectory in ("corpus", "trained", "scores")
+        ]
         prefix = f"{config.preset}-trial" if flags.limit else config.preset
         run = FinishedRun(
             name=self.given_name() or f"{prefix}-{digest(results)[:8]}",
@@ -79,11 +81,14 @@ class Publish(InnerTask):
         )
         if not config.is_scored:
             return run
-        scores, report = ScoreStage(config), ReportStage(config)
+        scores, report = ScoreStage(config=config), ReportStage(config=config)
         return replace(
             run,
-            files={RESULTS_FILE: scores.folder / RESULTS_FILE} | {name: report.folder / name for name in REPORT_FILES},
-            predictions={stage.captioner: stage.folder / predictions_file() for stage in scores.predictions()},
+            files={RESULTS_FILE: scores.folder / RESULTS_FILE}
+            | {name: report.folder / name for name in REPORT_FILES},
+            predictions={
+                stage.captioner: stage.folder / predictions_file() for stage in scores.predictions()
+            },
             mean_tables=self.means.folder if self.means else None,
         )
 
@@ -109,7 +114,9 @@ class Publish(InnerTask):
     def check_no_conflicts(self, has_summary: bool) -> None:
         work_dir, captioners = self.config.work_dir, self.config.captioners
         if self.run_name:
-            refuse_to_replace(RunFolder(work_dir / "runs" / self.given_name(), work_dir).conflicts(captioners))
+            refuse_to_replace(
+                RunFolder(work_dir / "runs" / self.given_name(), work_dir).conflicts(captioners)
+            )
         if self.on_top:
             refuse_to_replace(RunFolder(work_dir, work_dir).conflicts(captioners, has_summary))
 
@@ -154,7 +161,7 @@ class RunAll(TrainsCaptioners):
         *_, last = configs
         return {
             point: Publish(
-                config,
+                config=config,
                 run_name=point.name,
                 on_top=point == last,
                 averaged_runs=averaged if point == last else (),
@@ -178,13 +185,15 @@ class RunAll(TrainsCaptioners):
                 "a 'split' column that names one."
             )
         configs = {point: run.config for point, run in self.runs.items()}
-        check_distinct({point: (config.settings, list(config.requested)) for point, config in configs.items()})
+        check_distinct(
+            {point: (config.settings, list(config.requested)) for point, config in configs.items()}
+        )
         for run in self.runs.values():
             check_scoring(run.config, needs_test=run.config.is_scored)
             run.check_no_conflicts(has_summary=self.is_sweep)
 
     def summary(self) -> dict[str, Any]:
-        return summarise({point: ScoreStage(run.config).results() for point, run in self.runs.items()})
+        return summarise({point: ScoreStage(config=run.config).results() for point, run in self.runs.items()})
 
     def complete(self) -> bool:
         if not all(run.complete() for run in self.runs.values()):
@@ -202,7 +211,7 @@ class RunAll(TrainsCaptioners):
         if self.is_sweep:
             print(f"\n{format_summary(self.summary())}\n", flush=True)
             for point, run in self.runs.items():
-                for warning in ScoreStage(run.config).warnings():
+                for warning in ScoreStage(config=run.config).warnings():
                     log.warning("%s: %s", point.name, warning)
             log.info("Each run is in %s", work_dir / "runs")
             if self.is_on_top:
@@ -211,11 +220,13 @@ class RunAll(TrainsCaptioners):
                 latex_table = (work_dir if self.is_on_top else last.means.folder) / LATEX_FILE
                 log.info("%s has the means, and so have the CSV and Markdown files beside it", latex_table)
         elif last.config.is_scored:
-            ScoreStage(last.config).show()
+            ScoreStage(config=last.config).show()
             log.info("%s, %s and models/ are in %s", PAGE_FILE, RESULTS_FILE, folder)
         else:
             model = folder / MODELS / next(iter(last.config.captioners))
             log.info("There is no test split, so there are no scores. Try the model on other clips:")
             log.info("  reelcap caption FILE... --model %s", shlex.quote(str(model)))
         if not self.is_on_top:
-            log.info("This is a trial, so the models in %s, which were trained in full, stay.", work_dir / MODELS)
+            log.info(
+                "This is a trial, so the models in %s, which were trained in full, stay.", work_dir / MODELS
+            )

@@ -11,9 +11,9 @@ from typing import Any
 import luigi
 
 from models import plugins
+from pipeline.cache.shards import Attempt
 from pipeline.corpus.user_files import UserFiles
 from pipeline.executors.base import Call
-from pipeline.cache.shards import Attempt
 from pipeline.planning.costs import save_rate
 from pipeline.planning.dry_run import rate_name
 from pipeline.planning.reasons import why

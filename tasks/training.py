@@ -66,11 +66,17 @@ class CaptionerStage(ReadsCorpus):
         return {name: stages[stream] for name, stream in self.spec.inputs().items()}
 
     def phases(self) -> dict[str, "PhaseStage"]:
-        return {phase.name: PhaseStage(self.config, self.captioner, phase.name) for phase in self.spec.phases()}
+        return {
+            phase.name: PhaseStage(config=self.config, captioner=self.captioner, phase_name=phase.name)
+            for phase in self.spec.phases()
+        }
 
     def member_phases(self) -> list[list["PhaseStage"]]:
         return [
-            [PhaseStage(self.config, name, phase.name) for phase in member.spec.phases()]
+            [
+                PhaseStage(config=self.config, captioner=name, phase_name=phase.name)
+                for phase in member.spec.phases()
+            ]
             for name, member in self.spec.members().items()
         ]
 
@@ -107,8 +113,8 @@ class PhaseStage(CaptionerStage):
     def inputs(self) -> list[Stage | Part]:
         return [
             *self.corpus_parts("train", "val"),
-            *([VocabularyStage(self.config)] if self.spec.is_word_level else []),
-            *([Part(TriplesStage(self.config), "train")] if self.spec.needs_triples else []),
+            *([VocabularyStage(config=self.config)] if self.spec.is_word_level else []),
+            *([Part(TriplesStage(config=self.config), "train")] if self.spec.needs_triples else []),
             *self.stores().values(),
             *self.previous(),
         ]
@@ -167,8 +173,10 @@ class PhaseStage(CaptionerStage):
             general,
             self.corpus,
             stores={name: store.folder for name, store in self.stores().items()},
-            vocabulary=VocabularyStage(config).folder / VOCABULARY_FILE if spec.is_word_level else None,
-            triples=TriplesStage(config).folder / TRIPLES_FILE if spec.needs_triples else None,
+            vocabulary=VocabularyStage(config=config).folder / VOCABULARY_FILE
+            if spec.is_word_level
+            else None,
+            triples=TriplesStage(config=config).folder / TRIPLES_FILE if spec.needs_triples else None,
             previous=None if is_join else previous.get(self.captioner),
             members=previous if is_join else {},
             pretrained={stage.backbone: stage.folder for stage in pretrained},
@@ -206,7 +214,7 @@ class ModelStage(CaptionerStage):
 
 
 def model_stages(config: RunConfig) -> list[ModelStage]:
-    return [ModelStage(config, captioner) for captioner in config.captioners]
+    return [ModelStage(config=config, captioner=captioner) for captioner in config.captioners]
 
 
 def check_captioners(config: RunConfig, splits: Sequence[str], last_stages: Sequence[CaptionerStage]) -> None:

@@ -81,7 +81,7 @@ class WeightsStage(ReadsUserFiles):
 def weights_for(config: RunConfig, backbones: Iterable[str]) -> list[WeightsStage]:
     """Return a stage for each of the backbones whose features are not imported."""
     names = dict.fromkeys(name for name in backbones if name not in config.settings.features)
-    return [WeightsStage(config, name) for name in names]
+    return [WeightsStage(config=config, backbone=name) for name in names]
 
 
 def check_weights(config: RunConfig, backbones: Iterable[str]) -> None:

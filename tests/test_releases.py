@@ -129,7 +129,9 @@ def release(request, tmp_path_factory):
     if request.param == FIRST:
         release = Release(folder / "dataset", folder / "work", PAPERS, SETTINGS)
     else:
-        release = Release(folder / "dataset", folder / "work", [*PAPERS, "best"], f"{SETTINGS},{LATER_SETTINGS}")
+        release = Release(
+            folder / "dataset", folder / "work", [*PAPERS, "best"], f"{SETTINGS},{LATER_SETTINGS}"
+        )
     generate_demo(release.dataset, CLIPS)
     run = {"dataset": release.dataset, "work_dir": release.work, "preset": "demo", "set": release.settings}
     run_release(request.param, RUN_ALL, folder, run=run | {"captioners": ",".join(release.captioners)})
@@ -183,7 +185,9 @@ def write_siglip(folder):
 
     torch.manual_seed(0)
     tower = {"num_hidden_layers": 1}
-    SiglipModel(SiglipConfig(text_config=tower | {"vocab_size": 3}, vision_config=tower)).save_pretrained(folder)
+    SiglipModel(SiglipConfig(text_config=tower | {"vocab_size": 3}, vision_config=tower)).save_pretrained(
+        folder
+    )
     tokenizer = Tokenizer(models.WordLevel({"<unk>": 0, "</s>": 1, "dog": 2}, "<unk>"))
     tokenizer.save(str(folder / "tokenizer.json"))
 

@@ -35,7 +35,7 @@ def download_from_hub(repository: str) -> Path:
     with _silenced():
         outage = _outage(repository)
         for name in HUB_WEIGHTS:
-            # The file is requested by branch, since only then does the cache record the commit to use offline.
+            # Only a request by branch makes the cache record the commit to use offline.
             if weights := _file(repository, name, "main", offline=bool(outage)):
                 _file(repository, HUB_CONFIG, weights.parent.name, offline=bool(outage))
                 return weights

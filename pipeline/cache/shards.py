@@ -17,7 +17,6 @@ from pipeline.storage.checksums import (
     write_checksums,
 )
 from pipeline.storage.files import (
-    aside,
     digest,
     file_digest,
     file_sizes,
@@ -27,11 +26,12 @@ from pipeline.storage.files import (
     read_json,
     remove_folder,
     sweep,
+    temporary_path,
     write_json,
     write_text,
 )
 from pipeline.storage.locks import locked
-from pipeline.storage.outputs import start_anew
+from pipeline.storage.outputs import reset_for_rerun
 
 MANIFEST_FILE = "receipt.json"
 LAST_COMMAND_FILE = "last-command"
@@ -144,7 +144,7 @@ class ItemCache:
         errors = {key: output for key, output in outputs.items() if isinstance(output, PipelineError)}
         results = {key: output for key, output in outputs.items() if key not in errors}
         folder = self.folder / digest(list(results), list(errors))
-        draft = aside(folder)
+        draft = temporary_path(folder)
         draft.mkdir(parents=True)
         fields = self.encoding.write(list(results.values()), draft, self.shard_size) if results else {}
         sizes = file_sizes(draft)
@@ -188,7 +188,7 @@ class ItemCache:
         """Lock the cache for filling, and clear away what earlier commands left."""
         with locked(self.folder, shared=attempt.is_part):
             if attempt.rerun_token:
-                start_anew(self.folder, attempt.rerun_token)
+                reset_for_rerun(self.folder, attempt.rerun_token)
             self.folder.mkdir(exist_ok=True)
             last_command = self.folder / LAST_COMMAND_FILE
             if attempt.is_part:

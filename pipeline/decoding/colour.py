@@ -44,7 +44,7 @@ def check_colours(matrix: int, description: str) -> None:
     if dolby := DOLBY_ONLY.search(description):
         raise DecodeError(
             Cause.UNSUPPORTED,
-            f"it is Dolby Vision profile {dolby[1]}, whose colours need a converter that supports Dolby Vision",
+            f"it is Dolby Vision profile {dolby[1]}, whose colours need Dolby's own converter",
         )
     if matrix in UNSUPPORTED_MATRICES:
         raise DecodeError(Cause.UNSUPPORTED, f"its colours are coded in {UNSUPPORTED_MATRICES[matrix]}")
@@ -56,11 +56,7 @@ def scaler_matrix(frame: VideoFrame) -> int:
         return frame.colorspace
     if frame.colorspace == FROM_PRIMARIES and frame.color_primaries in (BT_709, BT_601, BT_2020):
         return frame.color_primaries
-    if frame.colorspace in (
-        RESERVED,
-        YCGCO,
-        FROM_PRIMARIES,
-    ):  # For YCgCo, the scaler only resizes the planes.
+    if frame.colorspace in (RESERVED, YCGCO, FROM_PRIMARIES):  # The scaler only resizes YCgCo's planes.
         return default_matrix(frame.width, frame.height)
     is_untagged_hd = frame.colorspace == UNSPECIFIED and default_matrix(frame.width, frame.height) == BT_709
     return BT_709 if is_untagged_hd else frame.colorspace

@@ -58,9 +58,8 @@ class FrameIndex:
         if self.is_gradual:
             position -= 2
         elif not self.in_display_order:
-            position -= (
-                1  # An open GOP's leading frames are needed for counting, and they need the GOP before.
-            )
+            # An open GOP's leading frames are needed for counting, and they need the GOP before.
+            position -= 1
         return int(self.key_labels[max(position, 0)])
 
     def numbered(self, frames: Iterator[av.VideoFrame]) -> Iterator[tuple[int, av.VideoFrame]]:

@@ -19,7 +19,7 @@ from pipeline.evaluation.score_table import TABLE_FILES
 from pipeline.storage.files import digest, file_sizes, write_json
 from pipeline.storage.locks import locked
 from pipeline.storage.outputs import RECORD_FILE, TOKEN_FILE, read_record
-from pipeline.storage.ownership import MARKER_FILE, set_aside
+from pipeline.storage.ownership import MARKER_FILE, keep_as_backup
 from pipeline.storage.publishing import Publication, refuse_to_replace
 from pipeline.trained.folder import MODEL_FILE, has_same_network
 
@@ -93,7 +93,7 @@ def _rename_earlier_run(run: FinishedRun, folder: Path) -> None:
     subdirectory = "scores/" if earlier.get("scored", True) else "trained/"
     results = {output for output in earlier["outputs"] if output.startswith(subdirectory)}
     if not results.issubset(run.description["outputs"]):
-        kept = set_aside(folder)
+        kept = keep_as_backup(folder)
         write_json(kept / RUN_FILE, {**earlier, "name": kept.name})
         log.warning("A different run had the name '%s'. It is kept as '%s'.", run.name, kept.name)
 

@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from models.errors import stage_command
+from pipeline import upgrades
 from pipeline.runtime.errors import PipelineError
 from pipeline.storage.checksums import CHECKSUMS_FILE, DamagedFile, has_checksum, read_checksums
-from pipeline.storage.files import FORMAT_VERSION, check_version, link_or_copy
+from pipeline.storage.files import link_or_copy
 from pipeline.storage.outputs import RECORD_FILE
 
 if TYPE_CHECKING:
@@ -68,7 +69,7 @@ def write_store(
     """Write a store of the `ready` shard files, which are linked as they are, followed by `rows`."""
     import zarr
 
-    group = zarr.create_group(path, attributes={"format_version": FORMAT_VERSION, **description})
+    group = zarr.create_group(path, attributes={"format_version": upgrades.STORE.version, **description})
     features = create_features(path / "features", len(ids), example, shard_size)
     small: list[SmallArrays] = []
     for file, arrays in ready:
@@ -102,7 +103,7 @@ class StoreChecksums:
         listed = read_checksums(store.parent) if store.name == STORE else {}
         if CHECKSUMS_FILE in listed and (store.parent / RECORD_FILE).exists():  # A bare store has neither.
             raise DamagedFile(
-                f"{store.parent / CHECKSUMS_FILE} is missing or damaged. Copy the store's folder again, or run "
+                f"{store.parent / CHECKSUMS_FILE} is missing or damaged. Copy the folder again, or run "
                 f"{stage_command('ExtractFeatures')}."
             )
         self.unchecked = {
@@ -139,9 +140,7 @@ class Store:
 
         self.checksums = StoreChecksums(self.path)
         group = zarr.open_group(self.path, mode="r")
-        self.description: dict[str, Any] = group.attrs.asdict()
-        version: Any = self.description.get("format_version", FORMAT_VERSION)
-        check_version(version, self.path)
+        self.description = upgrades.STORE.upgrade(group.attrs.asdict(), self.path)
         arrays = dict(group.arrays())
         self.features = arrays.pop("features")
         self.ids: list[str] = np.asarray(arrays.pop("ids")[:]).tolist()

@@ -1,1 +1,1 @@
-"""What a command will do: its configuration, its stages' fingerprints, and the dry run. No Luigi is needed."""
+"""What a command will do: its configuration, its stages' fingerprints, and the dry run."""

@@ -15,7 +15,9 @@ log = logging.getLogger("reelcap")
 def check_run(config: RunConfig) -> None:
     """Check what every command needs: its flags, its executor and its settings."""
     if config.flags.subset.folds and not config.flags.fold:
-        raise PipelineError(f"{config.command} does one fold at a time. Name it with --fold 1, or run RunAll.")
+        raise PipelineError(
+            f"{config.command} does one fold at a time. Name it with --fold 1, or run RunAll."
+        )
     config.executor_config.check()
     config.requested  # noqa: B018
 

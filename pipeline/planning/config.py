@@ -56,7 +56,10 @@ class RunConfig:
         points = sweep_points(name, values, seeds, [flags.fold] if flags.fold else range(1, flags.folds + 1))
         if points == [SweepPoint(name, "", name)]:
             return {points[0]: self}  # A copy would read the data set again.
-        return {point: self.with_flags(set=merged_assignments(point, flags.set), fold=point.fold) for point in points}
+        return {
+            point: self.with_flags(set=merged_assignments(point, flags.set), fold=point.fold)
+            for point in points
+        }
 
     @property
     def work_dir(self) -> Path:
@@ -64,7 +67,9 @@ class RunConfig:
 
     @property
     def executor_config(self) -> ExecutorConfig:
-        return ExecutorConfig(self.flags.executor, self.settings.general, self.settings.cluster, self.work_dir)
+        return ExecutorConfig(
+            self.flags.executor, self.settings.general, self.settings.cluster, self.work_dir
+        )
 
     # The data set.
 
@@ -227,7 +232,7 @@ class RunConfig:
 
     @cached_property
     def captioners(self) -> dict[str, Spec]:
-        """The captioners to run. Without media, a default one is left out unless its features are imported."""
+        """The captioners to run. Without media, the default ones need all their features imported."""
         if self.names_captioners or self.is_demo or self.media.stats or not self.settings.features:
             return self.requested
         missing = {name: self.extracted_backbones(spec) for name, spec in self.requested.items()}

@@ -47,14 +47,16 @@ def _reason(stage: Stage, hashes_read_before: Set[str] = frozenset()) -> Reason:
     if is_located:
         candidates.pop(stage.folder, None)
     if stage.is_done():
-        read = {folder: record for folder, record in candidates.items() if _hashes(record) & hashes_read_before}
+        read = {
+            folder: record for folder, record in candidates.items() if _hashes(record) & hashes_read_before
+        }
         if not read and stage.record.token:
             return Reason(stage.title, ("it was done again with --rerun",))
         candidates = read or candidates
     if not candidates:
         return Reason(stage.title, (NEVER_RUN,))
 
-    now = stage.fingerprint if is_located else {"version": stage.version, "settings": stage.settings()}
+    now: dict[str, Any] = stage.fingerprint if is_located else {"settings": stage.settings()}
     comparable = {
         folder: record.made_from
         for folder, record in candidates.items()

@@ -12,9 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from pipeline import upgrades
-from pipeline.runtime.errors import PipelineError
-
-FORMAT_VERSION = 1  # of every record, shard, store, model and result that the pipeline writes
 
 
 def digest(*values: Any) -> str:
@@ -39,7 +36,7 @@ def has_files(folder: Path, sizes: dict[str, int]) -> bool:
         return False
 
 
-def aside(path: Path) -> Path:
+def temporary_path(path: Path) -> Path:
     """Returns a unique temporary path next to `path`, to write to and then rename."""
     return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
 
@@ -70,7 +67,7 @@ def flush_files(folder: Path) -> None:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a temporary path to write, which atomically replaces `path` unless there is an error."""
-    temporary = aside(path)
+    temporary = temporary_path(path)
     try:
         yield temporary
         temporary.replace(path)
@@ -119,14 +116,6 @@ def has_fields(content: dict[str, Any], **kinds: type | tuple[type, ...]) -> boo
     return all(isinstance(content.get(name), kind) for name, kind in kinds.items())
 
 
-def check_version(version: int, path: Path, newest: int = FORMAT_VERSION) -> None:
-    if version > newest:
-        raise PipelineError(
-            f"{path} has format version {version}, and this reelcap reads up to {newest}. "
-            "Upgrade reelcap to open it."
-        )
-
-
 def link_or_copy(source: Path | str, target: Path | str) -> None:
     """Hard-links a file if possible, and otherwise copies it. Finished files never change."""
     try:
@@ -140,4 +129,4 @@ def remove_folder(folder: Path) -> None:
     if folder.is_symlink():
         folder.unlink()
     elif folder.exists():
-        shutil.rmtree(folder.rename(aside(folder)))
+        shutil.rmtree(folder.rename(temporary_path(folder)))

@@ -28,7 +28,7 @@ from pipeline.storage.files import (
     write_json,
     write_text,
 )
-from pipeline.storage.ownership import MARKER_FILE, mark, remove_files, set_aside
+from pipeline.storage.ownership import MARKER_FILE, keep_as_backup, mark, remove_files
 
 RECORD_FILE = "record.json"
 TOKEN_FILE = "rerun-token"
@@ -107,7 +107,9 @@ def discard_output(folder: Path) -> None:
         with suppress(OSError):
             folder.rmdir()
     if os.path.lexists(folder):
-        log.warning("%s holds files that may be yours, so it is kept as %s.", folder, set_aside(folder).name)
+        log.warning(
+            "%s holds files that may be yours, so it is kept as %s.", folder, keep_as_backup(folder).name
+        )
 
 
 def read_token(folder: Path) -> str:
@@ -115,7 +117,7 @@ def read_token(folder: Path) -> str:
     return path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
 
 
-def start_anew(folder: Path, token: str) -> None:
+def reset_for_rerun(folder: Path, token: str) -> None:
     """Empties the folder, unless this same --rerun has done so already."""
     if read_token(folder) != token:
         remove_folder(folder)
@@ -139,14 +141,14 @@ class Draft:
         if not resumable:
             remove_folder(self.path)
         if token:
-            start_anew(self.path, token)
+            reset_for_rerun(self.path, token)
         mark(self.path, folder.name)
         discard_output(folder)
         sweep(self.path)
         for name in (folder.name, self.path.name):  # left by an interrupted removal
             sweep(folder.parent, name)
 
-    def publish(self, stage: str, made_from: dict[str, Any], outcome: Outcome, equal: None = None) -> Record:
+    def publish(self, stage: str, made_from: dict[str, Any], outcome: Outcome) -> Record:
         """Write the output's record and checksums, and move it into place."""
         token = read_token(self.path)
         flush_files(self.path)

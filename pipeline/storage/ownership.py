@@ -54,7 +54,7 @@ def remove_files(folder: Path, names: Iterable[str]) -> None:
             (folder / parent).rmdir()
 
 
-def set_aside(path: Path) -> Path:
+def keep_as_backup(path: Path) -> Path:
     """Renames the path to the first free name such as results.kept-1.md."""
     stem, suffix = (path.name, "") if path.is_dir() else (path.stem, path.suffix)
     names = (path.with_name(f"{stem}.kept-{number}{suffix}") for number in count(1))

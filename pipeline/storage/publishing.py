@@ -1,4 +1,4 @@
-"""Publishing: copying files of stage outputs to fixed names, in a folder that may hold the user's files too."""
+"""Publishing: copying stages' files to fixed names, in a folder that may hold the user's files too."""
 
 import filecmp
 import logging
@@ -23,7 +23,7 @@ from pipeline.storage.files import (
     write_json,
 )
 from pipeline.storage.outputs import load_record
-from pipeline.storage.ownership import is_within, remove_files, set_aside
+from pipeline.storage.ownership import is_within, keep_as_backup, remove_files
 
 log = logging.getLogger("reelcap")
 
@@ -117,7 +117,9 @@ class PublishedFolder:
 
 def _copy(source: Path, target: Path) -> None:
     if os.path.lexists(target):
-        log.warning("%s was changed after it was published. It is kept as %s.", target, set_aside(target))
+        log.warning(
+            "%s was changed after it was published. It is kept as %s.", target, keep_as_backup(target)
+        )
     target.parent.mkdir(parents=True, exist_ok=True)
     sweep(target.parent, target.name)
     with replacing(target) as temporary:

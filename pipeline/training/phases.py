@@ -13,12 +13,13 @@ import torch
 import zarr
 
 from models.captioners.layers import FeatureInput
+from pipeline import upgrades
 from pipeline.features.splits import BLOCK, Split
 from pipeline.labels.triples import read_triples
 from pipeline.runtime.devices import AdaptiveBatch, choose_device, move_to_device
 from pipeline.runtime.errors import PipelineError
 from pipeline.runtime.progress import progress
-from pipeline.storage.files import FORMAT_VERSION, remove_folder
+from pipeline.storage.files import remove_folder
 from pipeline.storage.locks import locked
 from pipeline.storage.outputs import Outcome
 from pipeline.trained.datastore import build_datastore
@@ -102,7 +103,7 @@ def build_memory(run: PhaseRun) -> Outcome:
     )
     remove_folder(run.folder / MEMORY_STORE)
     words = run.metadata.words
-    described = {"format_version": FORMAT_VERSION, "categories": list(run.metadata.categories)}
+    described = {"format_version": upgrades.STORE.version, "categories": list(run.metadata.categories)}
     store = zarr.create_group(run.folder / MEMORY_STORE, attributes=described)
     store.create_array("words", shape=(len(words),), dtype=str, dimension_names=("word",))[:] = list(words)
     for part, values in network.memory.named_buffers():

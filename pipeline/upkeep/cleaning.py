@@ -9,14 +9,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from pipeline import upgrades
 from pipeline.cache.shards import LAST_COMMAND_FILE, MANIFEST_FILE, awaits_store, load_manifest, shards_in
-from pipeline.corpus.corrections import CORRECTED_FILE
-from pipeline.evaluation.published import RUN_FILE, PublishedFolder, read_run_file
+from pipeline.evaluation.published import RUN_FILE, RunFolder, read_run_file
 from pipeline.executors.config import JOBS
-from pipeline.retrieval.published import INDEXES, read_note
+from pipeline.retrieval.published import INDEXES, IndexFolder
 from pipeline.runtime.errors import PipelineError
 from pipeline.storage.checksums import CHECKSUMS_FILE
-from pipeline.storage.files import digest
 from pipeline.storage.locks import lock_of
 from pipeline.storage.outputs import RECORD_FILE, TOKEN_FILE, load_record, output_files
 from pipeline.storage.ownership import MARKER_FILE, is_marked, is_within, marked_name, names_in, remove_files
@@ -24,10 +23,10 @@ from pipeline.upkeep.command_log import CommandLog, read_command_logs
 from pipeline.upkeep.status import check_work_dir, sizes_by_inode
 
 # The subdirectories that hold stage outputs. Those of CaptionFiles are an end product, and so stay.
-# Only earlier releases wrote to engines/.
 SUBDIRECTORIES = (
-    *("demo", "corpus", "vocabulary", "triples", "weights", "decoding", "engines", "features"),
-    *("training", "trained", "predictions", "scores", "reports", "captions", "shots", INDEXES),
+    *("demo", "corpus", "vocabulary", "triples", "weights", "decoding", "features", "shots"),
+    *("training", "trained", "predictions", "scores", "reports", "captions", INDEXES),
+    upgrades.RETIRED_SUBDIRECTORY,
 )
 # Each scratch subdirectory, with a pattern for the files that reelcap writes there.
 SCRATCH = {"frames": r"[0-9a-f-]+\.npz|\..+\.tmp", JOBS: r"\w+-\d+\.log|key\.pem"}
@@ -37,7 +36,7 @@ TEMPORARY_NAME = re.compile(r"\.(.+)\.[0-9a-f]{8}\.tmp")
 @dataclass(frozen=True)
 class UnusedFiles:
     folder: Path
-    names: Sequence[str]  # the files in it that reelcap wrote, in the order of removal
+    names: Sequence[str]  # The files in it that reelcap wrote, in the order of removal.
 
     @property
     def files(self) -> list[Path]:
@@ -63,10 +62,7 @@ def _our_output_files(folder: Path) -> list[str]:
     marked = marked_name(folder)
     if marked == _output_name(folder) != folder.name:
         return sorted(names_in(folder), key=MARKER_FILE.__eq__)
-    record = None if marked else load_record(folder)  # the first releases left no marker
-    if marked == folder.name or (record and folder.name.rpartition("-")[2] == digest(record.made_from)):
-        return output_files(folder)
-    return []
+    return output_files(folder) if marked == folder.name or upgrades.is_unmarked_output(folder) else []
 
 
 def _our_cache_files(cache: Path) -> list[str]:
@@ -78,7 +74,7 @@ def _our_cache_files(cache: Path) -> list[str]:
         if (manifest := load_manifest(shard))
         for name in (*manifest.get("sizes", ()), CHECKSUMS_FILE, MANIFEST_FILE)
     ]
-    return names and [*names, TOKEN_FILE, LAST_COMMAND_FILE, CORRECTED_FILE]
+    return names and [*names, TOKEN_FILE, LAST_COMMAND_FILE, upgrades.RETIRED_CACHE_FILE]
 
 
 def _scratch(work_dir: Path) -> Iterator[UnusedFiles]:
@@ -110,7 +106,7 @@ def _in_use(work_dir: Path, command_logs: Sequence[CommandLog]) -> tuple[set[str
         else:
             old_runs.append(folder)
     used.update(f"captions/{folder.name}" for folder in work_dir.glob("captions/[!.]*"))
-    if (index := read_note(work_dir).get("output")) and (record := load_record(work_dir / index)):
+    if (index := IndexFolder(work_dir).manifest.get("output")) and (record := load_record(work_dir / index)):
         used.update([index, record.details["weights"], record.details["text_encoder"]])
     return used, old_runs
 
@@ -121,9 +117,9 @@ def find_unused(work_dir: Path) -> list[UnusedFiles]:
     command_logs = read_command_logs(work_dir)
     used, old_runs = _in_use(work_dir, command_logs)
     found = []
-    for run in (PublishedFolder(folder, work_dir) for folder in old_runs):
-        if run.run_file["name"] == run.folder.name:
-            found.append(UnusedFiles(run.folder, [*filter(run.is_ours, run.run_file["sizes"]), RUN_FILE]))
+    for run in (RunFolder(folder, work_dir) for folder in old_runs):
+        if run.manifest["name"] == run.folder.name:
+            found.append(UnusedFiles(run.folder, [*filter(run.is_ours, run.listed), RUN_FILE]))
     for folder in (folder for name in SUBDIRECTORIES for folder in _folders_in(work_dir / name)):
         if (
             TEMPORARY_NAME.fullmatch(folder.name)
@@ -150,7 +146,7 @@ def bytes_freed(work_dir: Path, found: Sequence[UnusedFiles]) -> int:
 
 
 def remove(work_dir: Path, found: Sequence[UnusedFiles]) -> None:
-    check_idle(work_dir)  # again, since the user may have taken a while to agree
+    check_idle(work_dir)  # A command may have started while the user was being asked.
     for entry in found:
         remove_files(entry.folder, entry.names)
         if (lock := lock_of(entry.folder)).is_file() and not lock.stat().st_size:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 
 from data.demo import draw_scene, encode
+from models.backbones.card import CARD_FILE, BackboneCard
 from models.backbones.registry import BACKBONES
 from pipeline.decoding import DECODERS
 from pipeline.decoding.process import DecoderProcess
@@ -70,8 +71,8 @@ def check_decoders() -> Iterator[Diagnosis]:
 
 def check_weights(work_dir: Path) -> Iterator[Diagnosis]:
     """Check which weights are already on disk, without using the network."""
-    records = (read_record(folder) for folder in work_dir.glob("weights/[!.]*"))
-    fetched = sorted({record.made_from["backbone"] for record in records if record})
+    folders = (card.parent for card in work_dir.glob(f"weights/[!.]*/{CARD_FILE}"))
+    fetched = sorted({BackboneCard.load(folder).name for folder in folders if read_record(folder)})
     on_hub = (spec for spec in BACKBONES.values() if spec.weights and "://" not in spec.weights)
     cached = [spec.name for spec in on_hub if is_downloaded(spec.weights)]
     for place, names in ((str(work_dir), fetched), ("the Hugging Face cache", cached)):

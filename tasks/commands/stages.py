@@ -22,5 +22,7 @@ def run_stage(luigi_command: str, arguments: Namespace, *flags: str) -> int:
     """Run the Luigi command, which exits with its status."""
     if not arguments.dataset:  # To the Luigi command, that would mean the demo.
         raise PipelineError(arguments.if_empty)
-    luigi_run(["--module", "tasks", luigi_command, f"--dataset={arguments.dataset}", *flags, *arguments.flags])
+    luigi_run(
+        ["--module", "tasks", luigi_command, f"--dataset={arguments.dataset}", *flags, *arguments.flags]
+    )
     return 0
