@@ -12,7 +12,7 @@ from statistics import mean, stdev
 import pytest
 from PIL import Image
 
-from pipeline.upkeep import costs
+from pipeline.planning import costs
 from tasks import CaptionFiles, ExtractFeatures, RunAll, Train
 from tasks.commands import COMMANDS, main
 from tests.conftest import BIN
@@ -194,7 +194,7 @@ def test_folds_score_each_training_item_once_and_never_the_test_split(pictures):
     ("arguments", "message"),
     [
         (["RunAll", "--limit", "2"], "--limit 2 leaves a split empty"),
-        (["RunAll", "--limit", "few"], "'few' is no whole number"),
+        (["RunAll", "--limit", "few"], "--limit must be a whole number, not 'few'"),
         (["RunAll", "--folds", "10"], "more than the training split's 9"),
         (["RunAll", "--fold", "2"], "--fold cannot be 2"),
         (["Train", "--folds", "3"], "with --fold 1"),

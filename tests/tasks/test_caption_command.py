@@ -7,9 +7,9 @@ from itertools import cycle, islice
 import pytest
 from PIL import Image
 
+from pipeline.captioning.files import SMALL_BATCH
 from pipeline.storage.files import link_or_copy
 from tasks.commands import main
-from tasks.commands.caption import SEARCH_BATCH
 
 
 @pytest.fixture
@@ -47,7 +47,7 @@ def test_many_files_are_captioned_in_order_with_an_export_in_the_users_cache(
     monkeypatch.setenv("REELCAP_ENGINES", str(tmp_path / "cache"))
     clips, expected = predicted(tiny_run, "sat-soft"), {}
     assert len(set(clips.values())) > 1  # or a wrong order would not show
-    for number, clip in enumerate(islice(cycle(clips), 2 * SEARCH_BATCH + 1)):
+    for number, clip in enumerate(islice(cycle(clips), 2 * SMALL_BATCH + 1)):
         shutil.copy(tiny_run.dataset / f"clips/{clip}.mp4", f"{number}.mp4")
         expected[f"{number}.mp4"] = clips[clip]
 

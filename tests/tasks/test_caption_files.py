@@ -33,7 +33,7 @@ def run(tiny_run, folder, tmp_path):
         for stage in task.stages():
             if not stage.complete():
                 stage.run()
-        return task
+        return task.requires()
 
     return run
 
@@ -129,7 +129,7 @@ def test_bad_files_are_listed_and_only_passing_faults_are_tried_again(run, folde
 
 def test_a_finished_command_says_where_the_captions_are_and_imports_no_torch(run, folder, tmp_path):
     task = run()
-    flags = ["--model", task.model, "--dataset", folder, "--work-dir", tmp_path / "work"]
+    flags = ["--model", task.config.model_folder, "--dataset", folder, "--work-dir", tmp_path / "work"]
     program = "import sys, luigi, tasks; assert luigi.run(); assert 'torch' not in sys.modules"
     done = subprocess.run(
         [sys.executable, "-c", program, "CaptionFiles", *flags], capture_output=True, text=True

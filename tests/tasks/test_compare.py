@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from pipeline.evaluation.runs import Run, publish
+from pipeline.evaluation.runs import FinishedRun, publish_run
 from pipeline.storage.files import write_json
 from tasks.commands import main
 from tests.pipeline.report.fake_run import RIGHT, SAME, TEST, TRAINING, scored_run
@@ -13,7 +13,7 @@ from tests.pipeline.report.fake_run import RIGHT, SAME, TEST, TRAINING, scored_r
 def add_run(work, name, models, settings, items=(*TRAINING, *TEST)):
     scores = scored_run(work / name, models, items).scores
     description = {"dataset": "", "preset": "demo", "settings": settings, "outputs": [f"{name}/scores"]}
-    publish(Run(name, description, "hash", {"results.json": scores / "results.json"}, {}, {}), work)
+    publish_run(FinishedRun(name, description, "hash", {}, {"results.json": scores / "results.json"}), work)
 
 
 @pytest.fixture

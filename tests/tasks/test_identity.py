@@ -19,9 +19,12 @@ from tests.tasks.pictures import write_features, write_pictures, write_weights
 def hashed(monkeypatch):
     """The names of the files that are hashed."""
     names, digest_files = [], user_files.digest_files
-    monkeypatch.setattr(
-        user_files, "digest_files", lambda root, own: (names.extend(own), digest_files(root, own))[1]
-    )
+
+    def watched(root, batch, *options):
+        names.extend(batch)
+        return digest_files(root, batch, *options)
+
+    monkeypatch.setattr(user_files, "digest_files", watched)
     return names
 
 

@@ -19,6 +19,7 @@ from PIL import Image, ImageDraw
 from benchmarks.footage import encode, pan
 from data.readers import read_corpus
 from pipeline.cache.shards import MANIFEST_FILE
+from pipeline.decoding.process import DecoderProcess
 from pipeline.decoding.sound import read_wave
 from pipeline.features.failures import read_left_out
 from pipeline.features.store import open_store
@@ -205,6 +206,37 @@ def test_added_files_cost_only_themselves_and_removed_ones_leave(archive):
     assert archive.reelcap("clean", "--yes").succeeded
     assert len(list(archive.work.glob("indexes/*/"))) == 1 and not archive.run().stages
     assert open_index(archive.work).search("a blue square")[0].file == "renamed.mp4"
+
+
+def test_another_prompt_captions_again_and_decodes_no_frame(archive, monkeypatch):
+    before, decoded = archive.rows, []
+    for method in ("decode", "scan"):
+        monkeypatch.setattr(DecoderProcess, method, lambda self, source, *_: decoded.append(source))
+    log = archive.run(settings="vlm.prompt=What colour is it?").log
+    assert decoded == [] and "decoded 0, captioned 4" in log
+    assert "vlm.prompt changed from nothing to What colour is it?" in log and "the model changed" not in log
+    assert [row["caption"] for row in archive.rows] != [row["caption"] for row in before]
+
+
+def test_a_trial_needs_no_splits_reuses_the_captions_and_leaves_the_full_index(archive):
+    archive.run()
+    before = archive.rows
+    log = archive.run(settings="vlm.learning_rate=0.5", limit=2).log
+    assert "decoded 0, captioned 0" in log and "does not replace the full index" in log
+    assert archive.rows == before
+
+
+def test_a_captioner_of_clips_captions_the_shots(archive, reelcap):
+    shutil.copy(Path(__file__).parent / "plugins/by_name.py", archive.work)
+    flags = ["--work-dir", ".", "--captioner", "by_name:ByName", "--set", archive.settings]
+    reelcap("index", archive.footage, *flags, cwd=archive.work)
+    assert [row["caption"] for row in archive.rows] == ["=sound", "shapes", "shapes", "shapes"]
+
+
+def test_the_help_of_index_lists_its_flags_and_settings_and_none_of_training(reelcap):
+    text = reelcap("index", "--help").stdout
+    assert all(name in text for name in ("--work-dir", "--model", "index_captions=true", "min_shot="))
+    assert "--folds" not in text and "--init-from" not in text
 
 
 def test_a_killed_index_goes_on_from_its_last_shard(archive):

@@ -1,6 +1,7 @@
 """The pretrained captioner through the commands, on a generated checkpoint."""
 
 import json
+import re
 import shutil
 
 import luigi
@@ -145,6 +146,7 @@ def test_a_tiny_data_set_is_trained_on_whole_and_not_scored(pictures, run, attem
     flags = ["--work-dir", pictures.work, "--set", f"{SMALL},vlm.model={tiny_vlm}"]
     log = reelcap("train", pictures.dataset / "captions.csv", *flags).stderr
     assert "too few to score" in log and "trained on 15 captions" in log
+    assert not re.search(r"[1-9]\d* (val|test)\b", log)  # No split is named that the run does not use.
     assert f"--model {pictures.work / 'models/vlm'}" in log
     assert not list(pictures.work.glob("results.*"))  # those of the run before are of another model
 
