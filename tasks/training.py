@@ -13,6 +13,7 @@ import luigi
 from models.captioners.registry import CAPTIONERS
 from models.captioners.spec import Phase, Spec
 from models.errors import LUIGI
+from pipeline.captioning.clips import check_has_model
 from pipeline.corpus.text import TRIPLES_FILE, VOCABULARY_FILE, warn_of_long_captions
 from pipeline.planning.checks import check_training
 from pipeline.planning.config import RunConfig
@@ -214,7 +215,11 @@ class ModelStage(CaptionerStage):
 
 
 def model_stages(config: RunConfig) -> list[ModelStage]:
-    return [ModelStage(config=config, captioner=captioner) for captioner in config.captioners]
+    return [
+        ModelStage(config=config, captioner=captioner)
+        for captioner, spec in config.captioners.items()
+        if spec.phases()
+    ]
 
 
 def check_captioners(config: RunConfig, splits: Sequence[str], last_stages: Sequence[CaptionerStage]) -> None:
@@ -252,6 +257,8 @@ class Train(TrainsCaptioners):
     """Take each captioner through all its phases of training."""
 
     def requires(self) -> list[ModelStage]:
+        for captioner in self.config.captioners:
+            check_has_model(captioner)
         return model_stages(self.config)
 
 

@@ -86,7 +86,7 @@ def test_only_the_values_of_weights_count_and_whether_they_are_random(tmp_path):
     assert cache_name(replace(card, weights="elsewhere", revision="0a1b2c"), tmp_path) == pinned
     assert cache_name(replace(card, weights="random"), tmp_path) != pinned
     assert cache_name(replace(card, weights_sha256="other"), tmp_path) != pinned
-    assert cache_name(replace(card, preprocessing=PREPROCESSING), tmp_path) != pinned
+    assert cache_name(replace(card, preprocessing=replace(PREPROCESSING, bgr=True)), tmp_path) != pinned
 
 
 @pytest.mark.parametrize("run", RUNS)

@@ -33,6 +33,10 @@ Output = tuple[str, ItemCache, Any]  # An item's key, a cache, and the result or
 Errors = Mapping[str, PipelineError]
 
 
+def _prepare_nothing(requests: Sequence[Request]) -> Errors:
+    return {}
+
+
 @dataclass(frozen=True)
 class Job:
     """A function from items to results, and the cache of those results. Most jobs come from `for_each`.
@@ -48,7 +52,7 @@ class Job:
     kind: str = "extract"  # The kind of worker that `compute` needs.
     companions: Sequence[ItemCache] = ()  # Other caches that are filled in the same pass over the items.
     # If the executor has decode workers, they run `prepare` on up to `prepare_limit` items ahead.
-    prepare: Callable[[Sequence[Request]], Errors] = lambda requests: {}
+    prepare: Callable[[Sequence[Request]], Errors] = _prepare_nothing
     prepare_limit: int = 0
 
     @classmethod

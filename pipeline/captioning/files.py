@@ -14,9 +14,9 @@ from pipeline.cache.jobs import Job, fill
 from pipeline.cache.shards import Attempt, ItemCache, JsonEncoding
 from pipeline.captioning.clips import MediaClip, create_captioner
 from pipeline.corpus.catalogue import Catalogue
+from pipeline.corpus.failures import report_failures
 from pipeline.corpus.left_out import read_left_out
 from pipeline.executors.config import ExecutorConfig
-from pipeline.features.failures import report_failures
 from pipeline.features.recipes import Recipe
 from pipeline.features.weights import hash_weights
 from pipeline.runtime.errors import PipelineError

@@ -11,8 +11,8 @@ from pipeline.cache.jobs import Job, fill
 from pipeline.cache.shards import Attempt, ItemCache, JsonEncoding
 from pipeline.captioning.files import Captions
 from pipeline.corpus.catalogue import Catalogue
+from pipeline.corpus.failures import report_failures
 from pipeline.executors.worker_cache import clear_worker_cache
-from pipeline.features.failures import report_failures
 from pipeline.features.store import Store
 from pipeline.storage.files import remove_folder, write_text
 from pipeline.storage.locks import locked

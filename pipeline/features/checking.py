@@ -7,9 +7,9 @@ from pathlib import Path
 from pipeline.cache.jobs import Job, fill
 from pipeline.cache.shards import Attempt, ItemCache, JsonEncoding
 from pipeline.corpus.catalogue import Catalogue
+from pipeline.corpus.failures import report_failures
 from pipeline.decoding.views import View
 from pipeline.executors.config import ExecutorConfig
-from pipeline.features.failures import report_failures
 from pipeline.features.frames import KeptFrames, keep_frames
 from pipeline.storage.files import remove_folder
 from pipeline.storage.outputs import Outcome

@@ -12,11 +12,11 @@ import numpy as np
 from pipeline.cache.jobs import Errors, Filled, Job, Output, Request, fill
 from pipeline.cache.shards import Attempt, CacheIndex, ItemCache
 from pipeline.corpus.catalogue import Catalogue
+from pipeline.corpus.failures import report_failures
 from pipeline.decoding.errors import DecodeError
 from pipeline.decoding.views import Samples, Source, View
 from pipeline.executors.config import ExecutorConfig
 from pipeline.executors.worker_cache import worker_cached
-from pipeline.features.failures import report_failures
 from pipeline.features.frames import Decoded, DecodeJob, KeptFrames, decode_ahead, keep_frames
 from pipeline.features.recipes import Recipe
 from pipeline.features.shards import FeatureEncoding, snapshot

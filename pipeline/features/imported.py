@@ -11,9 +11,9 @@ import numpy as np
 
 from data.corpus import Corpus
 from models.captioners.spec import GRID_LAYERS, Stream
+from pipeline.corpus.left_out import write_left_out
 from pipeline.features.array_files import NOT_NUMBERS, Readers, channel_axis, open_arrays
 from pipeline.features.array_names import match_names
-from pipeline.features.failures import write_left_out
 from pipeline.features.store import STORE, Row, write_store
 from pipeline.runtime.errors import PipelineError
 from pipeline.runtime.progress import progress

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from data.corpus import Corpus, Item
 from models.captioners.batch import Features, Videos
-from pipeline.features.failures import LEFT_OUT_FILE
+from pipeline.corpus.left_out import LEFT_OUT_FILE
 from pipeline.features.store import Store
 from pipeline.runtime.errors import PipelineError
 

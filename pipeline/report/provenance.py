@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from data.corpus import Corpus, Item
-from pipeline.features.failures import read_left_out
+from pipeline.corpus.left_out import read_left_out
 from pipeline.report.inputs import StageOutput, TrainedCaptioner
 
 NO_CAPTIONS = "it has no captions"

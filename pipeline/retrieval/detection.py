@@ -12,11 +12,11 @@ from data.readers.times import format_time
 from pipeline.cache.jobs import Job, fill
 from pipeline.cache.shards import Attempt, ItemCache, Shard
 from pipeline.corpus.catalogue import Catalogue, keys_of, write_catalogue
+from pipeline.corpus.failures import report_failures
 from pipeline.corpus.shots import VERSION, Cutting, Shot, find_shots, scanning_decoder
 from pipeline.decoding.errors import DecodeError
 from pipeline.decoding.views import Source
 from pipeline.executors.config import ExecutorConfig
-from pipeline.features.failures import report_failures
 from pipeline.settings.general import General
 from pipeline.storage.files import digest
 from pipeline.storage.outputs import Outcome

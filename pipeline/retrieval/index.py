@@ -16,7 +16,7 @@ from data.names import printable_name
 from data.readers.shots import MODEL_CAPTION
 from pipeline import upgrades
 from pipeline.corpus.catalogue import read_catalogue
-from pipeline.features.failures import read_left_out, write_left_out
+from pipeline.corpus.left_out import read_left_out, write_left_out
 from pipeline.features.store import Store
 from pipeline.retrieval.detection import THUMBNAILS_FILE, read_properties
 from pipeline.retrieval.footage import write_sources

@@ -7,9 +7,9 @@ from itertools import count
 import pytest
 
 from pipeline.captioning.files import CAPTIONS_FILE
+from pipeline.corpus.left_out import read_left_out
 from pipeline.decoding.errors import Cause, DecodeError
 from pipeline.decoding.process import DecoderProcess
-from pipeline.features.failures import read_left_out
 from pipeline.features.onnx_export import ENGINE_FILE
 from pipeline.runtime.errors import PipelineError
 from pipeline.trained import generation

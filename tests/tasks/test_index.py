@@ -19,9 +19,9 @@ from PIL import Image, ImageDraw
 from benchmarks.footage import encode, pan
 from data.readers import read_corpus
 from pipeline.cache.shards import MANIFEST_FILE
+from pipeline.corpus.left_out import read_left_out
 from pipeline.decoding.process import DecoderProcess
 from pipeline.decoding.sound import read_wave
-from pipeline.features.failures import read_left_out
 from pipeline.features.store import open_store
 from pipeline.retrieval import detection
 from pipeline.retrieval.published import find_index

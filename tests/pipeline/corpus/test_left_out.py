@@ -5,9 +5,9 @@ import pytest
 from data.corpus import Corpus, Item
 from data.readers import read_corpus
 from pipeline.corpus.catalogue import keys_of, read_catalogue, write_catalogue
+from pipeline.corpus.failures import report_failures
 from pipeline.corpus.left_out import read_left_out
 from pipeline.corpus.user_files import files_at, media_of
-from pipeline.features.failures import report_failures
 from pipeline.runtime.errors import PipelineError
 from tests.data.test_media import touch
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from data.corpus import Corpus, Item
 from models.captioners.registry import CAPTIONERS
+from pipeline.corpus.left_out import write_left_out
 from pipeline.evaluation.results import Predicted, ScoreInputs, score_run
-from pipeline.features.failures import write_left_out
 from pipeline.features.store import STORE, write_store
 from pipeline.report.inputs import ReportInputs, StageOutput, TrainedCaptioner
 from pipeline.settings.general import General

@@ -5,10 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from pipeline.corpus.catalogue import Catalogue
-from pipeline.corpus.left_out import LEFT_OUT_FILE, read_left_out, write_left_out
+from pipeline.corpus.left_out import LEFT_OUT_FILE, write_left_out
 from pipeline.runtime.errors import PipelineError
-
-__all__ = ["LEFT_OUT_FILE", "read_left_out", "report_failures", "write_left_out"]
 
 ABSENT = "the media file is absent"
 SHOWN = 5
