@@ -53,7 +53,7 @@ def compare(name: str, rounds: int, device: str) -> None:
             started = time.perf_counter()
             count = len(work())
             seconds[way].append((time.perf_counter() - started) / count)
-    each = {way: statistics.median(own) for way, own in seconds.items()}
+    each = {way: statistics.median(timings) for way, timings in seconds.items()}
     best = min(PLAIN_BATCHES, key=each.__getitem__)
     print(
         f"{name}: reelcap {1000 * each['reelcap']:.0f} ms a clip, plain {1000 * each[best]:.0f} ms at batch "

@@ -54,8 +54,10 @@ def main() -> None:
     print(f"{'':9} colour  shape action   shuffled: colour  shape action")
     print(f"{'chance':9}" + "".join(f"{100 / len(kinds):7.0f}" for kinds in (COLOURS, SHAPES, ACTIONS)))
     for name, control in controls.items():
-        own = json.loads((work / f"{name}.predictions.json").read_text())
-        cells = ["".join(f"{percent:7.0f}" for percent in accuracy(entries)) for entries in (own, control)]
+        predictions = json.loads((work / f"{name}.predictions.json").read_text())
+        cells = [
+            "".join(f"{percent:7.0f}" for percent in accuracy(entries)) for entries in (predictions, control)
+        ]
         print(f"{name:9}{cells[0]}{'':12}{cells[1]}")
 
 

@@ -30,7 +30,9 @@ FRAMES, BATCH = 16, 4
 def compare(rounds: int, folder: Path) -> None:
     fetch_backbone("resnet50", "random", folder)
     backbone, frames = load_backbone(folder), list(np.zeros((FRAMES, 1, 224, 224, 3), np.uint8))
-    recipes = (Recipe(Stream("resnet50", "pooled"), folder, precision=own) for own in ("float32", "int8"))
+    recipes = (
+        Recipe(Stream("resnet50", "pooled"), folder, precision=precision) for precision in ("float32", "int8")
+    )
     options = EngineOptions("onnx", folder / "engines")
     onnx, int8 = (choose_engine(recipe, torch.device("cpu"), options) for recipe in recipes)
     plain, matrix = build_network(backbone.spec, random=True), torch.randn(2048, 2048)
@@ -49,13 +51,14 @@ def compare(rounds: int, folder: Path) -> None:
     }
     print(cpu_name())
     rates = np.zeros((rounds, len(ways)))
-    for own in rates:
+    for round_rates in rates:
         for place, work in enumerate(ways.values()):
             started = time.perf_counter()
-            own[place] = work() / (time.perf_counter() - started)
-    for name, own in zip(ways, rates.T, strict=True):
-        spread, fraction = f"{own.min():.1f} to {own.max():.1f}", np.median(own / rates[:, 0])
-        print(f"{name}: {np.median(own):.1f} frames/s ({spread}), {fraction:.0%} of the matrix product's")
+            round_rates[place] = work() / (time.perf_counter() - started)
+    for name, engine_rates in zip(ways, rates.T, strict=True):
+        spread = f"{engine_rates.min():.1f} to {engine_rates.max():.1f}"
+        median, fraction = np.median(engine_rates), np.median(engine_rates / rates[:, 0])
+        print(f"{name}: {median:.1f} frames/s ({spread}), {fraction:.0%} of the matrix product's")
 
 
 def main() -> None:

@@ -93,10 +93,10 @@ class Comparison:
         if others:
             trial = by_turns({f"batch {size}": partial(self.theirs, size, first) for size in sizes}, 1)
             best = min(trial, key=trial.__getitem__).split()[1]
-        sides = {f"reelcap in {own}": partial(self.ours, own, videos) for own in precisions}
+        sides = {f"reelcap in {precision}": partial(self.ours, precision, videos) for precision in precisions}
         sides[f"the other at batch {best}"] = partial(self.theirs, best, videos)
         seconds = by_turns(sides, self.options.rounds)
-        print("frames a second:", ", ".join(f"{frames / own:.1f}" for own in seconds.values()))
+        print("frames a second:", ", ".join(f"{frames / elapsed:.1f}" for elapsed in seconds.values()))
         if len(precisions) == 2:
             cosines = torch.cosine_similarity(*map(torch.from_numpy, self.features.values()))
             print(f"the cosine of the two precisions: {cosines.mean():.4f}, and {cosines.min():.4f} at least")

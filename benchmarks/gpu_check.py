@@ -212,7 +212,7 @@ class Checks:
             ):
                 time.sleep(0.05)
             process.kill()
-        resumed = re.search(r"going on after batch \d+", self.run("resumed", *command))
+        resumed = re.search(r"resuming after batch \d+", self.run("resumed", *command))
         require(resumed, "training did not resume from a checkpoint")
         yield "Train, killed in mid-epoch and run again", resumed[0]
 

@@ -72,11 +72,11 @@ def compare_extraction(name: str) -> tuple[str, str]:
             with torch.autocast("cuda", torch.float16, enabled=is_half):
                 plain(floats.cuda())["pooled"].cpu()
 
-    own, full, half = (
+    our_rate, full, half = (
         rate(way, BATCHES * size) for way in (ours, partial(theirs, False), partial(theirs, True))
     )
     unit = "clips" if view.clip_frames > 1 else "frames"
-    found = f"{own:,.0f} {unit}/s; plain PyTorch {half:,.0f} in float16 and {full:,.0f} in float32"
+    found = f"{our_rate:,.0f} {unit}/s; plain PyTorch {half:,.0f} in float16 and {full:,.0f} in float32"
     return f"{name} in float16, batches of {size}", found
 
 
@@ -93,7 +93,7 @@ def random_dataset() -> tuple[CaptionDataset, Metadata]:
 
     items = [Item(str(n), "", "train", tuple(caption() for _ in range(4))) for n in range(VIDEOS)]
     features = rng.standard_normal((VIDEOS, FRAMES, FEATURES), np.float32)
-    rows = [{"features": own, "mask": np.ones(FRAMES, bool)} for own in features]
+    rows = [{"features": values, "mask": np.ones(FRAMES, bool)} for values in features]
     with tempfile.TemporaryDirectory() as folder:
         write_store(Path(folder), [item.id for item in items], rows[0], {}, 64, rows)
         corpus = Corpus("table", Path(), tuple(items))

@@ -60,18 +60,19 @@ def main() -> None:
     parser.add_argument("--scored", default="1,2,3", help="the folds to score")
     parser.add_argument("--only", default=",".join(ROWS))
     options = parser.parse_args()
-    folds = [int(own) for own in options.scored.split(",")]
+    folds = [int(fold) for fold in options.scored.split(",")]
     scores = {
         row: np.concatenate([item_scores(row, options.dataset, options.work_dir, fold) for fold in folds])
         for row in options.only.split(",")
     }
     for row, pairs in scores.items():
-        own, broken = pairs.T
-        line = f"{row:14} CIDEr {own.mean():5.1f} on {len(own)} items, of which {broken.sum():.0f} break off"
+        item_scores, broken = pairs.T
+        line = f"{row:14} CIDEr {item_scores.mean():5.1f} on {len(item_scores)} items"
+        line += f", of which {broken.sum():.0f} break off"
         if (base := ROWS[row][0]) in scores:
-            gains = own - scores[base][:, 0]
+            gains = item_scores - scores[base][:, 0]
             low, high = np.percentile(
-                np.random.default_rng(0).choice(gains, (2000, len(own))).mean(1), [2.5, 97.5]
+                np.random.default_rng(0).choice(gains, (2000, len(item_scores))).mean(1), [2.5, 97.5]
             )
             line += f"; {gains.mean():+.1f} ({low:+.1f} to {high:+.1f}) over {base}"
         print(line)

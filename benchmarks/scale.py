@@ -65,7 +65,7 @@ def measure(folder: Path, *arguments: str, more: str = "") -> Measured:
     ]
     command += ["--dataset", folder / "clips", "--work-dir", folder / "work", "--set", f"{SETTINGS},{more}"]
     return run_measured(
-        command, folder, lambda: sum(own.stat().st_size for own in folder.glob("work/frames/*/*"))
+        command, folder, lambda: sum(file.stat().st_size for file in folder.glob("work/frames/*/*"))
     )
 
 

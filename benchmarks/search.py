@@ -53,7 +53,9 @@ def baseline_ranks(flags: dict[str, Path], index: Index, items: Sequence[Item]) 
     tower = SiglipText(read_repository(find_backbone(BACKBONE).weights).tensors).eval().requires_grad_(False)
     ranks = []
     for number, item in enumerate(items):
-        tokens = [own.ids for own in index.text_encoder.tokenizer.encode_batch(item.captions[:QUERIES])]
+        tokens = [
+            encoding.ids for encoding in index.text_encoder.tokenizer.encode_batch(item.captions[:QUERIES])
+        ]
         scores = tower(torch.tensor(tokens)).numpy() @ means.T
         ranks.append((scores > scores[:, [number]]).sum(1))
     return np.array(ranks)
@@ -84,7 +86,7 @@ def main() -> None:
 
     resamples = np.random.default_rng(0).integers(len(items), size=(RESAMPLES, len(items)))
     for top in (1, 5):
-        theirs, ours = (100 * (own < top).mean(1) for own in (others, ranks))
+        theirs, ours = (100 * (found_ranks < top).mean(1) for found_ranks in (others, ranks))
         low, high = np.quantile((ours - theirs)[resamples].mean(1), [0.025, 0.975])
         gain = f"{(ours - theirs).mean():+.1f} ({low:+.1f} to {high:+.1f})"
         print(f"R@{top}: {options.against} {theirs.mean():.1f}, reelcap {ours.mean():.1f}: {gain}")

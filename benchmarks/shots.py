@@ -24,7 +24,9 @@ TOLERANCE = 2
 
 def ours(video: Path) -> list[int]:
     with scanning_decoder(General()) as decoder:
-        return [round(own.start * own.fps) for own in find_shots(decoder, Source(str(video)), Cutting())[1:]]
+        return [
+            round(shot.start * shot.fps) for shot in find_shots(decoder, Source(str(video)), Cutting())[1:]
+        ]
 
 
 def theirs(video: Path) -> list[int]:
@@ -36,7 +38,7 @@ def theirs(video: Path) -> list[int]:
 def matched(found: list[int], labels: list[tuple[int, int]]) -> list[tuple[int, int]]:
     left, hits = sorted(found), []
     for first, last in sorted(labels):
-        if near := [own for own in left if first - TOLERANCE <= own <= last + TOLERANCE]:
+        if near := [cut for cut in left if first - TOLERANCE <= cut <= last + TOLERANCE]:
             left.remove(near[0])
             hits.append((first, last))
     return hits
@@ -47,7 +49,7 @@ def main(folder: Path) -> None:
     with (folder / "boundaries.tsv").open(newline="") as file:
         for row in csv.DictReader(file, delimiter="\t"):
             labels[folder / row["video"]].append((int(row["first_frame"]), int(row["last_frame"])))
-    kinds = Counter(last - first > 1 for own in labels.values() for first, last in own)
+    kinds = Counter(last - first > 1 for transitions in labels.values() for first, last in transitions)
     rows = [["", "found", f"of {kinds[False]} cuts", f"of {kinds[True]} gradual", "F1", "seconds"]]
     for name, detect in {"reelcap": ours, "PySceneDetect": theirs}.items():
         started = time.perf_counter()

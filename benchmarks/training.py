@@ -116,7 +116,7 @@ def compare_training(network: WordCaptioner, trainer: Trainer, others: dict[str,
             started = time.perf_counter()
             step()
             seconds[name].append(time.perf_counter() - started)
-    rates = {name: CAPTIONS / np.mean(own[1:]) for name, own in seconds.items()}
+    rates = {name: CAPTIONS / np.mean(timings[1:]) for name, timings in seconds.items()}
     for name, rate in rates.items():
         ratio = "" if name == "reelcap" else f"; reelcap is {rates['reelcap'] / rate:.2f}x"
         print(f"{name}: {rate:.0f} captions/s{ratio}")

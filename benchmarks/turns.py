@@ -41,10 +41,10 @@ def by_turns(sides: Mapping[str, Callable[[], object]], rounds: int) -> dict[str
             started = time.perf_counter()
             work()
             seconds[name].append(time.perf_counter() - started)
-    medians = {name: statistics.median(own) for name, own in seconds.items()}
+    medians = {name: statistics.median(timings) for name, timings in seconds.items()}
     *_, other = sides
     print(f"{cpu_name()}; the median of {rounds} rounds")
-    for name, own in seconds.items():
+    for name, timings in seconds.items():
         ratio = "" if name == other else f", {medians[other] / medians[name]:.2f}x as fast as {other}"
-        print(f"{name}: {medians[name]:.2f} s ({min(own):.2f} to {max(own):.2f}){ratio}", flush=True)
+        print(f"{name}: {medians[name]:.2f} s ({min(timings):.2f} to {max(timings):.2f}){ratio}", flush=True)
     return medians

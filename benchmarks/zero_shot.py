@@ -48,7 +48,9 @@ def main() -> None:
         for command in commands.values():  # which fills the caches
             output_of([*command, next(iter(items))], cwd=folder)
         by_turns({side: partial(caption, side) for side in commands}, options.rounds)
-    references = {file: [" ".join(tokenize(own)) for own in item.captions] for file, item in items.items()}
+    references = {
+        file: [" ".join(tokenize(caption)) for caption in item.captions] for file, item in items.items()
+    }
     for side, output in outputs.items():
         captions = {entry["file"]: entry["caption"] for entry in map(json.loads, output.splitlines())}
         cider, _ = Cider().compute_score(references, {k: [" ".join(tokenize(captions[k]))] for k in items})

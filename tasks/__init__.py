@@ -1,4 +1,4 @@
-"""Luigi's side: what depends on what, and where each output lies.
+"""Luigi's side: what depends on what, and where each output is stored.
 
 `luigi --module tasks RunAll` runs everything. The names below are the stages that can be run alone.
 """

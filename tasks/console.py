@@ -18,7 +18,7 @@ from tasks.help import replace_luigis_help
 from tasks.signals import Terminated
 
 LUIGI_DEFAULTS = {
-    "core": {"no_lock": "true", "log_level": "WARNING"},  # outputs have locks of their own
+    "core": {"no_lock": "true", "log_level": "WARNING"},  # Outputs have locks of their own.
     # Each task finds its own inputs. Luigi's check would fail while another command publishes its run.
     "worker": {"no_install_shutdown_handler": "true", "check_unfulfilled_deps": "false"},
     # Luigi's own default is to exit with 0 after each of these, and a cluster's next job would then start.
@@ -35,7 +35,7 @@ DISK_ERRORS = (
     *(errno.ENOSPC, errno.EDQUOT, errno.EFBIG),  # space
     *(errno.EROFS, errno.EACCES, errno.EPERM),  # permissions
     *(errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.ENOTEMPTY, errno.ELOOP, errno.ENAMETOOLONG),  # paths
-    *(errno.EIO, errno.ESTALE),  # the device or the mount
+    *(errno.EIO, errno.ESTALE),  # The device or the mount.
 )
 
 
@@ -44,7 +44,7 @@ def plain_message(error: BaseException | None) -> str | None:
     if isinstance(error, USER_ERRORS):
         return TERMINAL.completed(str(error))
     if isinstance(error, OSError) and error.errno in DISK_ERRORS:
-        return f"Cannot use {error.filename or 'the disk'}: {error.strerror}. Put that right and run again."
+        return f"Cannot use {error.filename or 'the disk'}: {error.strerror}. Fix that and run again."
     # torch has no exception class for running out of CPU memory.
     if isinstance(error, MemoryError) or (
         isinstance(error, RuntimeError) and "DefaultCPUAllocator" in str(error)
@@ -62,7 +62,7 @@ class Terminal(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
         self.warned: set[str] = set()
-        self.flags: Sequence[str] = ()  # of the run that the messages are about
+        self.flags: Sequence[str] = ()  # The flags of the run that the messages are about.
 
     def completed(self, message: str) -> str:
         """Put the run's flags into the commands that a message names, so that they can be pasted."""
@@ -131,7 +131,7 @@ def set_up_luigi(stages: Sequence[str]) -> None:
             print(f"Error: There is no stage '{name}'. {suggest(name, stages)}", file=sys.stderr)
         elif isinstance(error, KeyboardInterrupt):
             cause = "Stopped by SIGTERM" if isinstance(error, Terminated) else "Interrupted"
-            print(f"{cause}. The same command goes on from here.", file=sys.stderr)
+            print(f"{cause}. Run the same command to resume.", file=sys.stderr)
         else:
             previous_hook(kind, error, trace)
 

@@ -26,7 +26,7 @@ def stoppable() -> Iterator[None]:
     is_ours = threading.current_thread() is threading.main_thread()
     is_ours = is_ours and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
     parent = multiprocessing.parent_process()
-    is_forked = parent and isinstance(multiprocessing.current_process(), TaskProcess)  # by --workers
+    is_forked = parent and isinstance(multiprocessing.current_process(), TaskProcess)  # --workers forks.
     try:
         if is_ours:
             signal.signal(signal.SIGTERM, _terminate)
@@ -35,7 +35,7 @@ def stoppable() -> Iterator[None]:
         yield
     except KeyboardInterrupt:
         if is_forked:
-            os._exit(1)  # with no traceback: the parent reports what happened
+            os._exit(1)  # This prints no traceback. The parent reports what happened.
         raise
     finally:
         if is_ours:

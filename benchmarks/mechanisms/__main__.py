@@ -25,7 +25,8 @@ def main() -> None:
         started = time.monotonic()
         with TemporaryDirectory() as folder:
             task, control = (
-                TASKS[name].run(Path(folder, str(own)), options.seed, own) for own in (False, True)
+                TASKS[name].run(Path(folder, str(is_broken)), options.seed, is_broken)
+                for is_broken in (False, True)
             )
         rows = [[key, f"{task[key]:.1f}", f"{control[key]:.1f}"] for key in task]
         print(

@@ -32,9 +32,9 @@ def run(folder: Path, seed: int, is_control: bool) -> dict[str, float]:
         found[f"right, {form}"] = experiment.right(network)
 
     gates: dict[bool, list[float]] = {True: [], False: []}
-    for row, own in enumerate(experiment.test[:30]):
+    for row, example in enumerate(experiment.test[:30]):
         with torch.no_grad():
-            trace = network.trace(experiment.videos(1, row), own.caption)
+            trace = network.trace(experiment.videos(1, row), example.caption)
         assert trace
         for word, gate in zip(trace.words, trace.steps["2d/gate"].flatten().tolist(), strict=True):
             gates[word in ANIMALS].append(100 * gate)

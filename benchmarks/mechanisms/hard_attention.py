@@ -26,6 +26,6 @@ def run(folder: Path, seed: int, is_control: bool) -> dict[str, float]:
     # Every batch is sampled, since the expected context would train the attention by itself. As in the paper
     # there is no gate: it would shut while the context is still noise, and then nothing is learnt.
     hard = {"inference": "arg-max", "sample_share": 1, "gate": False, "epochs": 4, "halve_every": 0}
-    for label, own in (("without REINFORCE", {"reinforce": 0}), ("with REINFORCE", {})):
-        found[f"right, {label}"] = experiment.right(experiment.train("sat-hard", **hard, **own))
+    for label, overrides in (("without REINFORCE", {"reinforce": 0}), ("with REINFORCE", {})):
+        found[f"right, {label}"] = experiment.right(experiment.train("sat-hard", **hard, **overrides))
     return found

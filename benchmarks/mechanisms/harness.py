@@ -52,12 +52,14 @@ class Experiment:
 
     def __init__(self, folder: Path, seed: int, splits: Sequence[Sequence[Example]]) -> None:
         self.folder, self.seed, self.test = folder, seed, splits[-1]
-        examples = [(split, own) for split, part in zip(SPLITS, splits, strict=True) for own in part]
-        items = tuple(Item(str(n), "", split, (own.caption,)) for n, (split, own) in enumerate(examples))
+        examples = [(split, example) for split, part in zip(SPLITS, splits, strict=True) for example in part]
+        items = tuple(
+            Item(str(n), "", split, (example.caption,)) for n, (split, example) in enumerate(examples)
+        )
         self.corpus = Corpus("table", folder, items)
         self.stores = {name: folder / name for name in self.test[0].inputs}
         for name, store in self.stores.items():
-            rows = [self.row(own, name) for _, own in examples]
+            rows = [self.row(example, name) for _, example in examples]
             write_store(store, [item.id for item in items], rows[0], {}, len(rows), rows)
         write_vocabulary(self.corpus, 1, folder)
 
@@ -94,7 +96,7 @@ class Experiment:
     def right(self, network: Captioner, variant: str = "") -> float:
         """The percentage of test captions that are right in every word."""
         pairs = zip(self.captions(network, variant), self.test, strict=True)
-        return 100 * fmean(found.text == own.caption for found, own in pairs)
+        return 100 * fmean(found.text == example.caption for found, example in pairs)
 
 
 def drawn(example: Callable[[], Example], sizes: Sequence[int] = (600, 30, 200)) -> list[list[Example]]:

@@ -32,7 +32,7 @@ def run(folder: Path, seed: int, is_control: bool) -> dict[str, float]:
             (phase / WEIGHTS_FILE).write_bytes(serialise(weights))
 
     things = (common * 100 + rare * 3, common * 10 + rare[::3], rare * 2)
-    experiment = Experiment(folder, seed, [list(map(example, own)) for own in things])
+    experiment = Experiment(folder, seed, [list(map(example, split_things)) for split_things in things])
     network = experiment.train(
         "marn", shuffle_memory, motion_backbone="none", normalise=True, zipf_start=True, epochs=2
     )

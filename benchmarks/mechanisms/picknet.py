@@ -36,15 +36,17 @@ def run(folder: Path, seed: int, is_control: bool) -> dict[str, float]:
     network = experiment.train(
         "picknet", epochs=8, halve_every=0, scheduled_sampling=0, normalise=True, **schedule
     )
-    picks = [own.notes["picks"] for own in experiment.captions(network)]
+    picks = [caption.notes["picks"] for caption in experiment.captions(network)]
     recall = fmean(
-        key in own for own, truth in zip(picks, experiment.test, strict=True) for key in truth.truth
+        key in video_picks
+        for video_picks, truth in zip(picks, experiment.test, strict=True)
+        for key in truth.truth
     )
     return {
         "key frames picked": 100 * recall,
-        "videos with 3 to 7 picks": 100 * fmean(3 <= len(own) <= 7 for own in picks),
+        "videos with 3 to 7 picks": 100 * fmean(3 <= len(video_picks) <= 7 for video_picks in picks),
         **{
-            f"right, {own or 'learned'} picks": experiment.right(network, own)
-            for own in ("", "random", "even")
+            f"right, {variant or 'learned'} picks": experiment.right(network, variant)
+            for variant in ("", "random", "even")
         },
     }

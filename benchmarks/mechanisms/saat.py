@@ -28,19 +28,21 @@ def run(folder: Path, seed: int, is_control: bool) -> dict[str, float]:
         order = rng.permutation(REGIONS)
         seen = {"2d": regions.mean(0)[None], "3d": motions[verb][None], "regions": regions[order]}
         caption = f"a {ANIMALS[pair[0]]} is {VERBS[verb]} a {ANIMALS[pair[1]]}"
-        inputs = {name: rng.normal(own, 0.3) for name, own in seen.items()}
+        inputs = {name: rng.normal(mean, 0.3) for name, mean in seen.items()}
         return Example(caption, inputs, boxes[order], order.argsort()[:2].tolist())
 
     experiment, found = Experiment(folder, seed, drawn(example, (1500, 30, 200))), {}
     for label, boxes in (("without boxes", False), ("with boxes", True)):
         network = experiment.train("saat", boxes=boxes, epochs=3, halve_every=0)
-        triples = [own.notes["triple"] for own in experiment.captions(network)]
-        named = [(own["subject"], own["object"]) for own in triples]
-        truth = [tuple(own.caption.split()[1::4]) for own in experiment.test]
+        triples = [caption.notes["triple"] for caption in experiment.captions(network)]
+        named = [(triple["subject"], triple["object"]) for triple in triples]
+        truth = [tuple(example.caption.split()[1::4]) for example in experiment.test]
         found[f"subject and object right, {label}"] = 100 * np.equal(named, truth).all(1).mean()
 
     with torch.no_grad():
         attention = network.encode(experiment.videos())["region_attention"]  # type: ignore[operator]
-    on_truth = attention.take_along_dim(torch.tensor([own.truth for own in experiment.test])[..., None], 2)
+    on_truth = attention.take_along_dim(
+        torch.tensor([example.truth for example in experiment.test])[..., None], 2
+    )
     subject, acted_on = (100 * on_truth.mean(0).flatten()).tolist()
     return found | {"attention on the true subject": subject, "attention on the true object": acted_on}

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-PAD, START, END, UNKNOWN = range(4)  # every vocabulary begins with these
+PAD, START, END, UNKNOWN = range(4)  # Every vocabulary begins with these four words.
 
 # Tensors whose first axis is the batch, so that rows can be repeated, cut and reordered together.
 State = dict[str, Tensor]
@@ -40,10 +40,11 @@ class Dims:
 
     words: int  # 0 for a captioner that is not word-level
     categories: int
-    features: dict[str, int]  # the width of each input
-    member_words: dict[str, int] = field(default_factory=dict)  # in an ensemble, where some know more words
-    vocabulary: Tokenizer | None = None  # the words themselves
-    pretrained: dict[str, Path] = field(default_factory=dict)  # folders of `Spec.pretrained_backbones`
+    features: dict[str, int]  # The width of each input.
+    member_words: dict[str, int] = field(default_factory=dict)  # The members' vocabulary sizes.
+    vocabulary: Tokenizer | None = None
+    # The folders of the spec's pretrained backbones.
+    pretrained: dict[str, Path] = field(default_factory=dict)
 
 
 class Features(NamedTuple):
@@ -56,7 +57,7 @@ class Features(NamedTuple):
 class Videos:
     inputs: dict[str, Features]
     category: Tensor  # (video, categories): one-hot, or zero where it is not known
-    encoded: State | None = None  # the encoder's output, where streaming has computed it already
+    encoded: State | None = None  # The encoder's output, if streaming has computed it already.
 
     def __len__(self) -> int:
         return len(self.category)
@@ -68,7 +69,7 @@ class Caption:
 
     text: str
     ended: bool = True  # False if it was cut off at the length limit
-    notes: dict[str, Any] = field(default_factory=dict)  # anything else to put in the predictions, as JSON
+    notes: dict[str, Any] = field(default_factory=dict)  # They are added to the predictions as JSON.
 
 
 @dataclass(frozen=True)
@@ -77,11 +78,11 @@ class Batch:
 
     videos: Videos
     captions: Sequence[str]
-    video_index: Sequence[int]  # for each caption, the row of its video
-    weight: Sequence[float]  # for each caption
-    triples: Sequence[Sequence[str | None]]  # for each caption: subject, verb and object, or None
+    video_index: Sequence[int]  # The row of each caption's video.
+    weight: Sequence[float]  # Each caption's weight in the loss.
+    triples: Sequence[Sequence[str | None]]  # Each caption's subject, verb and object.
     reward: Callable[[Sequence[int], Sequence[Caption]], Sequence[float]]  # CIDEr-D, given the videos' rows
-    progress: float = 0.0  # through this phase of training, from 0 to 1
+    progress: float = 0.0  # The finished fraction of this training phase.
 
 
 @dataclass(frozen=True)
@@ -104,5 +105,5 @@ def packed(values: Tensor, words: Tensor) -> Tensor:
 
 
 def caption_index(words: Tensor) -> Tensor:
-    """The caption that each packed word belongs to."""
+    """Return the caption that each packed word belongs to."""
     return packed(torch.arange(len(words), device=words.device)[:, None], words)

@@ -22,7 +22,7 @@ def random_picks(frames: Features, counts: Tensor) -> Tensor:
 
 
 def even_picks(frames: Features, counts: Tensor) -> Tensor:
-    """The middle frames of as many equal stretches as there are picks."""
+    """Return the middle frames of as many equal stretches as there are picks."""
     picks = torch.zeros_like(frames.mask)
     for row, (length, count) in enumerate(zip(frames.mask.sum(1).tolist(), counts.tolist(), strict=True)):
         picks[row, middles(length, count)] = True
@@ -34,7 +34,7 @@ def middles(length: int, count: int) -> Tensor:
 
 
 def random_subsets(mask: Tensor) -> Tensor:
-    """The first frame and a share of the others, which is as often between 1/4 and 1/2 as above 1/2."""
+    """Pick the first frame and a share of the others, as often between 1/4 and 1/2 as above 1/2."""
     share = mask.shape[1] ** -torch.rand(len(mask), 1, device=mask.device)
     kept = torch.rand(mask.shape, device=mask.device) < share
     kept[:, 0] = True
@@ -42,7 +42,7 @@ def random_subsets(mask: Tensor) -> Tensor:
 
 
 def k_means_picks(frames: Features, counts: Tensor) -> Tensor:
-    """The frame nearest to the centre of each cluster of features."""
+    """Return the frame nearest to the centre of each cluster of features."""
     picks = torch.zeros_like(frames.mask)
     for row, (values, mask, count) in enumerate(
         zip(frames.values, frames.mask, counts.tolist(), strict=True)

@@ -17,7 +17,7 @@ from models.captioners.spec import (
     setting,
 )
 
-CAM_FORMS = ("none-rnn", "frame-rnn", "visual-rnn", "vt-rnn", "cam-rnn")  # each adds one part
+CAM_FORMS = ("none-rnn", "frame-rnn", "visual-rnn", "vt-rnn", "cam-rnn")  # Each form adds one part.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,7 +97,7 @@ class MarnSpec(StartSettings, Spec, ClipSettings, FrameSettings):
     )
 
     def __post_init__(self) -> None:
-        if self.mix is not None:  # nothing is tuned, so a preset's criterion must not make the model stale
+        if self.mix is not None:  # Nothing is tuned, so a preset's criterion must not make the model stale.
             object.__setattr__(self, "mix_by", "cider")
 
     def inputs(self) -> dict[str, Stream]:
@@ -231,7 +231,7 @@ class PickNetSpec(StartSettings, Spec, FrameSettings):
                 trains=("picker",),
                 adds=("picker",),
                 every_caption=False,
-                keep_best=False,  # early epochs may pick more frames, so their scores are no match
+                keep_best=False,  # Early epochs may pick more frames, so their scores are not comparable.
             ),
             Phase(
                 "adaptation",
@@ -309,4 +309,6 @@ class HardAttentionSpec(ShowAttendTellSpec):
 
     def phases(self) -> list[Phase]:
         # Training is validated on the expected context, so that one network serves every kind of inference.
-        return [replace(own, variant="expected") if own.kind == "fit" else own for own in super().phases()]
+        return [
+            replace(phase, variant="expected") if phase.kind == "fit" else phase for phase in super().phases()
+        ]

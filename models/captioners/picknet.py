@@ -19,13 +19,13 @@ from models.captioners.paper_specs import PickNetSpec
 from models.captioners.search import greedy_search
 from models.captioners.word_level import WordCaptioner, word_loss
 
-FIRST_SUM = 0.5  # of P(pick), so that the number of picks is their expected number, rounded
+FIRST_SUM = 0.5  # The running sum of P(pick) starts here, which rounds the expected number of picks.
 
 
 class Picker(nn.Module):
     """pi = softmax(W_2 ReLU(W_1 (g[t] - g_last) + b_1) + b_2), over dropping and picking."""
 
-    threshold: Tensor  # the log-odds above which a frame is picked when nothing is sampled; 0 in the paper
+    threshold: Tensor  # The log-odds above which a frame is picked when nothing is sampled; 0 in the paper.
 
     def __init__(self, spec: PickNetSpec, pixels: int) -> None:
         super().__init__()
@@ -42,7 +42,7 @@ class Picker(nn.Module):
         return self.policy(difference).float().diff().squeeze(1)
 
     def decide(self, difference: Tensor, total: Tensor | float) -> tuple[Tensor, Tensor]:
-        """Whether to pick when nothing is sampled, and the running sum of P(pick) less the picks."""
+        """Return whether to pick when nothing is sampled, and the running sum of P(pick) less the picks."""
         log_odds = self.log_odds(difference)
         total = log_odds.sigmoid() + total
         wanted = total >= 1 if self.accumulates else log_odds > self.threshold
@@ -50,7 +50,7 @@ class Picker(nn.Module):
 
     @torch.no_grad()
     def forward(self, glances: Features, sample: bool = False) -> Tensor:
-        """The picks, (video, frame). The first frame is always one."""
+        """Return the picks, (video, frame). The first frame is always one."""
         grey = glances.values.to(self.threshold.dtype)
         picks, last = torch.ones_like(glances.mask), grey[:, 0]
         total: Tensor | float = FIRST_SUM
@@ -65,7 +65,7 @@ class Picker(nn.Module):
         return picks
 
     def log_prob(self, glances: Features, picks: Tensor) -> Tensor:
-        """The sum over t of log pi(a[t]), without the first frame, which was no choice."""
+        """Return the sum over t of log pi(a[t]), without the first frame, which was no choice."""
         grey = glances.values.to(self.threshold.dtype)
         last_picked = (picks * torch.arange(picks.shape[1], device=picks.device)).cummax(1).values[:, :-1]
         log_pi = self.policy(grey[:, 1:] - grey.take_along_dim(last_picked[..., None], 1)).log_softmax(-1)
@@ -73,14 +73,14 @@ class Picker(nn.Module):
 
 
 def cosine_diversity(features: Tensor, picks: Tensor) -> Tensor:
-    """The mean cosine distance between pairs of picked frames (Eq. 5)."""
+    """Return the mean cosine distance between pairs of picked frames (Eq. 5)."""
     unit = functional.normalize(features, dim=-1)
     pairs = (picks[:, :, None] & picks[:, None]).triu(1)
     return ((1 - unit @ unit.mT) * pairs).sum((1, 2)) / pairs.sum((1, 2)).clamp_min(1)
 
 
 def deviation_diversity(features: Tensor, picks: Tensor) -> Tensor:
-    """The sum, over the features' dimensions, of their standard deviations among picked frames."""
+    """Return the sum, over the features' dimensions, of their standard deviations among picked frames."""
     shares = (picks / picks.sum(1, keepdim=True))[..., None]
     mean = (shares * features).sum(1, keepdim=True)
     return (shares * (features - mean) ** 2).sum(1).sqrt().sum(1)
@@ -124,7 +124,8 @@ class PickNet(WordCaptioner):
 
     def encode_picks(self, videos: Videos, picks: Tensor) -> State:
         counts = picks.sum(1)
-        in_order = (~picks).int().argsort(dim=1, stable=True)[:, : int(counts.max())]  # picked frames first
+        # The picked frames come first.
+        in_order = (~picks).int().argsort(dim=1, stable=True)[:, : int(counts.max())]
         frames = videos.inputs["2d"].values.take_along_dim(in_order[..., None], 1)
         embedded = self.embed_frames(frames).to(self.project.weight.dtype)
         # cuDNN's LSTM runs in float16 even under bfloat16 autocast, where the loss is not scaled.

@@ -41,7 +41,7 @@ class EnsembleSpec(Spec):
     of: str = setting(
         "transformer+transformer", "Members of the ensemble, as in marn+saat; a repeat gets a new seed"
     )
-    specs: Mapping[str, Spec] = field(default_factory=dict, hash=False)  # by captioner
+    specs: Mapping[str, Spec] = field(default_factory=dict, hash=False)  # The keys are captioners' names.
 
     @classmethod
     def settings(cls) -> list[Field[Any]]:
@@ -53,14 +53,16 @@ class EnsembleSpec(Spec):
 
     def as_dict(self) -> dict[str, Any]:
         theirs = ((name, self.members()[name].spec.as_dict()) for name in listed(self.of))
-        return super().as_dict() | {f"{name}.{k}": v for name, own in theirs for k, v in own.items()}
+        return super().as_dict() | {
+            f"{name}.{k}": v for name, settings in theirs for k, v in settings.items()
+        }
 
     def with_length_limit(self, longest: CaptionLength) -> Self:
         specs = {name: self.members()[name].spec.with_length_limit(longest) for name in listed(self.of)}
         return replace(super().with_length_limit(longest), specs=specs)
 
     def members(self) -> dict[str, Member]:
-        """The first member of each kind has its captioner's name and seed, and so shares its training."""
+        """Return the members. The first of each kind shares its captioner's name, seed and training."""
         names, found = listed(self.of), {}
         for place, name in enumerate(names):
             spec, earlier = self.specs.get(name) or spec_from(name, {}), names[:place].count(name)
@@ -69,7 +71,7 @@ class EnsembleSpec(Spec):
         return found
 
     def inputs(self) -> dict[str, Stream]:
-        """The members' streams, each named after the first member that reads it."""
+        """Return the members' streams, each named after the first member that reads it."""
         names: dict[Stream, str] = {}
         for label, member in self.members().items():
             for name, stream in member.spec.inputs().items():
@@ -114,7 +116,7 @@ def can_be_member(name: str) -> bool:
 
 
 def spec_class(name: str) -> type[Spec]:
-    """The settings class of the captioner with this short name."""
+    """Return the settings class of the captioner with this short name."""
     if name in CAPTIONERS:
         return CAPTIONERS[name]
     if plugin := plugins.find("captioner", name):
@@ -124,39 +126,39 @@ def spec_class(name: str) -> type[Spec]:
 
 
 def _plugin_spec_class(named: Any, target: str) -> type[Spec]:
-    """A plug-in names its captioner, which annotates `spec`, or a Spec that names its `network`."""
+    """Return a plug-in names its captioner, which annotates `spec`, or a Spec that names its `network`."""
     spec = named
     if isinstance(named, type) and not issubclass(named, Spec):
         annotated = (
-            get_annotations(own, eval_str=True) for own in named.__mro__ if "spec" in get_annotations(own)
+            get_annotations(base, eval_str=True) for base in named.__mro__ if "spec" in get_annotations(base)
         )
         spec = next(annotated, {}).get("spec") if hasattr(named, "generate") else None
     is_spec = isinstance(spec, type) and issubclass(spec, Spec) and spec.inputs is not Spec.inputs
     if not is_spec or (spec is named and not spec.network):
         raise ModelError(
-            f"{target} is no captioner. Subclass WordCaptioner or Captioner, and annotate its `spec` with a "
+            f"{target} is not a captioner. Subclass WordCaptioner or Captioner, and annotate its `spec` with a "
             "subclass of Spec that has `inputs`."
         )
     if any(isinstance(value, Field) for value in vars(spec).values()):
-        raise ModelError(f"{spec.__name__} is no dataclass. Put @dataclass(frozen=True, kw_only=True) on it.")
+        raise ModelError(f"{spec.__name__} is not a dataclass. Add @dataclass(frozen=True, kw_only=True).")
     types = get_type_hints(spec)
-    for own in spec.settings():
-        own.type = types[own.name]  # `from __future__ import annotations` leaves a string there
-        if own.default is MISSING or own.type not in (bool, int, float, str, float | None):
+    for option in spec.settings():
+        option.type = types[option.name]  # `from __future__ import annotations` leaves a string there
+        if option.default is MISSING or option.type not in (bool, int, float, str, float | None):
             raise ModelError(
-                f"The setting {own.name} of {target} must be a bool, int, float or str with a default."
+                f"The setting {option.name} of {target} must be a bool, int, float or str with a default."
             )
     return spec
 
 
 def spec_from(captioner: str, settings: Mapping[str, Any]) -> Spec:
-    """The inverse of `Spec.as_dict`."""
+    """Return the inverse of `Spec.as_dict`."""
     grouped: dict[str, dict[str, Any]] = {"": {}}
     for key, value in settings.items():
         member, _, name = key.rpartition(".")
         grouped.setdefault(member, {})[name] = value
-    own = grouped.pop("")
+    top_level = grouped.pop("")
     if grouped:
-        own["specs"] = {name: spec_from(name, theirs) for name, theirs in grouped.items()}
+        top_level["specs"] = {name: spec_from(name, theirs) for name, theirs in grouped.items()}
     plugin = None if captioner in CAPTIONERS else plugins.find("captioner", captioner)
-    return spec_class(captioner)(**own, plugin=plugin)
+    return spec_class(captioner)(**top_level, plugin=plugin)

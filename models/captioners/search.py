@@ -21,7 +21,7 @@ class StepDecoder(Protocol):
 def mask_special_words(log_probs: Tensor, position: int) -> Tensor:
     """Rule out the special words, and END at the first position."""
     allowed = log_probs.to(torch.float32, copy=True)
-    for word in [PAD, START, UNKNOWN] + [END] * (position == 0):
+    for word in (PAD, START, UNKNOWN) if position else (PAD, START, UNKNOWN, END):
         allowed[:, word] = -torch.inf
     return allowed
 

@@ -12,19 +12,19 @@ from models.backbones.registry import known_backbone
 from models.plugins import Plugin
 
 WEIGHTS_FILE = "weights.safetensors"
-SEARCH = "search"  # stands for a phase in `setting`: what only changes the search trains nothing again
-MBR_PHASE = "choice"  # the last phase of a captioner with MBR decoding, which builds its datastore
-ZERO_SHOT = "zero-shot"  # the variant of a pretrained captioner that is not fine-tuned
-SOUNDS = 4  # the default for the most segments of a video's sound that are read
+SEARCH = "search"  # A setting with this in place of a phase changes only beam search, and retrains nothing.
+MBR_PHASE = "choice"  # The last phase of a captioner with MBR decoding, which builds its datastore.
+ZERO_SHOT = "zero-shot"  # The variant of a pretrained captioner that is not fine-tuned.
+SOUNDS = 4  # The default for the most segments of a video's sound that are read.
 MIN_WORD_LIMIT = 30  # With max_words=0, a caption may always have this many words.
-GRID_LAYERS = frozenset({"grid", "conv5"})  # whose samples have a cell axis
+GRID_LAYERS = frozenset({"grid", "conv5"})  # The samples of these layers have a cell axis.
 
 # Upper limits, far past any use, so that a typing error is refused before it fills the memory.
 MAX_SAMPLES, MAX_RATE, MAX_PIXELS, MAX_CELLS, MAX_WIDTH = 10_000, 1000, 8192, 256, 65_536
 
 
 def setting(default: Any, doc: str, *, phase: str = "", **limits: Any) -> Any:
-    """A field that users can set.
+    """Return a field that users can set.
 
     `phase` is the first phase of training that it changes, and so the first that a new value does again.
     `limits` are `choices`, a `form` (a pattern and its advice), or `least` (0 unless given) and `most`.
@@ -33,24 +33,24 @@ def setting(default: Any, doc: str, *, phase: str = "", **limits: Any) -> Any:
 
 
 def listed(text: str) -> list[str]:
-    """The names in a setting such as marn+saat. Commas and spaces part them too."""
+    """Return the names in a setting such as marn+saat. Commas and spaces part them too."""
     return re.findall(r"[^+,\s]+", text)
 
 
 def layer_of(backbone: str, layer: str) -> str:
-    """The layer that a setting means, where "auto" is the backbone's first."""
+    """Return the layer that a setting means, where "auto" is the backbone's first."""
     if layer != "auto":
         return layer
     return known.layers[0] if (known := known_backbone(backbone)) else "pooled"
 
 
 def no_effect(names: str, cause: str) -> dict[str, str]:
-    """A remark for each of some settings, for `Spec.remarks`."""
+    """Return a remark for each of some settings, for `Spec.remarks`."""
     return dict.fromkeys(names.split(), f"has no effect, since {cause}")
 
 
 def capped(rate: float, setting: str, count: int) -> str:
-    """The remark on a sampling rate, which holds only until a video has `count` samples."""
+    """Return the remark on a sampling rate, which holds only until a video has `count` samples."""
     return (
         f"is capped by {setting}={count}: a video of more than {count / rate:.3g} s gets {count} evenly "
         f"spaced samples. Raise {setting} to keep the rate"
@@ -63,9 +63,9 @@ class Stream:
 
     backbone: str
     layer: str = "pooled"
-    count: int = 1  # frames or clips; with a rate, the most that are taken
-    rate: float = 0.0  # frames or clips a second; 0 spaces `count` of them evenly
-    size: int = 0  # the height of the crop in pixels; 0 is the size that the weights were trained at
+    count: int = 1  # Frames or clips; with a rate, the most that are taken.
+    rate: float = 0.0  # Frames or clips a second; 0 spaces `count` of them evenly.
+    size: int = 0  # The height of the crop in pixels; 0 is the size that the weights were trained at.
     parts: int = 0  # cells along a grid's side, or regions kept; 0 is all of them
     clip_frames: int = 0  # 0, here and below, is what the weights were trained with
     clip_stride: int = 0
@@ -80,17 +80,17 @@ class Phase:
     # "fit" minimises a loss, "memory" builds a word memory, "tune" tries `options` on the validation split,
     # "validate" only scores, "join" makes one network of an ensemble's members, and "datastore" prepares MBR
     kind: str = "fit"
-    objective: str = "loss"  # what `forward` is asked for, or the buffer that is tuned
+    objective: str = "loss"  # The loss that `forward` is asked for, or the buffer that is tuned.
     epochs: int = 0
     learning_rate: float = 0.0
-    trains: tuple[str, ...] = ()  # the sub-modules that learn; all of them if none is named
-    adds: tuple[str, ...] = ()  # the parts of the network that earlier phases know nothing of
-    variant: str = ""  # the form of the network that is validated
-    every_caption: bool = True  # an epoch has every caption once, or else every video once
-    keep_best: bool = True  # by validation CIDEr, or else the last epoch
+    trains: tuple[str, ...] = ()  # The sub-modules that learn; all of them if none is named.
+    adds: tuple[str, ...] = ()  # The parts of the network that earlier phases know nothing of.
+    variant: str = ""  # The form of the network that is validated.
+    every_caption: bool = True  # If false, an epoch has every video once, with only some captions.
+    keep_best: bool = True  # Whether to keep the epoch with the best validation CIDEr, or the last.
     options: tuple[float, ...] = ()
-    criterion: str = ""  # the objective whose validation loss chooses among them; CIDEr if it is empty
-    warmup: float = 0.0  # the share of the steps over which the rate rises. It then falls linearly to 0
+    criterion: str = ""  # The objective whose validation loss picks an option. By default CIDEr does.
+    warmup: float = 0.0  # The share of the steps over which the rate rises. It then falls linearly to 0.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -159,14 +159,14 @@ class Spec:
     """The settings that all captioners have, and what each must say of itself."""
 
     network: ClassVar[str] = ""  # "module:Class", imported when it is first needed
-    is_word_level: ClassVar[bool] = True  # whether it is a WordCaptioner, which needs the run's vocabulary
+    is_word_level: ClassVar[bool] = True  # Whether it is a WordCaptioner, which needs the run's vocabulary.
     for_images: ClassVar[bool] = False
-    reads_grids: ClassVar[bool | None] = False  # or else vectors; None if it reads either
+    reads_grids: ClassVar[bool | None] = False  # Whether it reads grids or vectors. None means either.
     needs_triples: ClassVar[bool] = False
-    is_default: ClassVar[bool] = True  # whether a run that names no captioners trains it
+    is_default: ClassVar[bool] = True  # Whether a run that names no captioners trains it.
     search_batch: ClassVar[int] = 128  # videos captioned at once. Their sentences end at different times
 
-    plugin: Plugin | None = None  # no setting: reelcap sets it for a captioner that is not its own
+    plugin: Plugin | None = None  # This is not a setting. reelcap fills it in for a plug-in.
 
     width: int = setting(256, "Hidden size of the decoder", least=1, most=MAX_WIDTH)
     embedding: int = setting(
@@ -230,7 +230,7 @@ class Spec:
 
     @classmethod
     def settings(cls) -> list[Field[Any]]:
-        """The fields that users can set."""
+        """Return the fields that users can set."""
         skipped = () if cls.is_word_level else ("self_critical_epochs", "self_critical_rate")
         return [f for f in fields(cls) if f.name not in ("plugin", *skipped)]
 
@@ -242,23 +242,23 @@ class Spec:
         return replace(self, max_words=self.max_words or max(MIN_WORD_LIMIT, longest.words))
 
     def members(self) -> dict[str, "Member"]:
-        """An ensemble's members. Each is trained by itself, before any phase of the ensemble's own."""
+        """Return an ensemble's members. Each is trained by itself, before any phase of the ensemble's own."""
         return {}
 
     def inputs(self) -> dict[str, Stream]:
-        """The features that the network reads, by the names that it knows them by."""
+        """Return the features that the network reads, by the names that it knows them by."""
         raise NotImplementedError
 
     def pretrained_backbones(self) -> dict[str, str]:
-        """The backbones whose folders the network itself reads, each with its weights' source or ""."""
+        """Return each backbone whose folder the network reads, with its weights' source or ""."""
         return {}
 
     def needed_splits(self) -> tuple[str, ...]:
-        """The splits that its training cannot do without. It is validated whenever there is a `val`."""
+        """Return the splits that training needs. It validates whenever there is a `val` split."""
         return ("train", "val")
 
     def own_phases(self) -> list[Phase]:
-        """The phases of its training, which may be none."""
+        """Return the phases of its training, which may be none."""
         return [Phase("cross-entropy", epochs=self.epochs, learning_rate=self.learning_rate)]
 
     def variants(self) -> dict[str, str]:
@@ -266,11 +266,11 @@ class Spec:
         return {}
 
     def check(self) -> str:
-        """What is wrong with these settings taken together, if anything is."""
+        """Return what is wrong with these settings taken together, if anything is."""
         return ""
 
     def remarks(self) -> dict[str, str]:
-        """The settings that the others cap or leave with no effect, each with the end of a sentence."""
+        """Return a remark for each setting that another one caps or makes ineffective."""
         remarks = self.frame_remarks() if isinstance(self, FrameSettings) else {}
         remarks |= self.clip_remarks() if isinstance(self, ClipSettings) else {}
         if not self.samples:
@@ -284,7 +284,7 @@ class Spec:
         return remarks
 
     def check_inputs(self) -> str:
-        """What is wrong with the layers that the settings have it read, if anything is."""
+        """Return what is wrong with the chosen backbones and layers, if anything is."""
         for stream in self.inputs().values():
             if self.reads_grids not in (None, stream.layer in GRID_LAYERS):
                 wanted = "a grid" if self.reads_grids else "one vector a sample"
@@ -294,7 +294,7 @@ class Spec:
         return ""
 
     def phases(self) -> list[Phase]:
-        """All its phases, with those that the shared settings add. An untrained captioner is only scored."""
+        """Return all the training phases, including those that the shared settings add."""
         self_critical = Phase(
             "self-critical",
             objective="self_critical_loss",
@@ -307,8 +307,8 @@ class Spec:
         return (phases or [Phase("untrained", kind="validate")]) + mbr
 
     def values_for(self, phases: Collection[str] | None = None) -> dict[str, Any]:
-        """The settings that affect the named phases, or else all of them. They are its fingerprint."""
-        if phases and MBR_PHASE in phases:  # it searches
+        """Return the settings that affect the named phases, or else all of them. They are its fingerprint."""
+        if phases and MBR_PHASE in phases:  # The MBR phase runs beam search too.
             phases = None
         values = {
             f.name: getattr(self, f.name)

@@ -50,7 +50,7 @@ class TransformerSpec(Spec, ClipSettings, FrameSettings):
         return {"2d": self.frame_stream(), **grid, **motion, **more}
 
     def extra_stream(self, entry: str) -> Stream:
-        """One of `streams`, sampled as its kind of backbone is."""
+        """Return one of `streams`, sampled as its kind of backbone is."""
         found = STREAM.fullmatch(entry)
         assert found, "`check` refuses it"
         backbone, size = found["backbone"], int(found["size"] or 0)
@@ -67,13 +67,17 @@ class TransformerSpec(Spec, ClipSettings, FrameSettings):
 
     def remarks(self) -> dict[str, str]:
         remarks = super().remarks() | no_effect("embedding attention_width", "all its layers have its width")
-        kinds = {known.kind for own in self.inputs().values() if (known := known_backbone(own.backbone))}
+        kinds = {
+            known.kind for stream in self.inputs().values() if (known := known_backbone(stream.backbone))
+        }
         for name, kind in (("regions", "detector"), ("sounds", "sound")):
             if kind not in kinds:
                 remarks |= no_effect(name, f"streams names no {kind} backbone")
-        if "clip" in kinds and not self.has_motion:  # one of `streams` is sampled by these two
+        if "clip" in kinds and not self.has_motion:  # The clip settings then apply to one of `streams`.
             sampled = replace(self, motion_backbone="").clip_remarks()
-            remarks = {name: own for name, own in remarks.items() if not name.startswith("clips")} | sampled
+            remarks = {
+                name: remark for name, remark in remarks.items() if not name.startswith("clips")
+            } | sampled
         return remarks
 
     def check(self) -> str:

@@ -19,7 +19,7 @@ from models.captioners.spec import (
     setting,
 )
 
-WARMUP = 0.1  # the share of the steps over which the learning rate rises
+WARMUP = 0.1  # The share of the steps over which the learning rate rises.
 MIN_TOKEN_LIMIT = 512  # With max_tokens=0, a caption may always have this many tokens.
 SHARED_SETTINGS = (
     "seed",

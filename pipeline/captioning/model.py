@@ -62,7 +62,7 @@ class TrainedModel:
             "float32" if self.device.type == "cpu" and card.precision != "int8" else card.precision
         )
         self.streams = card.spec.inputs()
-        self.recipes = {name: card.recipe(own, self.precision) for name, own in self.streams.items()}
+        self.recipes = {name: card.recipe(stream, self.precision) for name, stream in self.streams.items()}
         self.views = {name: recipe.view for name, recipe in self.recipes.items()}
         self.extractor = Extractor(self.recipes.values(), self.device, options or EngineOptions())
         self.decoder = DecoderProcess(card.decoder)
@@ -87,11 +87,11 @@ class TrainedModel:
         end: float | None = None,
         category: str | None = None,
     ) -> str:
-        """A sentence about a video or image, or about the part of a video between two times in seconds."""
+        """Caption a video or image, or the part of a video between two times in seconds."""
         return self.describe(Source(str(file), start, end), category)["caption"]
 
     def describe(self, source: Source, category: str | None = None) -> dict[str, Any]:
-        """The caption, and whatever else the network notes: its triple, or the frames that it picked."""
+        """Return the caption and the network's notes, such as its triple or the frames that it picked."""
         [caption] = self.generate(self.features(self.decode(source), category))
         return {"caption": caption.text, **caption.notes}
 
@@ -123,7 +123,7 @@ class TrainedModel:
         return digest(model_digests(self.card), self.card.spec.values_for(), self.precision)
 
     def duration(self, source: Source) -> float:
-        """The length in seconds, which is 0 for an image."""
+        """Return the length in seconds, which is 0 for an image."""
         with naming(source):
             return self.decoder.duration(source)
 
@@ -141,7 +141,7 @@ class TrainedModel:
         raise PipelineError(f"The model in {self.card.folder} has no category '{category}'. {advice}")
 
     def features(self, decoded: Inputs, category: str | None = None) -> Videos:
-        """The network's inputs for one video."""
+        """Return the network's inputs for one video."""
         self.check_category(category)
         [rows] = self.extract([decoded])
         return self._stack([(rows, category)])
@@ -174,9 +174,9 @@ class TrainedModel:
         yield from finished()
 
     def _fewer_samples(self, inputs: Inputs) -> Inputs:
-        """The inputs of which the network will read only some samples, with the others made padding."""
-        raw = {name: own for name, own in inputs.items() if self.streams[name].layer == "pixels"}
-        needs_all = self.datastore and self.card.spec.neighbours  # which are found by the mean of all samples
+        """Return the inputs that the network reads only in part, with the unread samples made padding."""
+        raw = {name: samples for name, samples in inputs.items() if self.streams[name].layer == "pixels"}
+        needs_all = self.datastore and self.card.spec.neighbours  # MBR finds neighbours by all samples' mean.
         if needs_all or len(raw) in (0, len(inputs)):
             return {}
         [rows] = self.extract([raw])
@@ -200,7 +200,7 @@ class TrainedModel:
 
 
 def find_model(folder: Path | str | None, prompt: str = "", settings: str = "") -> ModelCard:
-    """The model in a folder, or else the pretrained captioner with some settings, written as for --set."""
+    """Return the model in a folder, or else the pretrained captioner. `settings` are as for --set."""
     if folder is None:
         return with_prompt(cached_pretrained(resolve({"--set": parse_assignments(settings)}, INT8)), prompt)
     if settings:

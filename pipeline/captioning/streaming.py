@@ -11,8 +11,8 @@ from pipeline.captioning.model import Inputs, TrainedModel
 from pipeline.decoding.views import Samples, Source
 from pipeline.runtime.errors import PipelineError
 
-WINDOW = 32  # frames that are decoded at a time, so that memory does not grow with the video
-SLOWEST_RATE = 1.0  # frames a second, unless a rate is asked for
+WINDOW = 32  # This many frames are decoded at a time, so that memory does not grow with the video.
+SLOWEST_RATE = 1.0  # The default rate is at least this many frames a second.
 
 
 def stream_captions(model: TrainedModel, file: Path | str, rate: float = 0.0) -> Iterator[tuple[float, str]]:
@@ -50,5 +50,8 @@ def _frames(model: TrainedModel, path: str, rate: float) -> Iterator[tuple[float
 def _one_by_one(decoded: Inputs) -> Iterator[tuple[float, Inputs]]:
     first = next(iter(decoded.values()))
     for index in np.flatnonzero(first.mask):
-        frame = {name: Samples(own.pixels[[index]], own.times[[index]]) for name, own in decoded.items()}
+        frame = {
+            name: Samples(samples.pixels[[index]], samples.times[[index]])
+            for name, samples in decoded.items()
+        }
         yield float(first.times[index, 0]), frame

@@ -14,29 +14,29 @@ import cv2
 import numpy as np
 from scenedetect import AdaptiveDetector, FrameTimecode
 
-FINE, COARSE = (80, 45), (32, 18)  # widths and heights
-FINE_CENTRE, COARSE_CENTRE = np.s_[7:-7, 5:-5], np.s_[3:-3, 2:-2]  # without black bars, logos and tickers
+FINE, COARSE = (80, 45), (32, 18)  # The (width, height) of the two sizes that frames are compared at.
+FINE_CENTRE, COARSE_CENTRE = np.s_[7:-7, 5:-5], np.s_[3:-3, 2:-2]  # This crops bars, logos and tickers.
 
-CUT_CONTENT = 12  # the least change of hue, saturation and value that PySceneDetect proposes
-CUT_CHANGE, BLEND_CHANGE = 0.25, 0.4  # the least 1 - correlation of the pictures before and after
-MAX_RESIDUAL = 0.34  # a frame's distance from the mean of two others, over theirs. Across a cut it is 0.5
-MAX_DETAIL = 0.85  # its squared gradient, over their mean one. It is 0.5 for an even mix
-BLANK = 30  # the variance below which a frame is of one colour
+CUT_CONTENT = 12  # The least change of hue, saturation and value that PySceneDetect proposes.
+CUT_CHANGE, BLEND_CHANGE = 0.25, 0.4  # The least 1 - correlation of the pictures before and after.
+MAX_RESIDUAL = 0.34  # A blend's largest `_residual`. Across a cut, the residual is 0.5.
+MAX_DETAIL = 0.85  # A blend's largest share of its ends' squared gradient. An even mix has 0.5.
+BLANK = 30  # The variance below which a frame is of one colour.
 
 # In seconds.
 HALF_LENGTHS = np.array([1, 2, 3, 5, 8, 12, 18, 27]) / 30  # of the dissolves that are looked for
 FLASH = 0.17
-FADES, DIM = 1.5, 0.33  # the longest fade out and in, and the most of it that is not blank
+FADES, DIM = 1.5, 0.33  # The longest fade out and in, and the longest part of it that is not blank.
 
-WINDOW = 256  # frames that are judged at a time
+WINDOW = 256  # This many frames are examined at a time.
 
 
 def find_boundaries(frames: Iterable[np.ndarray], rate: float) -> list[int]:
-    """The number of each later shot's first frame. A gradual transition is cut in its middle."""
+    """Return the number of each later shot's first frame. A gradual transition is cut in its middle."""
     halves = np.unique(np.maximum(1, (HALF_LENGTHS * rate).round().astype(int)))
     flash = max(1, round(FLASH * rate))
     margin = halves[-1] + flash
-    detector = AdaptiveDetector(min_scene_len=2, min_content_val=CUT_CONTENT)  # a cut may have a mixed frame
+    detector = AdaptiveDetector(min_scene_len=2, min_content_val=CUT_CONTENT)  # A cut may have a mixed frame.
     proposed: list[int] = []
 
     def vectors() -> Iterator[np.ndarray]:
@@ -49,7 +49,7 @@ def find_boundaries(frames: Iterable[np.ndarray], rate: float) -> list[int]:
 
     is_blank: list[bool] = []
     has_changed: list[bool] = []
-    blends: list[tuple[float, int, int]] = []  # the residual, the middle frame and half the length
+    blends: list[tuple[float, int, int]] = []  # The residual, the middle frame and half the length.
     for window in _windows(vectors(), margin):
         first, middles = len(is_blank), np.arange(margin, len(window) - margin)
         detail, pixels = window[:, 0], window[:, 1:]
@@ -62,7 +62,7 @@ def find_boundaries(frames: Iterable[np.ndarray], rate: float) -> list[int]:
             is_faint = detail[middles] < MAX_DETAIL * (detail[before] + detail[after]) / 2
             is_changed = _change(covariance, before, after, flash) > BLEND_CHANGE
             found = np.flatnonzero((residual < MAX_RESIDUAL) & is_faint & is_changed).tolist()
-            blends += [(residual[own], first + own, half) for own in found]
+            blends += [(residual[index], first + index, half) for index in found]
 
     cuts = [cut for cut in proposed if has_changed[cut]]
     return _join_fades(_with_best_blends(cuts, blends, len(is_blank)), np.array(is_blank), rate)
@@ -98,7 +98,7 @@ def _residual(covariance: np.ndarray, a: np.ndarray, middle: np.ndarray, b: np.n
         return covariance[one, one] + covariance[other, other] - 2 * covariance[one, other]
 
     median = (squared(a, middle) + squared(middle, b)) / 2 - squared(a, b) / 4
-    # Two blank frames are unrelated by their correlation, and yet no transition lies between them.
+    # Two blank frames are unrelated by their correlation, but there is no transition between them.
     return np.sqrt((median.clip(0) + 1) / squared(a, b).clip(1))
 
 

@@ -21,10 +21,10 @@ from pipeline.runtime.progress import stop_if_cancelled
 from pipeline.settings.general import General
 
 VERSION = 2  # Raise this when the same video would give other shots.
-SIDE = 192  # pixels along the long side of a scanned frame, and so of a thumbnail
-MOTION_SECONDS = 0.2  # between the frames whose difference measures motion
-THUMBNAIL_SECONDS = 0.25  # between the frames that a thumbnail is chosen from
-MAX_THREADS = 8  # of one decoder, past which the detector cannot keep up
+SIDE = 192  # The long side of a scanned frame, and so of a thumbnail, in pixels.
+MOTION_SECONDS = 0.2  # Motion is the difference of two frames this far apart.
+THUMBNAIL_SECONDS = 0.25  # A candidate thumbnail is kept at this interval.
+MAX_THREADS = 8  # With more decoder threads, the detector cannot keep up.
 DIGITS = 4  # Lengths that are equal to this many decimals count as equal.
 
 
@@ -32,36 +32,36 @@ DIGITS = 4  # Lengths that are equal to this many decimals count as equal.
 class Cutting:
     """How a video is cut. The lengths are in seconds, and 0 is no limit."""
 
-    detect: bool = True  # or else it is one shot
+    detect: bool = True  # If false, the whole video is one shot.
     shortest: float = 0.0
     longest: float = 0.0
 
 
 @dataclass(frozen=True)
 class Shot:
-    start: float  # both are 0 for an image
+    start: float  # An image starts and ends at 0.
     end: float
     width: int
     height: int
     fps: float
-    motion: float  # the median change of a pixel in MOTION_SECONDS, from 0 to 1
-    thumbnail: bytes  # a JPEG
+    motion: float  # The median change of a pixel in MOTION_SECONDS, from 0 to 1.
+    thumbnail: bytes  # A JPEG.
 
 
 def scanning_decoder(settings: General) -> DecoderProcess:
-    """A decoder for one video at a time, which therefore takes all the cores."""
+    """Return a decoder for one video at a time, which therefore takes all the cores."""
     return DecoderProcess(settings.decoder, settings.decode_timeout, min(cores(), MAX_THREADS))
 
 
 def find_shots(decoder: DecoderProcess, source: Source, cutting: Cutting) -> list[Shot]:
-    """The shots in order, with no gaps. Raises DecodeError."""
+    """Return the shots in order, with no gaps. Raises DecodeError."""
     return decoder.scan(source, SIDE, partial(_shots_of, cutting=cutting))
 
 
 def _shots_of(scan: Scan, cutting: Cutting) -> list[Shot]:
     from pipeline.corpus.boundaries import find_boundaries  # OpenCV is slow to import
 
-    times = np.append(scan.times, scan.end)  # of each frame's start, and then the end
+    times = np.append(scan.times, scan.end)  # Each frame's start, and then the video's end.
     rate = len(scan.times) / (scan.end - times[0]) if scan.end else 0.0
     with TemporaryFile() as spool:
         notes = FrameNotes(rate, spool)
@@ -108,15 +108,17 @@ class FrameNotes:
     """What is kept of frames until the shots are known. Thumbnails wait on disk, so memory stays level."""
 
     def __init__(self, rate: float, spool: IO[bytes]) -> None:
-        self.lag, self.step = (max(1, round(rate * own)) for own in (MOTION_SECONDS, THUMBNAIL_SECONDS))
+        self.lag, self.step = (
+            max(1, round(rate * seconds)) for seconds in (MOTION_SECONDS, THUMBNAIL_SECONDS)
+        )
         self.spool, self.offsets = spool, [0]
-        self.changes: list[float] = []  # from each frame to the one `lag` later
+        self.changes: list[float] = []  # The change from each frame to the one `lag` later.
 
     def watch(self, frames: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
         recent: deque[np.ndarray] = deque(maxlen=self.lag + 1)
         for number, frame in enumerate(frames):
             stop_if_cancelled("Finding shots")
-            recent.append(frame[::2, ::2, 1].astype(np.int16))  # green stands for the brightness
+            recent.append(frame[::2, ::2, 1].astype(np.int16))  # Green approximates the brightness.
             if len(recent) > self.lag:
                 self.changes.append(float(np.abs(recent[-1] - recent[0]).mean()) / 255)
             if number % self.step == 0:

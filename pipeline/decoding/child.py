@@ -19,8 +19,8 @@ from pipeline.decoding.errors import Cause, DecodeError
 from pipeline.runtime.errors import PipelineError
 from pipeline.runtime.processes import child_environment, describe_exit
 
-MAX_POLL_SECONDS = 2e6  # seconds, which is 23 days: poll counts milliseconds in 32 bits
-START_SECONDS = 300.0  # imports can be very slow on a cluster's shared disk
+MAX_POLL_SECONDS = 2e6  # This is 23 days. poll() counts milliseconds in 32 bits.
+START_SECONDS = 300.0  # Imports can be very slow on a cluster's shared disk.
 PIPE_BYTES = 1 << 20
 
 
@@ -35,7 +35,7 @@ class Child:
         self._selector = selectors.PollSelector()
         self._selector.register(self._output, selectors.EVENT_READ)
         if sys.platform == "linux":
-            with suppress(OSError):  # a larger pipe is only an optimisation, and users have a quota
+            with suppress(OSError):  # A larger pipe is only an optimisation, and users have a quota.
                 fcntl.fcntl(self._output, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
 
     @property
@@ -50,9 +50,9 @@ class Child:
         self._set_deadline(START_SECONDS)
         try:
             while not self._read_line().endswith(b'{"ready": true}'):
-                pass  # a site's start-up hooks may print
+                pass  # A site's start-up hooks may print.
         except DecodeError as error:
-            if (self._process.returncode or 0) < 0:  # killed from outside, so worth a retry
+            if (self._process.returncode or 0) < 0:  # It was killed from outside, so a retry may work.
                 raise
             self._log.seek(0)
             last_line = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
@@ -62,7 +62,7 @@ class Child:
             ) from error
 
     def send_request(self, request: dict[str, Any], seconds: float) -> dict[str, Any]:
-        """Sends a request and returns the response's header. The deadline also covers `read_into`."""
+        """Send a request and returns the response's header. The deadline also covers `read_into`."""
         if not self.requests:
             self._await_start()
         self.requests += 1
@@ -75,25 +75,26 @@ class Child:
         return self.next_header()
 
     def next_header(self) -> dict[str, Any]:
-        """Returns the header of a response's next part, which has a deadline of its own."""
+        """Return the header of a response's next part, which has a deadline of its own."""
         self._set_deadline(self._seconds)
         return json.loads(self._read_line())
 
     def read_into(self, array: np.ndarray) -> None:
-        buffer = array.reshape(-1).data.cast("B")  # flat, since a silent video sends no sample at all
+        # A silent video's array is empty, and only a flat one casts.
+        buffer = array.reshape(-1).data.cast("B")
         filled = min(len(self._unread), len(buffer))
         buffer[:filled], self._unread = self._unread[:filled], self._unread[filled:]
         while filled < len(buffer):
             filled += self._receive(buffer[filled:])
 
     def signal_kill(self) -> None:
-        """Kills the process from any thread. A thread that is reading sees it as a crash."""
+        """Kill the process from any thread. A thread that is reading sees it as a crash."""
         self._process.kill()
 
     def kill(self) -> None:
-        """Kills and reaps the process. It has no state to save, and decord can hang on a clean exit."""
+        """Kill and reaps the process. It has no state to save, and decord can hang on a clean exit."""
         self._process.kill()
-        with suppress(subprocess.TimeoutExpired):  # stuck on a dead network disk; its thread reaps it later
+        with suppress(subprocess.TimeoutExpired):  # On a dead network disk, a thread reaps it later.
             self._process.wait(timeout=10)
         for resource in (self._selector, self._input, self._output, self._log):
             resource.close()
@@ -125,7 +126,7 @@ class Child:
 
 
 def _start(log: IO[bytes]) -> "subprocess.Popen[bytes]":
-    """Starts the process from a thread that lives as long as the process does.
+    """Start the process from a thread that lives as long as the process does.
 
     Linux sends the parent-death signal when the starting *thread* ends, and the caller's may end early.
     """
@@ -141,7 +142,7 @@ def _start(log: IO[bytes]) -> "subprocess.Popen[bytes]":
                 stdout=subprocess.PIPE,
                 stderr=log,
                 env=environment,
-                process_group=0,  # out of reach of the terminal's Ctrl-C, which is the parent's to handle
+                process_group=0,  # The terminal's Ctrl-C then reaches only the parent.
             )
         except OSError as error:
             advice = "Use fewer workers, or free some memory."

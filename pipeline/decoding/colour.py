@@ -25,8 +25,8 @@ UNSUPPORTED_MATRICES = {
 # base layer of ordinary SDR, HDR10 or HLG video.
 DOLBY_ONLY = re.compile(r"(?m)^ +DOVI configuration record.* profile: (5|10|20),.* compatibility id: 0")
 
-REFERENCE_WHITE = 203  # cd/m2: what white in standard video is shown as among HDR (ITU-R BT.2408)
-KNEE = 0.6  # of that white. Darker light is kept as it is, and brighter light approaches 1
+REFERENCE_WHITE = 203  # Standard video's white has this many cd/m2 in HDR (ITU-R BT.2408).
+KNEE = 0.6  # Light below this fraction of white is unchanged. Brighter light is compressed.
 LUMINANCE = np.array([0.2627, 0.6780, 0.0593], np.float32)
 TO_BT_709 = np.array(
     [[1.6605, -0.5876, -0.0728], [-0.1246, 1.1329, -0.0083], [-0.0182, -0.1006, 1.1187]], np.float32
@@ -67,23 +67,23 @@ def has_alpha(frame: VideoFrame) -> bool:
 
 
 def tone_mapped(signal: np.ndarray, transfer: int, primaries: int) -> np.ndarray:
-    """Returns standard video's RGB for an HDR signal. Both are from 0 to 1, as (height, width, 3)."""
+    """Return standard video's RGB for an HDR signal. Both are from 0 to 1, as (height, width, 3)."""
     light = (_pq_light(signal) if transfer == PQ else _hlg_light(signal)) / REFERENCE_WHITE
     if primaries != BT_709:
         light = (light @ TO_BT_709.T).clip(0)
-    peak = light.max(-1, keepdims=True).clip(KNEE)  # all channels are scaled alike, which keeps the hue
+    peak = light.max(-1, keepdims=True).clip(KNEE)  # All channels are scaled alike, which keeps the hue.
     compressed = KNEE + (1 - KNEE) * (peak - KNEE) / (peak + 1 - 2 * KNEE)
     return (light * compressed / peak) ** (1 / 2.4)
 
 
 def _pq_light(signal: np.ndarray) -> np.ndarray:
-    """The light in cd/m2, by ITU-R BT.2100."""
+    """Return the light in cd/m2, by ITU-R BT.2100."""
     root = signal ** (1 / 78.84375)
     return 10_000 * ((root - 0.8359375).clip(0) / (18.8515625 - 18.6875 * root)) ** (1 / 0.1593017578125)
 
 
 def _hlg_light(signal: np.ndarray) -> np.ndarray:
-    """The light in cd/m2 on a display of 1,000, by ITU-R BT.2100."""
+    """Return the light in cd/m2 on a display of 1,000, by ITU-R BT.2100."""
     scene = np.where(
         signal <= 0.5, signal**2 / 3, (np.exp((signal - 0.55991073) / 0.17883277) + 0.28466892) / 12
     )
@@ -91,7 +91,7 @@ def _hlg_light(signal: np.ndarray) -> np.ndarray:
 
 
 def from_ycgco(planes: np.ndarray, colour_range: int) -> np.ndarray:
-    """Returns RGB from 0 to 1 for uint8 planes, (3, height, width)."""
+    """Return RGB from 0 to 1 for uint8 planes, (3, height, width)."""
     black, luma_span, chroma_span = (0, 255, 255) if colour_range == FULL_RANGE else (16, 219, 224)
     luma, (green, orange) = (planes[0] - float(black)) / luma_span, (planes[1:] - 128.0) / chroma_span
     return np.stack([luma - green + orange, luma + green, luma - green - orange], -1)

@@ -24,8 +24,8 @@ STILL_CODECS = ("mjpeg", "png", "bmp")
 ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
 # These leave the pixels' aspect to the codec, which may change it at any key frame.
 ASPECT_IN_STREAM = ("mpegts", "mpeg", "h264", "hevc", "mpegvideo", "m4v")
-AUDIO_FORMATS = "mp3,wav,flac,aac,ac3,aiff,amr,caf"  # opened only to be reported as audio
-MIN_LEAD = 0.25  # seconds; a shorter one is only the delay of an encoder
+AUDIO_FORMATS = "mp3,wav,flac,aac,ac3,aiff,amr,caf"  # These are opened only to be reported as audio.
+MIN_LEAD = 0.25  # A lead of fewer seconds is only an encoder's delay.
 # av 18 refuses a file whose tags are not UTF-8 unless told otherwise. av 19 reads it, and has no such option.
 LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 
@@ -34,13 +34,13 @@ def open_container(path: Path) -> InputContainer:
     options = {
         "format_whitelist": f"{VIDEO_FORMATS},{BARE_STREAMS},{AUDIO_FORMATS}",
         "protocol_whitelist": "file",
-        "fpsprobesize": "0",  # guessing the frame rate decodes dozens of frames; the packets tell it
+        "fpsprobesize": "0",  # Guessing the frame rate decodes dozens of frames; the packets tell it.
     }
     try:
         return av.open(
             str(path.absolute()),
             container_options=options,
-            options={"max_pixels": str(2 * MAX_FRAME_PIXELS)},  # probing decodes a frame of whatever size
+            options={"max_pixels": str(2 * MAX_FRAME_PIXELS)},  # Probing decodes a frame of whatever size.
             **LENIENT_TAGS,
         )
     except av.FFmpegError as error:
@@ -52,12 +52,12 @@ def open_container(path: Path) -> InputContainer:
 
 
 def format_name(container: InputContainer) -> str:
-    """Returns the first of the demuxer's names, such as "mov" for MP4 too."""
+    """Return the first of the demuxer's names, such as "mov" for MP4 too."""
     return container.format.name.partition(",")[0]
 
 
 def main_stream(container: InputContainer) -> VideoStream:
-    """Returns FFmpeg's best video stream, ignoring cover art and still pictures."""
+    """Return FFmpeg's best video stream, ignoring cover art and still pictures."""
     moving = [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
     if not moving and container.streams.audio:
         raise DecodeError(Cause.AUDIO_ONLY, "it has sound but no video stream")
@@ -78,7 +78,7 @@ def _is_still(stream: VideoStream) -> bool:
 
 
 def lead(container: InputContainer, stream: VideoStream) -> float:
-    """Returns the seconds for which a player plays the file before its video starts."""
+    """Return the seconds for which a player plays the file before its video starts."""
     if stream.start_time is None or container.start_time is None or not stream.time_base:
         return 0.0
     seconds = float(stream.start_time * stream.time_base) - container.start_time / av.time_base
@@ -111,7 +111,7 @@ def alpha_decoder(stream: VideoStream) -> str | None:
 
 
 def pixel_aspect(stream: VideoStream | VideoCodecContext) -> float:
-    """Returns a stored pixel's width over its height. Unset and absurd values count as square."""
+    """Return a stored pixel's width over its height. Unset and absurd values count as square."""
     aspect = float(stream.sample_aspect_ratio or 1)
     return aspect if 1 / 4 <= aspect <= 4 else 1.0
 

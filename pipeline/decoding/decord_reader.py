@@ -27,9 +27,9 @@ from pipeline.decoding.frame_index import frame_index
 from pipeline.decoding.pictures import NumberedPictures, PillowPicture
 
 FORMATS = ("mov", "avi", "matroska", "flv")  # decord cannot be kept from following a playlist's links
-SEEK_DISTANCE = 250  # frames
+SEEK_DISTANCE = 250  # A frame that is more than this many frames ahead is reached by seeking.
 MAX_FRAMES_WITHOUT_SEEKING = 10_000
-MAX_LOST_FRAMES = 12  # decord replaces them with the previous frame, without limit by default
+MAX_LOST_FRAMES = 12  # By default decord replaces any number of lost frames with the previous one.
 
 
 class DecordReader:
@@ -61,7 +61,7 @@ class DecordReader:
         _refuse_if(is_cropped, "a video with a clean aperture")
         _refuse_if(has_odd_colours, "HDR, untagged HD or this colour matrix")
         _refuse_if(is_transparent, "alpha or a palette")
-        _refuse_if(index.is_mended or index.is_gradual, "repeated timestamps or intra refresh")
+        _refuse_if(index.is_retimed or index.is_gradual, "repeated timestamps or intra refresh")
         _refuse_if(index.hidden > 0, "a file with frames that are not to be shown")
         _refuse_if(frames > MAX_FRAMES_WITHOUT_SEEKING and not self._can_seek, "a long file of this kind")
         try:
@@ -77,17 +77,17 @@ class DecordReader:
             if self._can_seek and number - position > SEEK_DISTANCE:
                 self._video.seek_accurate(number)
                 position = number
-            for _ in range(number - position):  # not skip_frames(), which seeks
+            for _ in range(number - position):  # skip_frames() would seek.
                 self._video.next()
             pixels = self._video.next().asnumpy()
             position = number + 1
-            _refuse_if(pixels.shape[2] != 3, "frames of this width")  # it takes row padding for channels
+            _refuse_if(pixels.shape[2] != 3, "frames of this width")  # decord takes row padding for channels.
             turned = pixels.shape[:2] != self._stored_size  # decord has applied the rotation itself
             aspect = 1 / self._stored_aspect if turned else self._stored_aspect
             yield number, PillowPicture(Image.fromarray(pixels), aspect)
 
     def close(self) -> None:
-        del self._video  # stops the thread that decodes ahead
+        del self._video  # This stops the thread that decodes ahead.
 
 
 def _refuse_if(condition: bool, what: str) -> None:

@@ -40,7 +40,7 @@ TRANSIENT = (Cause.TIMED_OUT, Cause.CRASHED, Cause.IO_ERROR, Cause.FATAL)
 
 
 def may_pass(message: str) -> bool:
-    """Returns whether a saved failure message names a cause that a retry might fix."""
+    """Return whether a saved failure message names a cause that a retry might fix."""
     return message.startswith((*TRANSIENT, Cause.MISSING))
 
 

@@ -29,7 +29,7 @@ MJPEG_SUFFIXES = (".mjpeg", ".mjpg")
 
 
 def identify(path: Path) -> str:
-    """Returns a key of SIGNATURES or "other". Raises DecodeError if the file cannot be complete media."""
+    """Return a key of SIGNATURES or "other". Raises DecodeError if the file cannot be complete media."""
     if not path.exists():
         raise DecodeError(Cause.MISSING, "there is no such local file")
     if not path.is_file():
@@ -51,7 +51,7 @@ def identify(path: Path) -> str:
 
 
 def _mp4_size(file: BinaryIO, size: int) -> int:
-    """Returns the size that the top-level boxes declare. Each starts with its length and its name."""
+    """Return the size that the top-level boxes declare. Each starts with its length and its name."""
     offset, has_index = 0, False
     while offset + 8 <= size:
         file.seek(offset)
@@ -62,7 +62,7 @@ def _mp4_size(file: BinaryIO, size: int) -> int:
         has_index |= name == b"moov"
         if offset + length > size and name in (b"moov", b"moof", b"mdat"):
             return offset + length
-        if length < 8:  # the box runs to the end of the file, or this is a camera's trailer
+        if length < 8:  # The box runs to the end of the file, or this is a camera's trailer.
             break
         offset += length
     if not has_index:
@@ -71,25 +71,25 @@ def _mp4_size(file: BinaryIO, size: int) -> int:
 
 
 def _riff_size(file: BinaryIO, size: int) -> int:
-    """Returns the size that the RIFF chunks declare. An AVI has one chunk for each gigabyte."""
+    """Return the size that the RIFF chunks declare. An AVI has one chunk for each gigabyte."""
     offset = file.seek(0)
     while file.read(4) == b"RIFF":
         length = int.from_bytes(file.read(4), "little")
-        if length == 0xFFFFFFFF:  # written to a pipe, so the length was never filled in
+        if length == 0xFFFFFFFF:  # The file was written to a pipe, so its length was never filled in.
             return size
         offset = file.seek(offset + 8 + length)
     return offset
 
 
 def _matroska_size(file: BinaryIO, size: int) -> int:
-    """Returns the size that the EBML header and segment declare. Live recordings leave it unknown."""
+    """Return the size that the EBML header and segment declare. Live recordings leave it unknown."""
     offset = 0
     for _ in ("header", "segment"):
         file.seek(offset + 4)
         field = file.read(8)
         if not field:
             return offset + 5
-        width = 9 - field[0].bit_length()  # leading zeros give the number of bytes in the length
+        width = 9 - field[0].bit_length()  # Leading zeros give the number of bytes in the length.
         unknown = (1 << 7 * width) - 1
         length = int.from_bytes(field[:width]) & unknown
         if length == unknown:
@@ -99,14 +99,14 @@ def _matroska_size(file: BinaryIO, size: int) -> int:
 
 
 def _flv_size(file: BinaryIO, size: int) -> int:
-    """Returns the metadata's "filesize", if the writer gave one."""
+    """Return the metadata's "filesize", if the writer gave one."""
     file.seek(0)
     field = re.search(rb"\0\x08filesize\0(.{8})", file.read(4096), re.DOTALL)
     return int(struct.unpack(">d", field[1])[0]) if field else size
 
 
 def _asf_size(file: BinaryIO, size: int) -> int:
-    """Returns the size in the File Properties object, 40 bytes past the start of its GUID."""
+    """Return the size in the File Properties object, 40 bytes past the start of its GUID."""
     file.seek(0)
     field = re.search(rb"\xa1\xdc\xab\x8c\x47\xa9\xcf\x11.{32}(.{8})", file.read(4096), re.DOTALL)
     return int.from_bytes(field[1], "little") if field else size

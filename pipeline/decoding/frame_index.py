@@ -21,7 +21,7 @@ from pipeline.decoding.containers import (
 )
 from pipeline.decoding.errors import Cause, DecodeError
 from pipeline.decoding.sampling import Timeline
-from pipeline.decoding.timestamps import SUBTICKS, joins, mended
+from pipeline.decoding.timestamps import SUBTICKS, joins, retimed
 
 DEFAULT_FRAME_RATE = 25
 
@@ -30,30 +30,31 @@ DEFAULT_FRAME_RATE = 25
 class FrameIndex:
     """A stream's frames according to its packets. The header's frame count and duration are ignored.
 
-    A label identifies a packet and its frame: the timestamp, a mended one where they repeat or start
-    anew, or the position in the file where they are missing.
+    A label identifies a packet and its frame: the timestamp, a corrected one where they repeat or start
+    again, or the position in the file where they are missing.
     """
 
     timeline: Timeline
-    labels: np.ndarray  # ascending, one for each frame that is shown
-    key_labels: np.ndarray  # ascending, the key frames, from which decoding can start
-    packet_labels: np.ndarray | None  # in the file's order; None if they are the packets' own timestamps
+    labels: np.ndarray  # The label of each frame that is shown, in ascending order.
+    key_labels: np.ndarray  # The labels of the key frames, in ascending order.
+    # The packets' labels in file order, or None if those are their timestamps.
+    packet_labels: np.ndarray | None
     in_display_order: bool  # frames come out of the decoder in the order of their labels
-    hidden: int  # packets that are never shown: cut by an edit list, or ahead of the first key frame
-    is_mended: bool = False
+    hidden: int  # The number of packets that an edit list cuts, or that precede the first key frame.
+    is_retimed: bool = False
     is_joined: bool = False
-    is_gradual: bool = False  # a key frame only starts a refresh, which takes until about the next one
+    is_gradual: bool = False  # A key frame only starts a refresh, which takes until about the next one.
 
     def number(self, label: int) -> int:
-        """Returns the number of the frame with this label, or -1 for a hidden one before the first."""
+        """Return the number of the frame with this label, or -1 for a hidden one before the first."""
         return int(self.labels.searchsorted(label, side="right")) - 1
 
     def key_before(self, number: int) -> int:
-        """Returns the label of the key frame from which a frame is decoded."""
+        """Return the label of the key frame from which a frame is decoded."""
         return int(self.key_labels[max(self.key_labels.searchsorted(self.labels[number], "right") - 1, 0)])
 
     def start_for(self, number: int) -> int:
-        """Returns the label at which decoding has to start for that frame to be whole."""
+        """Return the label at which decoding has to start for that frame to be whole."""
         position = int(self.key_labels.searchsorted(self.key_before(number)))
         if self.is_gradual:
             position -= 2
@@ -63,7 +64,7 @@ class FrameIndex:
         return int(self.key_labels[max(position, 0)])
 
     def numbered(self, frames: Iterator[av.VideoFrame]) -> Iterator[tuple[int, av.VideoFrame]]:
-        """Yields each frame with its number. The frames must start at a key frame."""
+        """Yield each frame with its number. The frames must start at a key frame."""
         if self.in_display_order:
             yield from ((self.number(frame.pts), frame) for frame in frames if frame.pts is not None)
             return
@@ -84,7 +85,7 @@ def frame_index(path: Path) -> FrameIndex:
     return _scan(path, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
 
 
-@lru_cache(maxsize=8)  # many clips are cut from one long file
+@lru_cache(maxsize=8)  # Many clips may be cut from one long file.
 def _scan(path: Path, version: tuple[int, ...]) -> FrameIndex:
     rows = array("q")
     with open_container(path) as container:
@@ -105,15 +106,15 @@ def _scan(path: Path, version: tuple[int, ...]) -> FrameIndex:
         raise DecodeError(Cause.DAMAGED, "its video stream has no frames")
     pts, has_pts, lengths, is_key, discarded = np.frombuffer(rows, np.int64).reshape(-1, 5).T
 
-    has_timestamps, is_mended = bool(tick and has_pts.all()), False
+    has_timestamps, is_retimed = bool(tick and has_pts.all()), False
     starts = joins(pts, is_key, tick, file_format) if has_timestamps else np.zeros(0, int)
     if has_timestamps and (len(starts) or not np.diff(np.sort(pts)).all()):
         # In MP4 it is an edit list that repeats timestamps, and in a program stream FFmpeg's guesses.
-        may_mend = len(starts) or (file_format != "mpeg" and not discarded.any())
-        new = mended(pts, starts) if may_mend else None
+        may_retime = len(starts) or (file_format != "mpeg" and not discarded.any())
+        new = retimed(pts, starts) if may_retime else None
         has_timestamps = new is not None
         if new is not None:
-            pts, lengths, tick, is_mended = new, lengths * SUBTICKS, tick / SUBTICKS, True
+            pts, lengths, tick, is_retimed = new, lengths * SUBTICKS, tick / SUBTICKS, True
     labels = pts if has_timestamps else np.arange(len(pts))
     key_labels = np.sort(labels[is_key == 1]) if is_key.any() else labels[:1].copy()
     shown = np.sort(labels[(discarded == 0) & (labels >= key_labels[0])])
@@ -126,23 +127,23 @@ def _scan(path: Path, version: tuple[int, ...]) -> FrameIndex:
     times = start + (shown - shown[0]) * (tick if has_timestamps else period)
     last_length = int(lengths[labels == shown[-1]][0]) * tick if has_timestamps else 0
     # It may be unset, or a single tick that says nothing of the rate.
-    if last_length <= tick * (SUBTICKS if is_mended else 1) and len(times) > 1:
+    if last_length <= tick * (SUBTICKS if is_retimed else 1) and len(times) > 1:
         last_length = times[-1] - times[-2]
     return FrameIndex(
         Timeline(times, float(times[-1] + (last_length or period))),
         labels=shown,
         key_labels=key_labels,
-        packet_labels=labels if is_mended or not has_timestamps else None,
+        packet_labels=labels if is_retimed or not has_timestamps else None,
         in_display_order=in_display_order,
         hidden=len(labels) - len(shown),
-        is_mended=is_mended,
+        is_retimed=is_retimed,
         is_joined=bool(len(starts)),
         is_gradual=is_gradual,
     )
 
 
 def _is_predicted(packet: bytes) -> bool:
-    """Returns whether the first slice of an H.264 packet refers to other frames, as in intra refresh."""
+    """Return whether the first slice of an H.264 packet refers to other frames, as in intra refresh."""
     after_codes = (found.end() for found in re.finditer(b"\0\0\x01", packet))
     starts = after_codes if packet.startswith(b"\0\0\0\x01") else _after_lengths(packet)
     units = (packet[start : start + 2].ljust(2) for start in starts)

@@ -81,7 +81,7 @@ def _picture(image: Image.Image) -> PillowPicture:
 
 def _register_heic() -> None:
     try:
-        from pillow_heif import register_heif_opener  # an extra, since its wheel has codecs under the GPL
+        from pillow_heif import register_heif_opener  # It is optional, as its wheel has GPL codecs.
     except ImportError as error:
         raise DecodeError(
             Cause.UNSUPPORTED, "it is a HEIC image, which needs `pip install pillow-heif`"
@@ -90,7 +90,7 @@ def _register_heic() -> None:
 
 
 def _as_bytes(image: Image.Image) -> Image.Image:
-    """Takes 1 or 255 for white where the values allow it, and otherwise stretches their range."""
+    """Take 1 or 255 for white where the values allow it, and otherwise stretches their range."""
     values = np.asarray(image, np.float32)
     finite = values[np.isfinite(values)]
     low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)

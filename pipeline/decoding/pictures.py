@@ -13,7 +13,7 @@ from pipeline.decoding.views import View
 
 MAX_FRAME_PIXELS = 8192 * 8192
 MAX_IMAGE_PIXELS = 16384 * 16384
-MAX_ELONGATION = 100  # resizing a sliver by its short side would make the long one enormous
+MAX_ELONGATION = 100  # Resizing a sliver by its short side would make the long one enormous.
 
 
 class DecodedPicture(Protocol):
@@ -28,7 +28,7 @@ class DecodedPicture(Protocol):
         """A pixel's width over its height."""
 
     def resized(self, height: int, width: int, interpolation: str) -> np.ndarray:
-        """Returns antialiased RGB pixels, uint8 (height, width, 3)."""
+        """Return antialiased RGB pixels, uint8 (height, width, 3)."""
 
 
 NumberedPictures = Iterator[tuple[int, DecodedPicture]]

@@ -15,8 +15,8 @@ from pipeline.decoding.errors import Cause, DecodeError
 from pipeline.decoding.views import Samples, Scan, Source, View
 from pipeline.runtime.errors import PipelineError
 
-FILES_PER_PROCESS = 250  # then it is restarted, which bounds the libraries' memory leaks
-DEADLINE_FACTORS = (1, 2)  # each decoder's attempts, as multiples of the deadline
+FILES_PER_PROCESS = 250  # A process is restarted after this many files, which bounds memory leaks.
+DEADLINE_FACTORS = (1, 2)  # Each decoder's attempts, as multiples of the deadline.
 BYTES_PER_TIMEOUT = 200e6  # a deadline grows by one `timeout` for this much file ...
 FRAMES_PER_TIMEOUT = 500  # ... and for this many frames asked for
 
@@ -61,7 +61,7 @@ class DecoderProcess:
             child.signal_kill()
 
     def decode(self, source: Source, views: Sequence[View]) -> list[Samples]:
-        """Returns the samples of every view, from one pass over the file. Raises DecodeError."""
+        """Return the samples of every view, from one pass over the file. Raises DecodeError."""
 
         def receive(child: Child, response: dict[str, Any]) -> list[Samples]:
             metadata = zip(views, response["metadata"], strict=True)
@@ -70,7 +70,7 @@ class DecoderProcess:
         return self._with_retries(source, views, receive)
 
     def duration(self, source: Source) -> float:
-        """Returns the seconds between the source's start and end; 0 for an image. Raises DecodeError."""
+        """Return the seconds between the source's start and end; 0 for an image. Raises DecodeError."""
         return self._with_retries(source, None, lambda child, response: response["duration"])
 
     def scan(self, source: Source, side: int, consume: Callable[[Scan], T], playback: bool = False) -> T:
@@ -126,13 +126,13 @@ class DecoderProcess:
             response = child.send_request(request, seconds)
             if "cause" not in response:
                 return receive(child, response)
-        except BaseException:  # an interrupt too: the rest of this response must not be read as the next
+        except BaseException:  # After an interrupt too, the rest of the response must be discarded.
             self.close()
             raise
         raise _error_in(response)
 
     def start(self) -> Child:
-        """Starts the process unless it is running, and does not wait for it."""
+        """Start the process unless it is running, and does not wait for it."""
         if self._child and (not self._child.alive or self._child.requests >= FILES_PER_PROCESS):
             self.close()
         if self._child is None:
@@ -141,7 +141,7 @@ class DecoderProcess:
 
     def _deadline(self, source: Source, views: Sequence[View]) -> float:
         size = 0
-        with suppress(OSError, ValueError):  # the child says what is wrong with the path
+        with suppress(OSError, ValueError):  # The child says what is wrong with the path.
             size = Path(source.path).stat().st_size
         frames = sum(view.count * view.clip_frames for view in views)
         return self._timeout * (1 + size / BYTES_PER_TIMEOUT + frames / FRAMES_PER_TIMEOUT)

@@ -31,8 +31,8 @@ from pipeline.decoding.filters import cropped, deinterlaced
 from pipeline.decoding.frame_index import frame_index
 from pipeline.decoding.pictures import NumberedPictures, check_size, on_white
 
-SEEK_DISTANCE = 250  # frames; over fewer, reading packets and dropping them is as quick as a seek
-MAX_LOST_SECONDS = 1.0  # a frame that does not decode is replaced by the next, or by one this near
+SEEK_DISTANCE = 250  # Over fewer frames than this, reading and dropping packets is as quick as seeking.
+MAX_LOST_SECONDS = 1.0  # A frame that does not decode is replaced by the next, or by one this near.
 # Without these, colour is scaled at half the width and the picture comes out a level or so too dark.
 SCALER_FLAGS = Interpolation.FULL_CHR_H_INT | Interpolation.ACCURATE_RND
 # Screen recorders write 32-bit RGB with these codecs, and leave the fourth byte at zero.
@@ -47,7 +47,7 @@ class PyAVPicture:
     orientation: Orientation
     stored_aspect: float
     is_ycgco: bool
-    scalers: Scalers  # shared by a file's frames: slow to set up
+    scalers: Scalers  # A file's frames share these, since they are slow to set up.
 
     @property
     def size(self) -> tuple[int, int]:
@@ -81,7 +81,7 @@ class PyAVPicture:
         scaled = partial(scaler.reformat, frame, width, height, interpolation=flags, threads=1)
         if self.is_ycgco:
             values = from_ycgco(scaled("yuv444p").to_ndarray(), frame.color_range)
-        elif frame.color_trc in (PQ, HLG):  # after scaling, when there are far fewer pixels
+        elif frame.color_trc in (PQ, HLG):  # Tone mapping is much faster after scaling.
             signal = scaled("gbrp16le").to_ndarray().astype(np.float32) / 65535
             values = tone_mapped(signal, frame.color_trc, frame.color_primaries)
         else:  # Scaling into planes and then packing them gives the same pixels as one step, in less time.
@@ -96,7 +96,7 @@ class PyAVReader:
         self._index = frame_index(path)
         self.timeline = self._index.timeline
         self._open()
-        self._aspects = [(-math.inf, pixel_aspect(self._stream))]  # each with the label from which it holds
+        self._aspects = [(-math.inf, pixel_aspect(self._stream))]  # Each pair is a first label and an aspect.
 
     def pictures(self, numbers: Sequence[int], deinterlace: bool = False) -> NumberedPictures:
         scalers: Scalers = defaultdict(lambda: (VideoReformatter(), VideoReformatter()))
@@ -128,7 +128,7 @@ class PyAVReader:
         # With a thread for each frame, the codec would report a new aspect some packets late.
         self._codec.thread_type = "SLICE" if self._aspect_may_change else "AUTO"
         self._packets = self._labelled_packets()
-        self._furthest: int | None = None  # the highest label given to the decoder
+        self._furthest: int | None = None  # The highest label given to the decoder.
 
     def _labelled_packets(self) -> Iterator[av.Packet]:
         labels = self._index.packet_labels
@@ -153,7 +153,7 @@ class PyAVReader:
             yield reached, frame
 
     def _packets_from(self, key: int, reached: int) -> Iterator[av.Packet]:
-        """Returns the packets from a key frame on, and resets the decoder."""
+        """Return the packets from a key frame on, and resets the decoder."""
         # An MPEG program stream lacks some timestamps, and FFmpeg's guesses at them change with a seek.
         can_seek = self._index.packet_labels is None and self._container.format.name != "mpeg"
         if can_seek and self._index.number(key) - reached > SEEK_DISTANCE and (packet := self._seek(key)):
@@ -166,7 +166,7 @@ class PyAVReader:
         raise DecodeError(Cause.IO_ERROR, "the file changed while it was being read")
 
     def _seek(self, key: int) -> av.Packet | None:
-        """Returns the key frame's packet, or None after reopening the file if seeking does not find it."""
+        """Return the key frame's packet, or None after reopening the file if seeking does not find it."""
         # Some formats seek by decoding time and overshoot, hence a second try from further back.
         earlier = self._index.key_before(max(self._index.number(key) - SEEK_DISTANCE // 2, 0))
         for target in (key, earlier):
@@ -195,7 +195,7 @@ class PyAVReader:
             except av.FFmpegError as error:
                 if isinstance(error, MemoryError):
                     raise
-                can_skip = False  # the substitute for a lost frame must not depend on what is wanted
+                can_skip = False  # The substitute for a lost frame must not depend on what is wanted.
             else:
                 if self._aspect_may_change and packet and packet.is_keyframe and packet.pts is not None:
                     self._note_aspect(packet.pts, pixel_aspect(codec))

@@ -18,7 +18,7 @@ from pipeline.decoding.sampling import MIN_OVERLAP, PLAYBACK_OVERLAP, Timeline, 
 from pipeline.decoding.sound import read_sound
 from pipeline.decoding.views import Samples, Scan, SoundView, Source, View
 
-BLOCK_PIXELS = 2**20  # that a scan sends at a time
+BLOCK_PIXELS = 2**20  # A scan sends this many pixels at a time.
 
 
 def open_reader(path: Path, decoder: str, threads: int = 1) -> MediaReader:

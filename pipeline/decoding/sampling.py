@@ -32,7 +32,7 @@ class Timeline:
         return self.end - float(self.times[0])
 
     def shown_at(self, instants: np.ndarray) -> np.ndarray:
-        """Returns the frame on screen at each instant; the first or the last outside the timeline."""
+        """Return the frame on screen at each instant; the first or the last outside the timeline."""
         return np.maximum(np.searchsorted(self.times, instants + ROUNDING, side="right") - 1, 0)
 
     def cut(
@@ -56,7 +56,7 @@ class Timeline:
             first = int(self.shown_at(np.array(start)))
         elif first > 0 and self.times[first] - start > min_overlap:
             first -= 1
-        if stop == 0 and self.times[0] >= end:  # it ends before a video that starts late
+        if stop == 0 and self.times[0] >= end:  # It ends before a video that starts late.
             return 0, Timeline(np.array([start]), end)
         return first, Timeline(np.maximum(self.times[first : max(stop, first + 1)], start), end)
 
@@ -69,7 +69,7 @@ class Timeline:
         return bool(np.abs(even - self.times).max() <= step / 4)
 
     def unrounded(self) -> "Timeline":
-        """Returns the timeline without timestamp rounding, so that every container is sampled alike."""
+        """Return the timeline without timestamp rounding, so that every container is sampled alike."""
         if not self.is_constant_rate:
             return self
         even, step = np.linspace(self.times[0], self.times[-1], len(self.times), retstep=True)
@@ -78,7 +78,7 @@ class Timeline:
 
 
 def choose_frames(timeline: Timeline, view: View) -> np.ndarray:
-    """Returns frame numbers as (sample, clip frame), without padding: at least one sample, all distinct."""
+    """Return frame numbers as (sample, clip frame), without padding: at least one sample, all distinct."""
     timeline = timeline.unrounded()
     if not (view.clip_stride or view.clip_rate):
         return _spread_clips(timeline, view)
@@ -107,7 +107,7 @@ def _spread_clips(timeline: Timeline, view: View) -> np.ndarray:
 
 
 def _instants_at_rate(timeline: Timeline, view: View) -> np.ndarray | None:
-    """Returns the middle of each period of the view's rate, or None if even spacing applies instead."""
+    """Return the middle of each period of the view's rate, or None if even spacing applies instead."""
     if not view.rate:
         return None
     periods = int(np.ceil((timeline.duration - ROUNDING) * view.rate - 0.5))
@@ -119,7 +119,7 @@ def _instants_at_rate(timeline: Timeline, view: View) -> np.ndarray | None:
 
 
 def _last_start(timeline: Timeline, view: View) -> int:
-    """Returns the last frame from which a whole clip fits, or the first if none does."""
+    """Return the last frame from which a whole clip fits, or the first if none does."""
     if view.clip_rate:
         latest = timeline.end - (view.clip_frames - 1) / view.clip_rate
         return max(int(np.searchsorted(timeline.times, latest - ROUNDING)) - 1, 0)
@@ -127,14 +127,14 @@ def _last_start(timeline: Timeline, view: View) -> int:
 
 
 def _starts_around(instants: np.ndarray, timeline: Timeline, view: View) -> np.ndarray:
-    """Returns the first frames of clips that are centred on the instants."""
+    """Return the first frames of clips that are centred on the instants."""
     if view.clip_rate:
         return timeline.shown_at(instants - (view.clip_frames // 2) / view.clip_rate)
     return timeline.shown_at(instants) - (view.clip_frames // 2) * view.clip_stride
 
 
 def _made_distinct(starts: np.ndarray, last: int) -> np.ndarray:
-    """Makes starts strictly ascending in [0, last]. Clips at either end or a long-held frame repeat some."""
+    """Make starts strictly ascending in [0, last]. Clips at either end or a long-held frame repeat some."""
     order = np.arange(len(starts))
     slack = np.maximum.accumulate(starts - order)
     return slack.clip(0, last - order[-1]) + order

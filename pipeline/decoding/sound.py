@@ -16,17 +16,17 @@ from pipeline.decoding.frame_index import frame_index
 from pipeline.decoding.timestamps import MAX_JUMP
 from pipeline.decoding.views import Samples, SoundView
 
-SAMPLE_RATE, WINDOW, HOP = 16_000, 400, 160  # a column is 25 ms of sound, and there is one every 10 ms
-FLOOR, LEVELS = -10, 20  # a byte is LEVELS * (log10(power) - FLOOR): steps of half a decibel
-SILENCE = 1e-3  # of full scale. A segment that never gets louder is left out
-CANCELLED = 0.01  # of a channel's energy; one live channel of eight leaves more in the mean
-MAX_DRIFT = 0.1  # seconds by which a timestamp may run ahead of the sound before it
-PRE_ROLL = 0.5  # seconds; a decoder's first frames after a seek are inaccurate
+SAMPLE_RATE, WINDOW, HOP = 16_000, 400, 160  # A column is 25 ms of sound, and there is one every 10 ms.
+FLOOR, LEVELS = -10, 20  # A byte is LEVELS * (log10(power) - FLOOR): steps of half a decibel.
+SILENCE = 1e-3  # A segment that stays below this fraction of full scale is left out.
+CANCELLED = 0.01  # Channels have cancelled out if their mean has less than this share of one's energy.
+MAX_DRIFT = 0.1  # A timestamp may run this many seconds ahead of the sound before it.
+PRE_ROLL = 0.5  # Decoding starts this many seconds early, since the first frames after a seek are inaccurate.
 
 
 @cache
 def mel_filters(bands: int) -> np.ndarray:
-    """Returns Slaney's mel filter bank as (band, bin): equal areas, linear to 1 kHz and then logarithmic."""
+    """Return Slaney's mel filter bank as (band, bin): equal areas, linear to 1 kHz and then logarithmic."""
     step = math.log(6.4) / 27
     mels = np.linspace(0, 15 + math.log(SAMPLE_RATE / 2000) / step, bands + 2)
     edges = np.where(mels < 15, mels * 1000 / 15, 1000 * np.exp(step * (mels - 15)))
@@ -36,7 +36,7 @@ def mel_filters(bands: int) -> np.ndarray:
 
 
 def spectrogram(wave: np.ndarray, bands: int) -> np.ndarray:
-    """Returns the log-mel spectrogram as uint8 (band, column), the highest band first."""
+    """Return the log-mel spectrogram as uint8 (band, column), the highest band first."""
     padded = np.pad(wave, WINDOW // 2, "reflect")
     columns = np.lib.stride_tricks.sliding_window_view(padded, WINDOW)[: len(wave) : HOP]
     power = np.abs(np.fft.rfft(columns * np.hanning(WINDOW + 1)[:-1])) ** 2
@@ -55,7 +55,7 @@ def sound_tracks(path: Path) -> list[int]:
 def _frames(container: InputContainer, track: int, since: float) -> Iterator[av.AudioFrame]:
     """Yield a track's frames. Damaged ones are skipped, since the video may still be intact."""
     if since > 0:
-        with suppress(av.FFmpegError):  # then it is read from the start
+        with suppress(av.FFmpegError):  # If seeking fails, the file is read from its start.
             container.seek(round(since * av.time_base))
     for packet in container.demux(audio=track):
         try:
@@ -69,7 +69,7 @@ def placed_sound(
     path: Path, track: int, start: float, rate: int
 ) -> Generator[tuple[int, np.ndarray], None, None]:
     """Yield pieces of a track, (channel, sample), each with its offset in samples from `start` seconds."""
-    is_joined = frame_index(path).is_joined  # then a timestamp may mean several times, and no seek is sure
+    is_joined = frame_index(path).is_joined  # A joined file repeats timestamps, so seeking is unsafe.
     with open_container(path) as container:
         video = main_stream(container)
         origin = float((video.start_time or 0) * (video.time_base or 0)) - lead(container, video) + start
@@ -80,9 +80,9 @@ def placed_sound(
             stated = place if frame.time is None else round((frame.time - origin) * rate) + shift
             if is_joined and form and not -MAX_DRIFT <= (stated - place) / rate <= MAX_JUMP:
                 shift, stated = shift + place - stated, place
-            if form != (form := (frame.format.name, frame.layout.name, frame.rate)):  # it may change
+            if form != (form := (frame.format.name, frame.layout.name, frame.rate)):  # The format may change.
                 resampler, place = av.AudioResampler("fltp", rate=rate), stated
-            elif stated - place > MAX_DRIFT * rate:  # the recording dropped out
+            elif stated - place > MAX_DRIFT * rate:  # The recording dropped out.
                 place = stated
             for piece in resampler.resample(frame):
                 yield place, piece.to_ndarray()
@@ -110,7 +110,7 @@ def _track_wave(path: Path, track: int, start: float, length: int) -> np.ndarray
 
 
 def read_sound(path: Path, start: float, end: float, view: SoundView) -> Samples:
-    """Returns evenly spaced segments, each timed by its middle. A silent video gives only padding."""
+    """Return evenly spaced segments, each timed by its middle. A silent video gives only padding."""
     bands, columns = view.crop
     samples, real = Samples.blank(view), 0
     if not sound_tracks(path):

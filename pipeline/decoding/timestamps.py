@@ -1,15 +1,15 @@
-"""Mends the timestamps of recordings that were joined or restarted, and those that repeat."""
+"""Corrects the timestamps of recordings that were joined or restarted, and those that repeat."""
 
 import numpy as np
 
 JOINABLE_FORMATS = ("mpegts", "mpeg", "flv", "matroska")
-MAX_JUMP = 10.0  # seconds; in an MPEG stream, players take a longer gap for a new clock
-MAX_REORDERING = 32  # frames
-SUBTICKS = 1000  # into which a tick is divided, so that frames with one timestamp can be told apart
+MAX_JUMP = 10.0  # In an MPEG stream, players treat a gap of more seconds than this as a new clock.
+MAX_REORDERING = 32  # A decoder reorders at most this many frames.
+SUBTICKS = 1000  # A tick is divided into this many, so that frames with one timestamp can be told apart.
 
 
 def joins(pts: np.ndarray, is_key: np.ndarray, tick: float, file_format: str) -> np.ndarray:
-    """Returns the positions of the packets at which the clock starts anew."""
+    """Return the positions of the packets at which the clock restarts."""
     if file_format not in JOINABLE_FORMATS or len(pts) < 3:
         return np.zeros(0, int)
     steps = np.diff(pts)
@@ -21,8 +21,8 @@ def joins(pts: np.ndarray, is_key: np.ndarray, tick: float, file_format: str) ->
     return np.flatnonzero(is_join) + 1
 
 
-def mended(pts: np.ndarray, starts: np.ndarray) -> np.ndarray | None:
-    """Returns distinct timestamps in subticks, with each part after the one before. None if most repeat."""
+def retimed(pts: np.ndarray, starts: np.ndarray) -> np.ndarray | None:
+    """Return distinct timestamps in subticks, with each part after the one before. None if most repeat."""
     parts, end = [], 0
     for part in np.split(pts, starts):
         shown = np.unique(part)

@@ -20,15 +20,15 @@ class Source:
 class View:
     """The frames to take, and their size. A sample is one frame, or one clip of `clip_frames`."""
 
-    count: int  # samples, evenly spaced; with a rate, the maximum
-    resize: int | tuple[int, int]  # the short side, or height and width
+    count: int  # The number of evenly spaced samples or, with a rate, their maximum.
+    resize: int | tuple[int, int]  # The short side, or height and width.
     crop: tuple[int, int]  # height and width, cut from the centre after resizing
     interpolation: str = "bilinear"  # or "bicubic" or "lanczos"
     grey: bool = False
     rate: float = 0.0  # samples a second; 0 spaces `count` of them evenly
     clip_frames: int = 1
     clip_stride: int = 1  # source frames between a clip's frames; 0 spreads them over its part of the video
-    clip_rate: float = 0.0  # frames a second within a clip; takes the place of the stride unless 0
+    clip_rate: float = 0.0  # Frames a second within a clip; takes the place of the stride unless 0.
 
     @property
     def shape(self) -> tuple[int, int, int, int, int]:
@@ -40,7 +40,7 @@ class SoundView(View):
     """A view of audio segments, each a spectrogram of `crop`: mel bands by hundredths of a second."""
 
     grey: bool = True
-    sound: bool = True  # tells it from a view of frames after serialisation
+    sound: bool = True  # This tells it from a view of frames after serialisation.
 
 
 @dataclass(frozen=True)
@@ -48,13 +48,13 @@ class Scan:
     """Every frame of a source, in order and small."""
 
     times: np.ndarray  # float64 (frame): seconds into the file
-    end: float  # when the last frame ends; 0 for an image
-    size: tuple[int, int]  # the first frame's upright height and width, as a player shows it
+    end: float  # When the last frame ends; 0 for an image.
+    size: tuple[int, int]  # The first frame's upright height and width, as a player shows it.
     blocks: Iterator[np.ndarray]  # uint8 of (frame, height, width, RGB), decoded as they are asked for
 
 
 def view_from(fields: Mapping[str, Any]) -> View:
-    """Rebuilds a view from its fields as read from JSON."""
+    """Rebuild a view from its fields as read from JSON."""
     restored: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()}
     return SoundView(**restored) if "sound" in fields else View(**restored)
 
@@ -65,12 +65,12 @@ class Samples:
 
     pixels: np.ndarray  # uint8 of View.shape: (sample, clip frame, height, width, RGB or grey)
     times: np.ndarray  # float32 (sample, clip frame): seconds into the file; NaN for padding
-    decoder: str = ""  # what read the file: "pillow" for an image, or the other decoder after a failure
+    decoder: str = ""  # What read the file: "pillow" for an image, or the other decoder after a failure.
     source_size: tuple[int, int] = (0, 0)  # upright height and width in stored pixels, before resizing
 
     @classmethod
     def blank(cls, view: View) -> "Samples":
-        """Returns samples that are all padding, to be filled in."""
+        """Return samples that are all padding, to be filled in."""
         return cls(np.zeros(view.shape, np.uint8), np.full(view.shape[:2], np.nan, np.float32))
 
     @property

@@ -19,9 +19,9 @@ from pipeline.decoding.reading import open_scan, read_duration, read_samples
 from pipeline.decoding.views import Source, view_from
 from pipeline.runtime.processes import end_with
 
-GRACE = 5  # seconds past a deadline, by which a living parent has killed this process itself
+GRACE = 5  # The worker ends itself this many seconds after a deadline, in case its parent has died.
 
-Part = tuple[dict[str, Any], list[np.ndarray]]  # of a response
+Part = tuple[dict[str, Any], list[np.ndarray]]  # One part of a response: a header and its arrays.
 
 
 def main(parent: int) -> None:
@@ -30,13 +30,13 @@ def main(parent: int) -> None:
     # A hung decoder holds the GIL, so only the kernel can be relied on to end this process.
     end_with(parent)
     responses = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # whatever a library prints must stay out of the responses
+    os.dup2(2, 1)  # Whatever a library prints must stay out of the responses.
     _send(responses, {"ready": True}, [])
     for line in sys.stdin.buffer:
         request = json.loads(line)
         parts = _respond(request)
         while True:
-            signal.alarm(math.ceil(request["seconds"]) + GRACE)  # for systems without a parent-death signal
+            signal.alarm(math.ceil(request["seconds"]) + GRACE)  # Some systems have no parent-death signal.
             part = next(parts, None)
             signal.alarm(0)
             if part is None:
@@ -56,7 +56,9 @@ def _answer(request: dict[str, Any]) -> Iterator[Part]:
     else:
         views = [view_from(fields) for fields in request["views"]]
         results = read_samples(source, views, request["decoder"], request["threads"])
-        arrays = [array for own in results for array in (own.times, own.pixels[: own.mask.sum()])]
+        arrays = [
+            array for samples in results for array in (samples.times, samples.pixels[: samples.mask.sum()])
+        ]
         yield {"metadata": [(samples.decoder, samples.source_size) for samples in results]}, arrays
 
 
@@ -70,7 +72,7 @@ def _respond(request: dict[str, Any]) -> Iterator[Part]:
         cause, detail = Cause.CRASHED, "it ran out of memory"
     except OSError as error:
         cause, detail = Cause.IO_ERROR, error.strerror or str(error)
-    except Exception as error:  # the libraries raise many kinds of error on bad bytes
+    except Exception as error:  # The libraries raise many kinds of error on bad bytes.
         cause, detail = Cause.DAMAGED, f"{request['decoder']} raised {type(error).__name__}: {error}"
     yield {"cause": cause, "detail": " ".join(detail.split())}, []
 

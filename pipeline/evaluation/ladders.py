@@ -22,19 +22,19 @@ PICK_COLUMNS = ("picks", "within limits", "unevenness")
 class Rung:
     name: str
     captioner: str
-    changes: str = ""  # to the captioner's settings
-    variant: str = ""  # which costs no training of its own
+    changes: str = ""  # The changes to the captioner's settings.
+    variant: str = ""  # A variant of the captioner, which needs no training of its own.
     is_control: bool = False
 
     @property
     def assignments(self) -> str:
-        return ",".join(f"{self.captioner}.{own}" for own in self.changes.split())
+        return ",".join(f"{self.captioner}.{change}" for change in self.changes.split())
 
 
 @dataclass(frozen=True)
 class Ladder:
     rungs: tuple[Rung, ...]
-    columns: tuple[str, ...] = ()  # beside the scores
+    columns: tuple[str, ...] = ()  # The columns that the table has beside the scores.
 
 
 ONE_STREAM = "motion_backbone=none"
@@ -102,7 +102,7 @@ class RungRun:
     corpus: Corpus
     predictions: Path
     scores: Path
-    tuned: Mapping[str, float]  # what its phases chose on validation, such as MARN's lambda
+    tuned: Mapping[str, float]  # What its phases chose on validation, such as MARN's lambda.
 
 
 def measure(rung: Rung, run: RungRun, columns: Sequence[str]) -> tuple[dict[str, Any], Statistics]:

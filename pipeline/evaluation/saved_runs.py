@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from models.captioners.registry import CAPTIONERS
 from models.errors import LUIGI, suggest
 from pipeline.evaluation.published import RUN_FILE, flags_of, read_run_file
 from pipeline.evaluation.results import RESULTS_FILE, STATISTICS_FILE
@@ -27,9 +26,9 @@ class SavedRun:
     """A published run, read back from runs/<name>/."""
 
     name: str
-    description: Mapping[str, Any]  # its run.json
-    rows: Mapping[str, Mapping[str, Any]]  # by captioner
-    statistics: Mapping[str, Statistics]  # empty once its Score stage's output is deleted
+    description: Mapping[str, Any]  # The content of its run.json.
+    rows: Mapping[str, Mapping[str, Any]]  # Each captioner's scores.
+    statistics: Mapping[str, Statistics]  # This is empty if the Score stage's output was deleted.
 
     @property
     def corpus(self) -> list[str]:
@@ -39,17 +38,14 @@ class SavedRun:
     @property
     def settings(self) -> dict[str, Any]:
         """All that it was run with, named as for --set or as flags."""
-        own = self.description
-        values = {"dataset": own["dataset"] or "demo", "preset": own["preset"]}
-        values |= {flag: own.get(flag, "") for flag in ("limit", "folds", "fold")}
-        values["init-from"] = own.get("start", {}).get("model", "")
-        values |= {f"{name}.code": source[:8] for name, source in own.get("plugins", {}).items()}
-        for section, settings in own["settings"].items():
+        run_file = self.description
+        values = {"dataset": run_file["dataset"] or "demo", "preset": run_file["preset"]}
+        values |= {flag: run_file.get(flag, "") for flag in ("limit", "folds", "fold")}
+        values["init-from"] = run_file.get("start", {}).get("model", "")
+        values |= {f"{name}.code": source[:8] for name, source in run_file.get("plugins", {}).items()}
+        for section, settings in run_file["settings"].items():
             prefix = "" if section == COMMON_SECTION else f"{section}."
-            # A run of an earlier release lacks the settings that were added since.
-            known = CAPTIONERS[section].settings() if section in CAPTIONERS else ()
-            added = {field.name: field.default for field in known if field.metadata.get("extra")}
-            values |= {prefix + key: value for key, value in (added | settings).items()}
+            values |= {prefix + key: value for key, value in settings.items()}
         return values
 
     @property
@@ -60,7 +56,7 @@ class SavedRun:
     def experiment(self) -> str:
         """A name that is equal for runs that differ only in their seed or fold."""
         no_effect = self.description["settings"].get(COMMON_SECTION, {}).keys() - RESULT_SETTINGS
-        settings = {k: own for k, own in self.settings.items() if not (is_repeat(k) or k in no_effect)}
+        settings = {k: value for k, value in self.settings.items() if not (is_repeat(k) or k in no_effect)}
         is_edited = {name: "old_code" in row for name, row in self.rows.items()}
         return digest(settings, is_edited, [] if settings["folds"] else self.corpus)
 
@@ -70,7 +66,7 @@ def is_repeat(setting: str) -> bool:
 
 
 def group_name(run: str) -> str:
-    """A run's name without its seed and fold."""
+    """Return a run's name without its seed and fold."""
     return re.sub(r"(^|,)([\w-]+\.)?(seed|fold)=\d+", "", run).lstrip(",")
 
 
@@ -79,7 +75,7 @@ def how_to_finish(work_dir: Path, name: str) -> str:
         return "Give the command that made it again."
     is_named = (read_run_file(work_dir / "runs" / name) or {}).get("named", True)
     stem = re.sub(r",?fold=\d+$", "", name)  # --fold adds that again
-    return f"Run `{LUIGI} RunAll {shlex.join(['--run', stem] * bool(is_named and stem) + flags)}`."
+    return f"Run `{LUIGI} RunAll {shlex.join(['--run', stem, *flags] if is_named and stem else flags)}`."
 
 
 def read_run(work_dir: Path, name: str) -> SavedRun | None:
@@ -108,9 +104,12 @@ def read_runs(work_dir: Path, names: Sequence[str]) -> list[SavedRun]:
     """Read the named runs and groups of runs, or all runs if no names are given."""
     known = sorted(path.parent.name for path in work_dir.glob(f"runs/*/{RUN_FILE}"))
     runs = []
-    typed = [Path(name).name for name in names]  # a run's path is accepted too
-    groups = ([own for own in known if name in (own, group_name(own))] or [name] for name in typed)
-    for name in dict.fromkeys(own for group in groups for own in group) or known:
+    typed = [Path(name).name for name in names]  # A run's path is accepted too.
+    groups = (
+        [run_name for run_name in known if name in (run_name, group_name(run_name))] or [name]
+        for name in typed
+    )
+    for name in dict.fromkeys(run_name for group in groups for run_name in group) or known:
         if known and name not in known:
             raise PipelineError(f"There is no run '{name}' in {work_dir}. {suggest(name, known)}")
         if run := read_run(work_dir, name):
@@ -135,10 +134,12 @@ def group_runs(runs: Sequence[SavedRun]) -> dict[str, list[SavedRun]]:
         by_name.setdefault((group_name(run.name), run.experiment), []).append(run)
     groups: list[list[SavedRun]] = []
     for named in by_name.values():
-        # Seeds may have been given by hand, under any names. One that was run twice is no new seed.
+        # Seeds may have been given by hand, under any names. One that was run twice counts once.
         alike = (group for group in groups if group[0].experiment == named[0].experiment)
         repeats = {run.repeat for run in named}
-        if joined := next((own for own in alike if repeats.isdisjoint(run.repeat for run in own)), None):
+        if joined := next(
+            (group for group in alike if repeats.isdisjoint(run.repeat for run in group)), None
+        ):
             joined += named
         else:
             groups.append(named)

@@ -16,19 +16,19 @@ from pipeline.runtime.errors import PipelineError
 ID = "{id}"
 PICKLES = (".pkl", ".pickle", ".p", ".pt", ".pth", ".joblib")
 FEATURE_NAMES = ("features", "feature", "feats", "feat", "embeddings", "embedding")
-MAX_SIDE, MIN_CHANNELS = 32, 64  # of a network's last feature maps
+MAX_SIDE, MIN_CHANNELS = 32, 64  # These bound the shape of a network's last feature maps.
 NOT_NUMBERS = (OSError, ValueError, TypeError, EOFError, KeyError, BadZipFile)
 
-Readers = dict[str, Callable[[], np.ndarray]]  # by the name that the user's files give the item
+Readers = dict[str, Callable[[], np.ndarray]]  # The keys are the items' names in the user's files.
 
 
 def root_of(path: Path) -> Path:
-    """The path itself or, for one with {id} in it, the folder above that."""
-    return next(own for own in (path, *path.parents) if ID not in str(own))
+    """Return the path itself or, for one with {id} in it, the folder above that."""
+    return next(parent for parent in (path, *path.parents) if ID not in str(parent))
 
 
 def files_by_name(path: Path) -> dict[str, Path]:
-    """The files of a folder, or of a path with {id}. A name includes its subfolders."""
+    """Return the files of a folder, or of a path with {id}. A name includes its subfolders."""
     before, has_id, after = str(path).partition(ID)
     if ID in after:
         raise PipelineError(f"{path} has {ID} twice. Keep one, or name the folder.")
@@ -70,7 +70,7 @@ def open_arrays(path: Path) -> Iterator[Readers]:
 
 def _check_folder(folder: Path, has_arrays: bool) -> None:
     if not has_arrays:
-        for pickle in (own for own in folder.rglob("*") if own.suffix in PICKLES):
+        for pickle in (file for file in folder.rglob("*") if file.suffix in PICKLES):
             _check_file(pickle)
         if advice := advice_on_archives(folder):
             raise PipelineError(f"{folder} holds no arrays.{advice}")
@@ -96,7 +96,7 @@ def _load(file: Path) -> np.ndarray:
 
 
 def channel_axis(shape: tuple[int, ...]) -> int:
-    """The feature axis. It is the last, unless the shape is that of PyTorch's feature maps."""
+    """Return the feature axis. It is the last, unless the shape is that of PyTorch's feature maps."""
     axis = 0 if len(shape) == 3 else 1
     if len(shape) < 3 or not shape[axis] > max(shape[axis + 1 :]) or max(shape[axis + 1 :]) > MAX_SIDE:
         return -1

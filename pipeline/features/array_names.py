@@ -10,7 +10,7 @@ from pipeline.runtime.errors import PipelineError
 
 
 def possible_names(corpus: Corpus, aliases: Mapping[str, str]) -> dict[str, list[str]]:
-    """The names that each item's array may have, best first: its id, an alias or its file's name."""
+    """Return the names that each item's array may have, best first: its id, an alias or its file's name."""
     own_aliases: dict[str, list[str]] = {}
     for alias, item_id in reversed(list(aliases.items())):
         own_aliases.setdefault(item_id, []).append(alias)
@@ -27,16 +27,16 @@ def _video(item: Item) -> tuple[object, ...]:
 
 
 def contested_names(corpus: Corpus, names: Mapping[str, list[str]]) -> list[str]:
-    """The names that could mean two different videos."""
+    """Return the names that could mean two different videos."""
     first: dict[str, Item] = {}
     pairs = ((name, item) for item in corpus.items for name in names[item.id])
     return sorted({name for name, item in pairs if _video(first.setdefault(name, item)) != _video(item)})
 
 
 def match_names(corpus: Corpus, arrays: Container[str], aliases: Mapping[str, str]) -> dict[str, str]:
-    """The name of each item's array, if it has one. One array never serves two videos."""
+    """Return the name of each item's array, if it has one. One array never serves two videos."""
     names, matched = possible_names(corpus, aliases), {}
-    for item in corpus.items:  # the arrays may lie in the folders that the media do, or in one for each split
+    for item in corpus.items:  # The arrays may be in the same folders as the media, or in one for each split.
         names[item.id].append(f"{item.split}/{item.id}")
         if item.start is None and item.end is None:
             names[item.id].append(without_media_suffix(item.media))

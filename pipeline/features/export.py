@@ -78,8 +78,8 @@ def _write_parquet(store: Store, path: Path) -> None:
 
     def table(rows: np.ndarray) -> pa.Table:
         mask, columns = store.small["mask"][rows], {"id": pa.array([store.ids[row] for row in rows])}
-        arrays = {"features": store.read(rows).astype(np.float32)}  # few readers know 16-bit floats
-        arrays |= {name: own[rows] for name, own in store.small.items() if name != "mask"}
+        arrays = {"features": store.read(rows).astype(np.float32)}  # Few readers know 16-bit floats.
+        arrays |= {name: values[rows] for name, values in store.small.items() if name != "mask"}
         for name, values in arrays.items():
             is_real = ~np.isnan(values[..., 0]) if name == "times" else mask
             nested = pa.array(values[is_real].ravel())

@@ -25,10 +25,10 @@ from pipeline.settings.general import General
 from pipeline.storage.files import digest, replacing
 from pipeline.storage.ownership import is_marked, mark
 
-HEADERS = 1024  # bytes: more than the headers in a file of kept frames take
-ABANDONED_SECONDS = 600  # no live writer leaves its file alone for so long
+HEADERS = 1024  # The headers in a file of kept frames take fewer bytes than this.
+ABANDONED_SECONDS = 600  # No live writer leaves its file alone for so long.
 
-DecodeJob = tuple[str, Source, Sequence[View]]  # an item's key, its media, and what is wanted of them
+DecodeJob = tuple[str, Source, Sequence[View]]  # An item's key, its media, and what is wanted of them.
 Decoded = dict[View, Samples] | DecodeError
 
 
@@ -59,15 +59,17 @@ class KeptFrames:
         self.path(key, view).unlink(missing_ok=True)
 
     def capacity(self, views: Iterable[View], scratch_gb: float, keys: Container[str]) -> int:
-        """How many of these items' frames fit beside what is kept of others."""
+        """Return how many of these items' frames fit beside what is kept of others."""
         each = sum(math.prod(view.shape) + 4 * math.prod(view.shape[:2]) + HEADERS for view in set(views))
         return max(0, int((scratch_gb * 1e9 - self.size(but=keys)) / max(1, each)))
 
     def size(self, but: Container[str] = ()) -> int:
-        """The bytes of all but these keys' frames. It also removes what a killed decoder left."""
+        """Return the bytes of all but these keys' frames. It also removes what a killed decoder left."""
         total = 0
-        for path in (path for own in filter(is_marked, self.folder.glob("*")) for path in own.iterdir()):
-            with suppress(FileNotFoundError):  # another run has read it
+        for path in (
+            path for folder in filter(is_marked, self.folder.glob("*")) for path in folder.iterdir()
+        ):
+            with suppress(FileNotFoundError):  # Another run may have read and removed it.
                 stat = path.stat()
                 if path.suffix == ".tmp" and time.time() - stat.st_mtime > ABANDONED_SECONDS:
                     path.unlink()

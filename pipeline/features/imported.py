@@ -39,12 +39,12 @@ def padded(values: np.ndarray, count: int) -> np.ndarray:
 
 
 def sample_row(values: np.ndarray, stream: Stream, is_grid: bool) -> Row:
-    """The stream's number of samples, evenly spaced, of vectors or grids."""
+    """Return the stream's number of samples, evenly spaced, of vectors or grids."""
     if (axis := channel_axis(values.shape)) >= 0:
         values = np.moveaxis(values if axis else values[None], 1, -1)
     width = values.shape[-1]
     if values.ndim == 1 or (is_grid and stream.count == 1 and values.ndim < 4):
-        values = values[None]  # one vector, or one image's grid
+        values = values[None]  # One vector, or one image's grid.
     if len(values) > stream.count:
         values = values[((np.arange(stream.count) + 0.5) * len(values) / stream.count).astype(int)]
     cells = values.reshape(len(values), -1, width)  # (sample, cell, feature)
@@ -141,7 +141,7 @@ def import_store(
         description = {"backbone": stream.backbone, "layer": stream.layer, "imported_from": paths[0].name}
         write_store(folder / STORE, ids, first, description, shard_size, chain([first], rest()))
 
-    lacking = {item.id for item in corpus.items} - set(ids)
-    write_left_out(folder, dict.fromkeys(lacking, f"{paths[0].name} has no features for it"))
-    summary = f"{len(ids):,} items imported" + (f", {len(lacking):,} have no features" if lacking else "")
+    missing = {item.id for item in corpus.items} - set(ids)
+    write_left_out(folder, dict.fromkeys(missing, f"{paths[0].name} has no features for it"))
+    summary = f"{len(ids):,} items imported" + (f", {len(missing):,} have no features" if missing else "")
     return Outcome(summary, {"items": len(ids), "recipe": description})

@@ -8,7 +8,7 @@ import numpy as np
 def nearest_neighbours(
     queries: np.ndarray, known: Iterable[np.ndarray], count: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The similarities and indices of the known vectors that are nearest to each query: (query, count).
+    """Return the similarities and indices of the nearest known vectors, each as (query, count).
 
     The known vectors come in blocks, so that they need not all be in memory. The earliest of equals wins.
     """

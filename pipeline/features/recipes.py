@@ -18,40 +18,42 @@ def folder_name(name: str) -> str:
 
 
 def view_for(stream: Stream, card: BackboneCard) -> View:
-    """The pixels that these weights expect, at the stream's size."""
-    own, kind = card.preprocessing, find_backbone(card.name).kind
+    """Return the pixels that these weights expect, at the stream's size."""
+    expected, kind = card.preprocessing, find_backbone(card.name).kind
     if kind == "sound":
-        return SoundView(stream.count, own.resize, own.crop)
-    scale = stream.size / own.crop[0] if stream.size else 1
+        return SoundView(stream.count, expected.resize, expected.crop)
+    scale = stream.size / expected.crop[0] if stream.size else 1
 
     def scaled(pair: tuple[int, int]) -> tuple[int, int]:
         return (max(1, round(pair[0] * scale)), max(1, round(pair[1] * scale)))
 
     return View(
         count=stream.count,
-        resize=round(own.resize * scale) if isinstance(own.resize, int) else scaled(own.resize),
-        crop=scaled(own.crop),
-        interpolation=own.interpolation,
+        resize=round(expected.resize * scale)
+        if isinstance(expected.resize, int)
+        else scaled(expected.resize),
+        crop=scaled(expected.crop),
+        interpolation=expected.interpolation,
         grey=kind == "pixels",
         rate=stream.rate,
-        clip_frames=(stream.clip_frames or own.clip_frames) if kind == "clip" else 1,
-        clip_stride=(stream.clip_stride or own.clip_stride) if kind == "clip" else 1,
+        clip_frames=(stream.clip_frames or expected.clip_frames) if kind == "clip" else 1,
+        clip_stride=(stream.clip_stride or expected.clip_stride) if kind == "clip" else 1,
         clip_rate=stream.clip_rate if kind == "clip" else 0.0,
     )
 
 
 def precision_for(backbone: str, precision: str) -> str:
-    """The run's precision, as far as this backbone has it."""
+    """Return the run's precision, as far as this backbone has it."""
     return "float32" if precision == "int8" and not find_backbone(backbone).has_int8 else precision
 
 
 @dataclass(frozen=True)
 class Recipe:
     stream: Stream
-    weights: Path  # the folder that the backbone was fetched into
+    weights: Path  # The folder that the backbone was fetched into.
     decoder: str = "pyav"
     precision: str = "float32"
-    weights_hash: str = ""  # changes when the weights are fetched anew
+    weights_hash: str = ""  # It changes when the weights are fetched again.
 
     @property
     def card(self) -> BackboneCard:

@@ -13,7 +13,7 @@ from pipeline.corpus.left_out import LEFT_OUT_FILE
 from pipeline.features.store import Store
 from pipeline.runtime.errors import PipelineError
 
-BLOCK = 64  # rows read at a time, where the order is ours to choose
+BLOCK = 64  # This many rows are read at a time when their order does not matter.
 
 
 def as_features(
@@ -31,12 +31,12 @@ def one_hot(categories: Sequence[str | None], known: Sequence[str]) -> Tensor:
 
 
 class CachedRows:
-    """Some rows of a store. The first `room` of them stay in memory, and the rest are read when asked for."""
+    """Some rows of a store. The first `capacity` stay in memory, and the rest are read on demand."""
 
-    def __init__(self, store: Store, ids: Sequence[str], room: int) -> None:
+    def __init__(self, store: Store, ids: Sequence[str], capacity: int) -> None:
         self.store = store
         self.rows = np.array([store.rows[item_id] for item_id in ids])
-        self.kept = np.empty((min(room, len(ids)), *store.features.shape[1:]), store.features.dtype)
+        self.kept = np.empty((min(capacity, len(ids)), *store.features.shape[1:]), store.features.dtype)
         in_store_order = np.argsort(self.rows[: len(self.kept)])
         for start in range(0, len(self.kept), BLOCK):
             block = in_store_order[start : start + BLOCK]
@@ -56,14 +56,14 @@ class CachedRows:
 
 
 def items_with_features(corpus: Corpus, split: str, stores: Mapping[str, Store]) -> list[Item]:
-    """The items of a split that are in every store. Outside `test`, they need a caption too."""
+    """Return the items of a split that are in every store. Outside `test`, they need a caption too."""
     wanted = [item for item in corpus.split(split) if item.captions or split == "test"]
     if items := [item for item in wanted if all(item.id in store for store in stores.values())]:
         return items
     emptiest = min(stores.values(), key=lambda store: sum(item.id in store for item in wanted))
     raise PipelineError(
         f"The {split} split is empty: none of its {len(wanted):,} items has features. "
-        f"{emptiest.path.parent / LEFT_OUT_FILE} says why; mend those items."
+        f"{emptiest.path.parent / LEFT_OUT_FILE} says why; fix those items."
     )
 
 
@@ -82,8 +82,8 @@ class Split:
         opened = {stream: Store(folder) for stream, folder in stores.items()}
         self.items = items_with_features(corpus, name, opened)
         row_bytes = sum(store.features.nbytes / len(store) for store in opened.values())
-        ids, room = [item.id for item in self.items], int(cache_bytes / row_bytes)
-        self.inputs = {stream: CachedRows(store, ids, room) for stream, store in opened.items()}
+        ids, capacity = [item.id for item in self.items], int(cache_bytes / row_bytes)
+        self.inputs = {stream: CachedRows(store, ids, capacity) for stream, store in opened.items()}
         self.cached_bytes = sum(rows.kept.nbytes for rows in self.inputs.values())
         self.category = one_hot([item.category for item in self.items], categories)
         self.device = device
@@ -99,7 +99,7 @@ class Split:
         return (np.arange(start, min(start + size, len(self))) for start in range(0, len(self), size))
 
     def moments(self, stream: str) -> tuple[Tensor, Tensor]:
-        """Each feature's mean and standard deviation, padding aside."""
+        """Return each feature's mean and standard deviation, padding aside."""
         count, sums, squares = 0, torch.zeros(1).double(), torch.zeros(1).double()
         for indices in self.in_order():
             values, mask, _ = self.inputs[stream].features(indices, torch.device("cpu"))

@@ -20,13 +20,13 @@ from pipeline.storage.outputs import RECORD_FILE
 
 if TYPE_CHECKING:
     import dask.array
-    import zarr  # at run time only where it is used, since captioning a file needs no store
+    import zarr  # Elsewhere it is imported late, since captioning a file needs no store.
 
 STORE = "features.zarr"
 
 # One item's "features" and "mask", with "times" unless they were imported, and "boxes" for regions.
 Row = dict[str, np.ndarray]
-SmallArrays = dict[str, np.ndarray]  # all but the features, for many rows
+SmallArrays = dict[str, np.ndarray]  # All of a store's arrays except the features.
 
 
 def axes_of(name: str, row: Row) -> tuple[str, ...]:
@@ -45,9 +45,9 @@ def create_features(path: Path, rows: int, example: Row, shard_size: int) -> "za
         shape=(rows, *shape),
         dtype=example["features"].dtype,
         chunks=(1, *shape),
-        shards=(shard_size, *shape),  # a file holds many rows, and each can be read alone
+        shards=(shard_size, *shape),  # A file holds many rows, and each can be read alone.
         compressors=None,  # features shrink little, and training reads them in every epoch
-        fill_value=np.nan,  # so that data that are missing cannot pass for zeros
+        fill_value=np.nan,  # Missing data then cannot be mistaken for zeros.
         dimension_names=axes_of("features", example),
         chunk_key_encoding={"name": "default", "separator": "."},
     )
@@ -134,7 +134,7 @@ class Store:
         self.path = path / STORE if (path / STORE).is_dir() else path
         if not (self.path / "zarr.json").exists():
             raise PipelineError(
-                f"{path} is no feature store. Name a folder under the work folder's features/."
+                f"{path} is not a feature store. Name a folder under the work folder's features/."
             )
         import zarr
 
@@ -158,7 +158,7 @@ class Store:
         return self.read([row])[0][self.small["mask"][row]]
 
     def read(self, rows: Sequence[int] | np.ndarray) -> np.ndarray:
-        """The features of these rows, with their padding."""
+        """Return the features of these rows, with their padding."""
         if self._is_as_written:
             features = np.empty((len(rows), *self.features.shape[1:]), self.features.dtype)
             for row, space in zip(rows, features, strict=True):
@@ -193,7 +193,7 @@ class Store:
         """
         capacity = (self.features.shards or ())[0]
         shard, place = divmod(row, capacity)
-        index = min(capacity, len(self) - shard * capacity) * space.nbytes  # where it starts
+        index = min(capacity, len(self) - shard * capacity) * space.nbytes  # The offset of the shard's index.
         name = self.features.metadata.encode_chunk_key((shard, *(0,) * space.ndim))
         self.checksums.check(f"features/{name}")
         try:
@@ -214,7 +214,7 @@ def open_store(path: Path | str) -> Store:
 
 
 def open_dask(path: Path | str) -> tuple[list[str], "dask.array.Array"]:
-    """A store's ids, and its features as a lazy array whose rows are in that order. Padding is zero."""
+    """Return a store's ids, and its features as a lazy array in the same order. Padding is zero."""
     import dask.array
 
     store = Store(path)

@@ -15,10 +15,10 @@ _AUXILIARIES = BE | {"has", "have", "had"}
 class Kind(IntEnum):
     """The kinds of verb candidate, from the likeliest to be the main verb to the least likely."""
 
-    FINITE = 0  # a man runs; a man is running
-    PARTICIPLE = 1  # a man running
-    PAST = 2  # a man jumped; a man dressed in black
-    DOUBTFUL = 3  # the man show how to cook; a talk show on stage
+    FINITE = 0  # A man runs; a man is running.
+    PARTICIPLE = 1  # A man running.
+    PAST = 2  # A man jumped; a man dressed in black.
+    DOUBTFUL = 3  # The man show how to cook; a talk show on stage.
 
 
 @dataclass(frozen=True)

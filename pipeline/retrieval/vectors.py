@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-CANDIDATES = 100  # that are ranked again
-TEMPERATURE = 0.02  # of the softmax over a shot's frames
+CANDIDATES = 100  # This many of the best shots are ranked again by their frames.
+TEMPERATURE = 0.02  # The temperature of the softmax over a shot's frames.
 NEIGHBOURS, HUB_WEIGHT = 16, 0.75
 
 
@@ -21,17 +21,17 @@ def unit(vectors: np.ndarray) -> np.ndarray:
 
 
 def pooled(frames: np.ndarray) -> np.ndarray:
-    """A shot's embedding, from its frames' vectors of (..., frame, width)."""
+    """Return a shot's embedding, from its frames' vectors of (..., frame, width)."""
     return unit(unit(frames).sum(-2))
 
 
 def hubness(vectors: np.ndarray, bank: np.ndarray) -> np.ndarray:
-    """Each vector's mean cosine with the nearest queries of the bank (nearest-neighbour normalisation)."""
+    """Return each vector's mean cosine with its nearest bank queries (nearest-neighbour normalisation)."""
     return np.sort(vectors @ bank.T)[:, -NEIGHBOURS:].mean(1)
 
 
 def best_rows(scores: np.ndarray, top: int) -> np.ndarray:
-    """The rows of the highest scores, best first. Of equal ones the earlier wins."""
+    """Return the rows of the highest scores, best first. Of equal ones the earlier wins."""
     least = np.partition(scores, -min(top, len(scores)))[-min(top, len(scores))]
     rows = np.flatnonzero(scores >= least)
     return rows[np.argsort(-scores[rows], kind="stable")][:top]
@@ -49,7 +49,7 @@ class Vectors:
 
     @classmethod
     def files(cls) -> list[str]:
-        return [f"{own.name}.npy" for own in fields(cls)]
+        return [f"{field.name}.npy" for field in fields(cls)]
 
     @classmethod
     def load(cls, folder: Path) -> "Vectors":
@@ -58,14 +58,17 @@ class Vectors:
     def rank(
         self, query: np.ndarray, top: int, hub_weight: float = HUB_WEIGHT
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The best rows, and their scores."""
+        """Return the best rows, and their scores."""
         # Not by `@`: the threads of BLAS go on spinning, and halve the speed of the next query's text tower.
         cosines = np.einsum("sw,w->s", self.shots, query)
         rows = best_rows(cosines - hub_weight * self.shot_hubness, max(top, CANDIDATES))
         scores = np.empty(len(rows))
         for place, row in enumerate(rows):
-            own = slice(*self.offsets[row : row + 2])
-            matches = self.frames[own].astype(np.float32) @ query - hub_weight * self.frame_hubness[own]
+            frame_range = slice(*self.offsets[row : row + 2])
+            matches = (
+                self.frames[frame_range].astype(np.float32) @ query
+                - hub_weight * self.frame_hubness[frame_range]
+            )
             weights = np.exp((matches - matches.max()) / TEMPERATURE)
             scores[place] = weights @ matches / weights.sum()
         best = best_rows(scores, top)

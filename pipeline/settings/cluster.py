@@ -57,7 +57,7 @@ class SlurmJob:
 @dataclass(frozen=True, kw_only=True)
 class Cluster:
     dask: Dask
-    jobs: dict[str, SlurmJob]  # by kind
+    jobs: dict[str, SlurmJob]  # The keys are those of KINDS.
     interface: str = setting("", "Network interface between nodes, such as ib0; if empty, the hostname's")
     scheduler_ports: str = setting(
         "", "Scheduler ports, one per concurrent stage, such as 8786-8795; if empty, any"
@@ -70,13 +70,17 @@ def _fields(group: type) -> dict[str, Any]:
 
 
 def cluster_values(cluster: Cluster) -> dict[str, Any]:
-    """Every setting by its full name, such as slurm.train.memory."""
+    """Return every setting by its full name, such as slurm.train.memory."""
     groups = {"dask": cluster.dask, "slurm": cluster} | {f"slurm.{k}": job for k, job in cluster.jobs.items()}
-    return {f"{key}.{name}": getattr(own, name) for key, own in groups.items() for name in _fields(type(own))}
+    return {
+        f"{key}.{name}": getattr(group, name)
+        for key, group in groups.items()
+        for name in _fields(type(group))
+    }
 
 
 def cluster_targets(key: str) -> list[str]:
-    """The full names of the settings that a key sets."""
+    """Return the full names of the settings that a key sets."""
     section, _, name = key.partition(".")
     if section == "slurm" and name in _fields(SlurmJob):
         return [f"slurm.{kind}.{name}" for kind in (GPU_KINDS if name == "gpus" else KINDS)]

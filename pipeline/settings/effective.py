@@ -17,18 +17,22 @@ from pipeline.settings.resolve import (
 )
 from pipeline.settings.values import format_value
 
-DEFAULT, CONFIG, TYPED = "default", "luigi.cfg", "--set"  # origins
+DEFAULT, CONFIG, TYPED = "default", "luigi.cfg", "--set"  # These are origins of settings.
 EXECUTOR_SETTINGS = {"dask": ("dask.",), "slurm": ("dask.dashboard", "slurm.")}
 FRAME_SAMPLING = "layer frame_rate frame_size"
 CLIP_SAMPLING = "motion_layer clips_a_second clip_size clip_frames clip_stride clip_rate"
 
 
 def targets(key: str) -> list[str]:
-    """The full names of the settings that a key sets: `epochs` sets marn.epochs, saat.epochs and so on."""
+    """Return the full names that a key sets. For example, `epochs` sets marn.epochs and saat.epochs."""
     if not is_about_captioners(key):
         return cluster_targets(key.lower()) if key.partition(".")[0] in SECTIONS else [key]
     groups, name = groups_with(key, TYPED)
-    return [name] if "general" in groups else [f"{own}.{name}" for own in groups if own not in SHARED_GROUPS]
+    return (
+        [name]
+        if "general" in groups
+        else [f"{group}.{name}" for group in groups if group not in SHARED_GROUPS]
+    )
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,7 @@ class EffectiveSettings:
     """One run's settings, by their full names."""
 
     settings: Settings
-    layers: Mapping[str, Overrides]  # by origin; the first is the preset, and later ones win
+    layers: Mapping[str, Overrides]  # The keys are origins. The preset is first, and later layers win.
     wanted: Mapping[str, Spec]
     executor: str = "local"
     is_demo: bool = False
@@ -55,7 +59,7 @@ class EffectiveSettings:
         read = {stream.backbone for spec in self.specs.values() for stream in spec.inputs().values()}
         for section in PATH_SECTIONS:
             paths = getattr(self.settings, section).items()
-            values |= {f"{section}.{key}": own for key, own in paths if key.removesuffix(".boxes") in read}
+            values |= {f"{section}.{key}": path for key, path in paths if key.removesuffix(".boxes") in read}
         sections = EXECUTOR_SETTINGS.get(self.executor, ())
         cluster = cluster_values(self.settings.cluster)
         return values | {name: value for name, value in cluster.items() if name.startswith(sections)}
@@ -81,7 +85,9 @@ class EffectiveSettings:
         if name in self.set_by:
             return self.set_by[name][0]
         section, _, backbone = name.partition(".")
-        owners = (own for own, spec in self.specs.items() if backbone in spec.pretrained_backbones())
+        owners = (
+            captioner for captioner, spec in self.specs.items() if backbone in spec.pretrained_backbones()
+        )
         return self.origin(f"{next(owners)}.model") if section == "weights" else DEFAULT
 
     @cached_property
@@ -98,17 +104,17 @@ class EffectiveSettings:
         for backbone in self.settings.features:
             remarks[f"weights.{backbone}"] = "has no effect, since its features are imported"
         for captioner, spec in self.specs.items():
-            own = spec.remarks()
+            spec_remarks = spec.remarks()
             for network, names in (("backbone", FRAME_SAMPLING), ("motion_backbone", CLIP_SAMPLING)):
                 if getattr(spec, network, "") in self.settings.features:
-                    own |= no_effect(names, "the features are imported")
-            remarks |= {f"{captioner}.{name}": remark for name, remark in own.items()}
+                    spec_remarks |= no_effect(names, "the features are imported")
+            remarks |= {f"{captioner}.{name}": remark for name, remark in spec_remarks.items()}
         return {name: remark for name, remark in remarks.items() if name in self.values}
 
     def warnings(self, of_unused_config: bool = False) -> Iterator[str]:
         """Yield a sentence for each typed setting that is capped or has no effect.
 
-        A luigi.cfg serves many runs, so what it says of the others is passed over unless it is asked for.
+        A luigi.cfg serves many runs, so its unused settings are reported only with `of_unused_config`.
         """
         for origin in (CONFIG, TYPED):
             for key, value in self.layers.get(origin, {}).items():
@@ -122,16 +128,17 @@ class EffectiveSettings:
                     remark = remarks[0] if len(remarks) == len(won) and is_run_specific else ""
                 elif names:
                     other_origin, other_key = self.set_by[names[0]]
-                    remark = f"has no effect, since {other_key} takes its place" * (other_origin == origin)
+                    remark = f"has no effect, since {other_key} takes its place"
+                    remark = remark if other_origin == origin else ""
                 else:
-                    remark = f"has no effect, since {self._why_absent(key)}" * is_run_specific
+                    remark = f"has no effect, since {self._why_absent(key)}" if is_run_specific else ""
                 if remark:
-                    yield f"{key}={value}{f' in {CONFIG}' * (origin == CONFIG)} {remark}."
+                    yield f"{key}={value}{f' in {CONFIG}' if origin == CONFIG else ''} {remark}."
 
     def _why_absent(self, key: str) -> str:
         section, _, name = key.partition(".")
         if not name:
-            return f"it is no setting of {' or '.join(self.specs)}"
+            return f"it is not a setting of {' or '.join(self.specs)}"
         if section in SECTIONS:
             return f"the executor is {self.executor}"
         return f"this run does not use {name if section in PATH_SECTIONS else section}"

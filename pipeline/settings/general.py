@@ -33,9 +33,7 @@ class General:
     decode_timeout: float = setting(60.0, "Seconds to decode a short video; longer ones get more", least=0.1)
     max_failures: float = setting(0.05, "Fraction of the media that may fail to decode", most=1)
     extraction_batch: int = setting(0, "Frames or clips per forward pass; 0 chooses by device", most=100_000)
-    shard_size: int = setting(
-        64, "Videos per shard, which is the most that a killed extraction loses", least=1, most=100_000
-    )
+    shard_size: int = setting(64, "Items per shard of a cache", least=1, most=100_000)
     scratch_gb: float = setting(4.0, "Disk space in GB for frames that are decoded ahead of extraction")
     cache_gb: float = setting(2.0, "Memory in GB for caching features during training")
     checkpoint_minutes: float = setting(10.0, "Minutes between checkpoints; each epoch also ends with one")

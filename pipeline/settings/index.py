@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from models.captioners.spec import MAX_RATE, MAX_SAMPLES, Stream, setting
 
-BACKBONE = "siglip-base"  # whose text tower embeds the queries
+BACKBONE = "siglip-base"  # Its image tower embeds the shots, and its text tower the queries.
 # What the index and DetectShots start from. Footage is cut, and no number of bad files stops them.
 INDEXING = {"shots": True, "max_failures": 1}
 

@@ -23,20 +23,20 @@ SETTING_KINDS = {"of": "captioner", **dict.fromkeys(("backbone", "motion_backbon
 
 
 def short_name(kind: str, typed: str) -> str:
-    """The name by which folders and settings know what the user typed. A module:Class is loaded."""
+    """Return the name by which folders and settings know what the user typed. A module:Class is loaded."""
     return plugins.load(kind, typed, taken=TAKEN[kind]).name if ":" in typed else typed
 
 
 def short_names(kind: str, typed: str) -> list[str]:
-    """The short names of a list, in which no two plug-ins may have the same one."""
-    names = {own: short_name(kind, own) for own in listed(typed)}
+    """Return the short names of a list, in which no two plug-ins may have the same one."""
+    names = {entry: short_name(kind, entry) for entry in listed(typed)}
     targets: dict[str, str] = {}
-    for own, name in names.items():
-        if ":" in own and targets.setdefault(name, own) != own:
+    for entry, name in names.items():
+        if ":" in entry and targets.setdefault(name, entry) != entry:
             raise PipelineError(
-                f"{targets[name]} and {own} are both named '{name}'. Give one another `name`."
+                f"{targets[name]} and {entry} are both named '{name}'. Give one another `name`."
             )
-    return [names[own] for own in listed(typed)]
+    return [names[entry] for entry in listed(typed)]
 
 
 def load_typed(**flags: str) -> None:
@@ -46,7 +46,7 @@ def load_typed(**flags: str) -> None:
 
 
 def with_short_names(layer: Mapping[str, object]) -> Overrides:
-    """A layer of typed settings, with the short name of each plug-in that it names."""
+    """Return a layer of typed settings, with the short name of each plug-in that it names."""
     named = dict(layer)
     for key, value in layer.items():
         section, _, name = key.rpartition(".")
@@ -55,17 +55,17 @@ def with_short_names(layer: Mapping[str, object]) -> Overrides:
             named[key] = "+".join(short_names(kind, str(value)))
         if kind == "captioner":
             for member in listed(str(named[key])):
-                is_captioner(member)  # which loads an installed one, so that bare settings reach it
+                is_captioner(member)  # This loads an installed plug-in, so that bare settings reach it.
     return named
 
 
 def find_format(typed: str) -> tuple[Format | None, str]:
-    """The data format that --format names, if any, and the digest of its source if it is a plug-in."""
+    """Return the data format that --format names, if any, and the digest of its source if it is a plug-in."""
     if not typed or typed in FORMATS:
         return FORMATS.get(typed), ""
     if not (plugin := plugins.find("format", short_name("format", typed))):
         advice = suggest(typed, [*FORMATS, *plugins.installed("format")])
         raise PipelineError(f"There is no format '{typed}'. {advice} Name one of your own as module:FORMAT.")
     if not isinstance(plugin.value, Format):
-        raise PipelineError(f"{plugin.target} is no data format. Make it a data.readers.entries.Format.")
+        raise PipelineError(f"{plugin.target} is not a data format. Make it a data.readers.entries.Format.")
     return plugin.value, plugin.source

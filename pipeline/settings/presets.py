@@ -11,11 +11,11 @@ from pipeline.settings.paper import paper_preset
 Preset = dict[str, object]
 
 FINETUNE = "finetune"
-FEW_ITEMS = 30  # scores on fewer are mostly noise, and bootstrap intervals are too narrow
-MBR_WORDS = 30  # in the mean caption, up to which `finetune` decodes by MBR. Longer samples seldom agree
-MANY_CAPTIONS = 5  # a clip, from which on it takes more samples
-INT8: Preset = {"precision": "int8"}  # for `finetune`, the pretrained captioner and the index
-TRIAL: Preset = {"min_steps": 10}  # under --limit, or a few items would be repeated for as long as many take
+FEW_ITEMS = 30  # Scores on fewer items are mostly noise, and their bootstrap intervals are too narrow.
+MBR_WORDS = 30  # `finetune` uses MBR up to this mean caption length. Longer samples seldom agree.
+MANY_CAPTIONS = 5  # With at least this many captions per clip, MBR draws more samples.
+INT8: Preset = {"precision": "int8"}  # `finetune`, the pretrained captioner and the index start from this.
+TRIAL: Preset = {"min_steps": 10}  # Without this, a few items under --limit would train as long as many.
 
 
 @dataclass(frozen=True)
@@ -24,11 +24,11 @@ class DataKind:
 
     format: str = ""
     is_images: bool = False
-    clips: int = 0  # captioned items in the training split
-    captions: int = 0  # theirs
-    held_out: int = 0  # captioned items in the other splits
+    clips: int = 0  # The number of captioned items in the training split.
+    captions: int = 0  # The number of training captions.
+    held_out: int = 0  # The number of captioned items in the other splits.
     has_own_splits: bool = True
-    words: int = 0  # in the training captions
+    words: int = 0  # The number of words in the training captions.
 
     @classmethod
     def of(cls, corpus: Corpus) -> "DataKind":
@@ -36,7 +36,7 @@ class DataKind:
         counts = [len(item.captions) for item in captioned if item.split == "train"]
         is_images = all(is_image(Path(item.media)) for item in corpus.items)
         sizes = (len(counts), sum(counts), len(captioned) - len(counts))
-        words = sum(own.count(" ") + 1 for item in corpus.split("train") for own in item.captions)
+        words = sum(caption.count(" ") + 1 for item in corpus.split("train") for caption in item.captions)
         return cls(corpus.format, is_images, *sizes, corpus.has_own_splits, words)
 
     @property
@@ -170,4 +170,4 @@ PRESETS: dict[str, Callable[[DataKind], Preset]] = {
     "best": best,
     FINETUNE: lambda data: INT8 | finetune(data),
 }
-PRESET_CAPTIONERS = {"best": "best", FINETUNE: "vlm"}  # what a preset trains if no captioner is named
+PRESET_CAPTIONERS = {"best": "best", FINETUNE: "vlm"}  # These presets have a default captioner.

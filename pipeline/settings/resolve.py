@@ -28,12 +28,13 @@ from pipeline.settings.values import parse_value
 # A layer maps names to values. `marn.epochs` is one captioner's; a bare `epochs` is every captioner's.
 Overrides = Mapping[str, object]
 
-MAX_VIDEO_BYTES = 16 * 10**9  # of one stream's pixels, which are in memory all at once
+MAX_VIDEO_BYTES = 16 * 10**9  # One stream's pixels are in memory all at once, and may take this much.
 COMMON_SECTION = "reelcap"
-PATH_SECTIONS = ("weights", "features")  # by backbone: where its weights lie, or features in its place
-INDEX_GROUP = "the index"  # with a space, so that a captioner may be called index
+PATH_SECTIONS = ("weights", "features")  # These sections give a path for each backbone.
+INDEX_GROUP = "the index"  # The space leaves the name "index" free for a captioner.
 SHARED_GROUPS = {"general": General, "frame": FrameSettings, "clip": ClipSettings, INDEX_GROUP: IndexSettings}
-RESERVED_NAMES = (COMMON_SECTION, *PATH_SECTIONS, *SECTIONS, *SHARED_GROUPS)  # which no captioner may have
+# No captioner may have these names.
+RESERVED_NAMES = (COMMON_SECTION, *PATH_SECTIONS, *SECTIONS, *SHARED_GROUPS)
 
 # What a preset says of these suits its own networks, and would spoil another's features.
 TIED_TO = {
@@ -47,7 +48,7 @@ TIED_TO = {
 class Settings:
     general: General
     captioners: dict[str, Spec]
-    frame: FrameSettings  # the bare settings, for a backbone that is run by name
+    frame: FrameSettings  # These settings apply to a backbone that is run by name.
     clip: ClipSettings
     weights: dict[str, str]
     features: dict[str, str]
@@ -76,9 +77,13 @@ class Settings:
         if owner in self.captioners and stream.backbone in self.captioners[owner].pretrained_backbones():
             check_context(stream.backbone, self.weights.get(stream.backbone, ""), stream.count)
         backbone = find_backbone(stream.backbone)
-        layers, own = backbone.layers, backbone.preprocessing or IMAGENET
-        frames = stream.count * ((stream.clip_frames or own.clip_frames) if backbone.kind == "clip" else 1)
-        if (size := frames * (stream.size or own.crop[0]) ** 2 * backbone.channels) > MAX_VIDEO_BYTES:
+        layers, preprocessing = backbone.layers, backbone.preprocessing or IMAGENET
+        frames = stream.count * (
+            (stream.clip_frames or preprocessing.clip_frames) if backbone.kind == "clip" else 1
+        )
+        if (
+            size := frames * (stream.size or preprocessing.crop[0]) ** 2 * backbone.channels
+        ) > MAX_VIDEO_BYTES:
             raise PipelineError(
                 f"{owner} would decode {size // 10**9:,} GB of each video for {stream.backbone}, and the "
                 f"most is {MAX_VIDEO_BYTES // 10**9} GB. Take fewer frames or clips, or smaller ones."
@@ -91,39 +96,40 @@ class Settings:
 
 
 def fields_of(group: str) -> dict[str, Field[Any]]:
-    """The settings of a captioner, or of one of SHARED_GROUPS, by name."""
-    own = fields(SHARED_GROUPS[group]) if group in SHARED_GROUPS else spec_class(group).settings()
-    return {field.name: field for field in own}
+    """Return the settings of a captioner, or of one of SHARED_GROUPS, by name."""
+    group_fields = fields(SHARED_GROUPS[group]) if group in SHARED_GROUPS else spec_class(group).settings()
+    return {field.name: field for field in group_fields}
 
 
 def layer_from_sections(sections: Mapping[str, Mapping[str, str]]) -> Overrides:
-    """The settings in a configuration file, whose other sections are Luigi's own."""
+    """Return the settings in a configuration file, whose other sections are Luigi's own."""
     ours = (COMMON_SECTION, *PATH_SECTIONS, *SECTIONS)
-    telling = [*ours, *(name for name, spec in CAPTIONERS.items() if spec.is_default)]  # not [test]
+    # Luigi may have a [test].
+    likely_names = [*ours, *(name for name, spec in CAPTIONERS.items() if spec.is_default)]
     layer: dict[str, str] = {}
     for section, values in sections.items():
         if section in (*ours, *captioner_names()):
             prefix = "" if section == COMMON_SECTION else f"{section}."
             layer |= {prefix + name: value for name, value in values.items()}
         elif section in plugins.installed("captioner"):
-            continue  # this command does not use it
-        elif nearest := get_close_matches(section.lower(), telling, n=1, cutoff=0.75):
+            continue  # This command does not use the plug-in.
+        elif nearest := get_close_matches(section.lower(), likely_names, n=1, cutoff=0.75):
             raise PipelineError(f"luigi.cfg has a section [{section}]. Did you mean [{nearest[0]}]?")
     return layer
 
 
 def is_about_captioners(key: str) -> bool:
-    """Whether a key is a captioner's or the run's, as against a backbone's files or a cluster's."""
+    """Return whether a key is a captioner's or the run's, as against a backbone's files or a cluster's."""
     section, _, rest = key.partition(".")
     return not (rest and section in (*PATH_SECTIONS, *SECTIONS))
 
 
 def groups_with(key: str, origin: str) -> tuple[list[str], str]:
-    """The groups of settings that a key sets, and the field's name."""
+    """Return the groups of settings that a key sets, and the field's name."""
     section, _, name = key.rpartition(".")
     if section and not is_captioner(section):
         advice = suggest(section, [*captioner_names(), *PATH_SECTIONS, *SECTIONS])
-        raise PipelineError(f"{origin}: '{section}' in '{key}' is no captioner. {advice}")
+        raise PipelineError(f"{origin}: '{section}' in '{key}' is not a captioner. {advice}")
     name = name.lower().replace("-", "_")
     candidates = [section] if section else [*SHARED_GROUPS, *captioner_names()]
     if groups := [group for group in candidates if name in fields_of(group)]:
@@ -153,7 +159,7 @@ def _by_group(layers: Mapping[str, Overrides]) -> dict[str, dict[str, Any]]:
 
 def _about_clusters(layers: Mapping[str, Overrides]) -> Iterator[tuple[str, object, str]]:
     for origin, layer in layers.items():
-        for key in sorted(layer, key=lambda key: key.count(".")):  # so that a kind's own name wins
+        for key in sorted(layer, key=lambda key: key.count(".")):  # A setting for one kind of job wins.
             if key.startswith(tuple(f"{section}." for section in SECTIONS)):
                 yield key.lower(), layer[key], origin
 
@@ -165,16 +171,16 @@ def check_together(name: str, spec: Spec, with_inputs: bool = True) -> None:
 
 def resolve(layers: Mapping[str, Overrides], preset: Overrides | None = None) -> Settings:
     """Merge layers, which are named for the messages. Later ones win, and in each a captioner's own name."""
-    own, values = _by_group(layers), _by_group({"The preset": preset or {}})
+    user_values, values = _by_group(layers), _by_group({"The preset": preset or {}})
     ours = {field for group in (*SHARED_GROUPS, *CAPTIONERS) for field in fields_of(group).values()}
-    for name in set(captioner_names()) - set(CAPTIONERS):  # a default that a plug-in declares beats a preset
+    for name in set(captioner_names()) - set(CAPTIONERS):  # A plug-in's own default beats a preset.
         values[name] = {key: value for key, value in values[name].items() if fields_of(name)[key] in ours}
     for name in (name for name, spec in CAPTIONERS.items() if spec().pretrained_backbones()):
         # A preset's bare settings are for networks that are trained from scratch.
         values[name] = {
             key: value for key, value in values[name].items() if f"{name}.{key}" in (preset or {})
         }
-    for group, chosen in own.items():
+    for group, chosen in user_values.items():
         for network in TIED_TO.keys() & chosen.keys() if group not in PATH_SECTIONS else ():
             if chosen[network] != values[group].get(network, fields_of(group)[network].default):
                 values[group] = {name: v for name, v in values[group].items() if name not in TIED_TO[network]}
@@ -193,7 +199,7 @@ def resolve(layers: Mapping[str, Overrides], preset: Overrides | None = None) ->
             check_together(name, spec, with_inputs=False)
         if isinstance(spec, EnsembleSpec):
             check_together(name, spec, with_inputs=False)
-            captioners[name] = replace(spec, specs={own: captioners[own] for own in listed(spec.of)})
+            captioners[name] = replace(spec, specs={member: captioners[member] for member in listed(spec.of)})
     for backbone in values["weights"]:
         find_backbone(backbone)
     return Settings(

@@ -15,7 +15,7 @@ from pipeline import upgrades
 
 
 def digest(*values: Any) -> str:
-    """Returns a short hash of JSON-serialisable values."""
+    """Return a short hash of JSON-serialisable values."""
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:12]
 
 
@@ -37,12 +37,12 @@ def has_files(folder: Path, sizes: dict[str, int]) -> bool:
 
 
 def temporary_path(path: Path) -> Path:
-    """Returns a unique temporary path next to `path`, to write to and then rename."""
+    """Return a unique temporary path next to `path`, to write to and then rename."""
     return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
 
 
 def sweep(folder: Path, name: str = "") -> None:
-    """Removes the temporary files that killed writers of `name` left. The caller must hold their lock.
+    """Remove the temporary files that killed writers of `name` left. The caller must hold their lock.
 
     Without a name it removes all temporary files, so the folder has to be one of reelcap's own.
     """
@@ -54,7 +54,7 @@ def sweep(folder: Path, name: str = "") -> None:
 
 
 def flush_file(path: Path) -> None:
-    """Calls fsync, without which a node's crash can leave a file with the right size and no content."""
+    """Call fsync, without which a node's crash can leave a file with the right size and no content."""
     with path.open("rb") as file:
         os.fsync(file.fileno())
 
@@ -66,7 +66,7 @@ def flush_files(folder: Path) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a temporary path to write, which atomically replaces `path` unless there is an error."""
+    """Yield a temporary path to write, which atomically replaces `path` unless there is an error."""
     temporary = temporary_path(path)
     try:
         yield temporary
@@ -112,12 +112,12 @@ def read_json(path: Path) -> dict[str, Any] | None:
 
 
 def has_fields(content: dict[str, Any], **kinds: type | tuple[type, ...]) -> bool:
-    """Returns whether `content` has each of these keys, with a value of the given type."""
+    """Return whether `content` has each of these keys, with a value of the given type."""
     return all(isinstance(content.get(name), kind) for name, kind in kinds.items())
 
 
 def link_or_copy(source: Path | str, target: Path | str) -> None:
-    """Hard-links a file if possible, and otherwise copies it. Finished files never change."""
+    """Hard-link a file if possible, and otherwise copies it. Finished files never change."""
     try:
         os.link(source, target)
     except OSError:
@@ -125,7 +125,7 @@ def link_or_copy(source: Path | str, target: Path | str) -> None:
 
 
 def remove_folder(folder: Path) -> None:
-    """Removes a folder, renaming it first so that no reader finds it half deleted."""
+    """Remove a folder, renaming it first so that no reader finds it half deleted."""
     if folder.is_symlink():
         folder.unlink()
     elif folder.exists():

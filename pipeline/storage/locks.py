@@ -58,21 +58,21 @@ def _open(path: Path) -> BinaryIO:
 
 
 def try_lock(path: Path, shared: bool = False, wait: bool = False) -> BinaryIO | None:
-    """Returns an open file that holds the lock until it is closed, or None if the lock is held elsewhere."""
+    """Return an open file that holds the lock until it is closed, or None if the lock is held elsewhere."""
     warn_of_local_locks(path.parent)
     while True:
         with ExitStack() as stack:
             file = stack.enter_context(_open(path))
             if not _acquire(file, shared, wait):
                 return None
-            with suppress(FileNotFoundError):  # a lock on a file that was since removed excludes nobody
+            with suppress(FileNotFoundError):  # A lock on a file that was since removed excludes nobody.
                 if os.path.samestat(os.fstat(file.fileno()), path.lstat()):
                     stack.pop_all()
                     return file
 
 
 def is_held(path: Path) -> bool:
-    """Returns whether a writer holds the lock, without writing anything."""
+    """Return whether a writer holds the lock, without writing anything."""
     with suppress(FileNotFoundError):
         if path.is_file():
             with path.open("rb") as file:

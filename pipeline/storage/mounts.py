@@ -27,7 +27,7 @@ class Mount(NamedTuple):
 
 
 def mount_of(folder: Path) -> Mount | None:
-    """Returns the mount that contains the folder, or None if the system does not list its mounts."""
+    """Return the mount that contains the folder, or None if the system does not list its mounts."""
     found, real = None, folder.resolve()
     with suppress(OSError):
         for line in os.fsdecode(MOUNTS.read_bytes()).split("\n")[:-1]:
@@ -43,8 +43,8 @@ def _unescaped(text: str) -> str:
 
 
 def local_lock_option(mount: Mount) -> str:
-    """Returns the mount option that makes locks local to a node, or "" if there is none."""
-    if mount.type == "beegfs":  # its options name a file, which has the setting
+    """Return the mount option that makes locks local to a node, or "" if there is none."""
+    if mount.type == "beegfs":  # Its options name a configuration file, which has the setting.
         files = [option.removeprefix("cfgFile=") for option in mount.options if option.startswith("cfgFile=")]
         with suppress(OSError, IndexError):
             config = Path(files[0]).read_text(encoding="utf-8", errors="replace")

@@ -32,7 +32,7 @@ from pipeline.storage.ownership import MARKER_FILE, keep_as_backup, mark, remove
 
 RECORD_FILE = "record.json"
 TOKEN_FILE = "rerun-token"
-BOOKKEEPING = (RECORD_FILE, CHECKSUMS_FILE, MARKER_FILE)  # in every output, beside what its stage made
+BOOKKEEPING = (RECORD_FILE, CHECKSUMS_FILE, MARKER_FILE)  # Every output has these files.
 STORED_NAMES = {"output_hash": "stamp", "partial_hashes": "facets"}  # the keys of these fields in record.json
 
 log = logging.getLogger("reelcap")
@@ -42,18 +42,18 @@ log = logging.getLogger("reelcap")
 class Outcome:
     """What a stage reports about the work that it did."""
 
-    summary: str  # one line for the log
+    summary: str  # One line for the log.
     details: dict[str, Any] = field(default_factory=dict)
-    partial_hashes: dict[str, str] = field(default_factory=dict)  # digests of the parts that others depend on
+    partial_hashes: dict[str, str] = field(default_factory=dict)  # Digests of the parts that stages read.
 
 
 @dataclass(frozen=True)
 class Record:
     stage: str
-    made_from: dict[str, Any]  # all that the folder's fingerprint covers
-    token: str  # differs after each --rerun, so that later stages rerun even if no byte differs
-    output_hash: str  # what dependants put in their own fingerprints
-    partial_hashes: dict[str, str]  # likewise, for those that depend on a part only
+    made_from: dict[str, Any]  # The stage's fingerprint.
+    token: str  # It differs after each --rerun, so that later stages run again even if no byte differs.
+    output_hash: str  # Later stages put this into their fingerprints.
+    partial_hashes: dict[str, str]  # A stage that reads only one part uses that part's hash instead.
     sizes: dict[str, int]
     summary: str
     details: dict[str, Any]
@@ -61,7 +61,7 @@ class Record:
 
 
 def load_record(folder: Path) -> Record | None:
-    """Returns the folder's record, or None if it is absent or damaged."""
+    """Return the folder's record, or None if it is absent or damaged."""
     stored = read_json(folder / RECORD_FILE) or {}
     saved: dict[str, Any] = {
         entry.name: stored.get(STORED_NAMES.get(entry.name, entry.name)) for entry in fields(Record)
@@ -87,21 +87,21 @@ def read_record(folder: Path) -> Record | None:
 
 
 def output_files(folder: Path) -> list[str]:
-    """Returns the files reelcap wrote to an output, ordered so that an interrupted removal can resume."""
+    """Return the files reelcap wrote to an output, ordered so that an interrupted removal can resume."""
     record = load_record(folder)
     made = {*(record.sizes if record else ()), *read_checksums(folder)}
     return [RECORD_FILE, *sorted(made - set(BOOKKEEPING)), CHECKSUMS_FILE, MARKER_FILE]
 
 
 def remove_damaged_files(folder: Path) -> list[str]:
-    """Removes and returns an output's files that fail their checksums. Its stage then counts as not done."""
+    """Remove and returns an output's files that fail their checksums. Its stage then counts as not done."""
     damaged = damaged_files(folder)
     remove_files(folder, damaged)
     return damaged
 
 
 def discard_output(folder: Path) -> None:
-    """Removes an output. If the folder holds other files too, it is kept under another name."""
+    """Remove an output. If the folder holds other files too, it is kept under another name."""
     if folder.is_dir() and not folder.is_symlink():
         remove_files(folder, output_files(folder))
         with suppress(OSError):
@@ -118,7 +118,7 @@ def read_token(folder: Path) -> str:
 
 
 def reset_for_rerun(folder: Path, token: str) -> None:
-    """Empties the folder, unless this same --rerun has done so already."""
+    """Empty the folder, unless this same --rerun has done so already."""
     if read_token(folder) != token:
         remove_folder(folder)
         folder.mkdir(parents=True)
@@ -145,7 +145,7 @@ class Draft:
         mark(self.path, folder.name)
         discard_output(folder)
         sweep(self.path)
-        for name in (folder.name, self.path.name):  # left by an interrupted removal
+        for name in (folder.name, self.path.name):  # An interrupted removal may have left temporary folders.
             sweep(folder.parent, name)
 
     def publish(self, stage: str, made_from: dict[str, Any], outcome: Outcome) -> Record:

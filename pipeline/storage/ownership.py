@@ -12,14 +12,14 @@ MARKER_FILE = ".reelcap"
 
 
 def mark(folder: Path, name: str = "") -> None:
-    """Creates the folder with a marker file that holds `name`, by default the folder's own name."""
+    """Create the folder with a marker file that holds `name`, by default the folder's own name."""
     folder.mkdir(parents=True, exist_ok=True)
     if not (folder / MARKER_FILE).exists():
         write_text(folder / MARKER_FILE, name or folder.name)
 
 
 def marked_name(folder: Path) -> str:
-    """Returns the name in the folder's marker, or "" if it has none. A user's copy has another name."""
+    """Return the name in the folder's marker, or "" if it has none. A user's copy has another name."""
     marker = folder / MARKER_FILE
     return marker.read_text(encoding="utf-8", errors="replace") if marker.is_file() else ""
 
@@ -29,7 +29,7 @@ def is_marked(folder: Path) -> bool:
 
 
 def names_in(folder: Path) -> list[str]:
-    """Returns the relative paths of all files and symbolic links below the folder. No link is followed."""
+    """Return the relative paths of all files and symbolic links below the folder. No link is followed."""
     if folder.is_symlink():
         return []
     paths = (Path(parent, name) for parent, folders, files in os.walk(folder) for name in (*folders, *files))
@@ -37,7 +37,7 @@ def names_in(folder: Path) -> list[str]:
 
 
 def is_within(folder: Path, name: str) -> bool:
-    """Returns whether an untrusted relative path stays inside the folder and crosses no symbolic link."""
+    """Return whether an untrusted relative path stays inside the folder and crosses no symbolic link."""
     path = Path(name)
     if "\0" in name or path.is_absolute() or ".." in path.parts or not path.parts:
         return False
@@ -45,17 +45,17 @@ def is_within(folder: Path, name: str) -> bool:
 
 
 def remove_files(folder: Path, names: Iterable[str]) -> None:
-    """Removes, in order, those of the files that lie within the folder, and any folders left empty."""
+    """Removes, in order, those of the files that are inside the folder, and any folders left empty."""
     files = [Path(name) for name in names if is_within(folder, name) and (folder / name).is_file()]
     for name in files:
         (folder / name).unlink(missing_ok=True)
     for parent in sorted({parent for name in files for parent in name.parents}, reverse=True):
-        with suppress(OSError):  # it holds something else
+        with suppress(OSError):  # A folder that holds other files stays.
             (folder / parent).rmdir()
 
 
 def keep_as_backup(path: Path) -> Path:
-    """Renames the path to the first free name such as results.kept-1.md."""
+    """Rename the path to the first free name such as results.kept-1.md."""
     stem, suffix = (path.name, "") if path.is_dir() else (path.stem, path.suffix)
     names = (path.with_name(f"{stem}.kept-{number}{suffix}") for number in count(1))
     return path.rename(next(name for name in names if not os.path.lexists(name)))

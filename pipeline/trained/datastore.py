@@ -24,16 +24,16 @@ from pipeline.scoring.cider import CiderD
 from pipeline.storage.files import write_bytes
 from pipeline.trained.metadata import DATASTORE_FILE
 
-MAX_ITEMS, MAX_CAPTIONS = 10_000, 150_000  # so that a model stays small and opens quickly
-CATEGORY_SHARE = 0.05  # of the similarity of two videos
-SENTENCE_SHARE = 1 / 3  # with fewer whole sentences among the captions, phrases are taken to be their style
-SHARPNESS, RIDGE = 2.0, 1.0  # of the kernel exp(SHARPNESS * (similarity - 1)), and of the regression
+MAX_ITEMS, MAX_CAPTIONS = 10_000, 150_000  # These limits keep a model small and quick to open.
+CATEGORY_SHARE = 0.05  # The category makes up this share of two videos' similarity.
+SENTENCE_SHARE = 1 / 3  # If a smaller share of the captions are sentences, phrases are their style.
+SHARPNESS, RIDGE = 2.0, 1.0  # The regression's kernel is exp(SHARPNESS * (similarity - 1)).
 
 Neighbours = tuple[list[list[str]], np.ndarray]  # tokenised captions, and the weight of each
 
 
 def means_of(videos: Videos, streams: Sequence[str]) -> dict[str, Tensor]:
-    """Each stream's mean over samples and cells; NaN for a video that has none, as a silent one."""
+    """Return each stream's mean over samples and cells; NaN for a video that has none, as a silent one."""
     means = {}
     for name in streams:
         values, mask, _ = videos.inputs[name]
@@ -55,11 +55,11 @@ def directions(means: dict[str, Tensor], category: Tensor, moments: dict[str, Te
 
 @dataclass(frozen=True)
 class Datastore:
-    captions: list[list[list[str]]]  # item, caption, word
+    captions: list[list[list[str]]]  # The indices are item, caption and word.
     vectors: Tensor  # (item, feature): their `directions`
     moments: dict[str, Tensor]  # (2, feature) for each stream: its means' centre and deviation
-    neighbour_weight: float = 0.0  # in the expected CIDEr-D; the network's own samples have the rest
-    whole_sentences: bool = False  # whether MBR prefers them
+    neighbour_weight: float = 0.0  # The neighbours' weight in the expected CIDEr-D. Samples have the rest.
+    whole_sentences: bool = False  # Whether MBR prefers whole sentences.
 
     @cached_property
     def cider(self) -> CiderD:
@@ -82,16 +82,16 @@ class Datastore:
             kernel = torch.exp(SHARPNESS * (near @ near.T - 1)) + RIDGE * torch.eye(len(near))
             weights = torch.linalg.solve(kernel, torch.exp(SHARPNESS * (similarity - 1))).numpy()
             items = [self.captions[item] for item in nearest.tolist()]
-            sizes = [len(own) for own in items]
-            yield [caption for own in items for caption in own], np.repeat(weights / sizes, sizes)
+            sizes = [len(captions) for captions in items]
+            yield [caption for captions in items for caption in captions], np.repeat(weights / sizes, sizes)
 
     def save(self, folder: Path) -> None:
-        text = "\n".join("\t".join(" ".join(caption) for caption in own) for own in self.captions)
+        text = "\n".join("\t".join(" ".join(caption) for caption in captions) for captions in self.captions)
         tensors = {
             "vectors": self.vectors.half(),
             "captions": torch.tensor(np.frombuffer(text.encode(), np.uint8)),
         }
-        moments = {f"moments/{name}": own for name, own in self.moments.items()}
+        moments = {f"moments/{name}": values for name, values in self.moments.items()}
         notes: dict[str, Any] = {"share": self.neighbour_weight}
         notes |= {"sentences": True} if self.whole_sentences else {}
         write_bytes(folder / DATASTORE_FILE, serialise(tensors | moments, **notes))
@@ -106,22 +106,26 @@ def build_datastore(split: Split, spec: Spec) -> Datastore:
         means_of(split.videos(kept[start : start + BLOCK]), streams) for start in range(0, len(kept), BLOCK)
     ]
     means, moments = {name: torch.cat([block[name] for block in blocks]) for name in streams}, {}
-    for name, own in means.items():
-        deviation = (own - own.nanmean(0)).square().nanmean(0).sqrt()
-        moments[name] = torch.stack([own.nanmean(0), floored(deviation)])
-    vectors = directions(means, split.category[kept], moments).half().float()  # as they are saved
+    for name, values in means.items():
+        deviation = (values - values.nanmean(0)).square().nanmean(0).sqrt()
+        moments[name] = torch.stack([values.nanmean(0), floored(deviation)])
+    vectors = directions(means, split.category[kept], moments).half().float()  # They are saved as float16.
     texts = [split.items[item].captions for item in kept]
-    prefers = spec.whole_sentences and fmean(is_sentence(own[0]) for own in texts) >= SENTENCE_SHARE
-    return Datastore([list(map(tokenize, own)) for own in texts], vectors, moments, whole_sentences=prefers)
+    prefers = (
+        spec.whole_sentences and fmean(is_sentence(item_texts[0]) for item_texts in texts) >= SENTENCE_SHARE
+    )
+    return Datastore(
+        [list(map(tokenize, item_texts)) for item_texts in texts], vectors, moments, whole_sentences=prefers
+    )
 
 
 def load_datastore(spec: Spec, folder: Path) -> Datastore | None:
-    """The model's datastore, or None if it does not decode by MBR."""
+    """Return the model's datastore, or None if it does not decode by MBR."""
     if not spec.samples:
         return None
     tensors, notes = load_tensors(folder / DATASTORE_FILE)
     lines = tensors.pop("captions").numpy().tobytes().decode().split("\n")
     captions = [[caption.split() for caption in line.split("\t")] for line in lines]
     vectors = tensors.pop("vectors").float()
-    moments = {name.removeprefix("moments/"): own for name, own in tensors.items()}
+    moments = {name.removeprefix("moments/"): values for name, values in tensors.items()}
     return Datastore(captions, vectors, moments, notes["share"], notes.get("sentences", False))

@@ -53,7 +53,7 @@ class ModelCard:
     spec: Spec
     decoder: str
     precision: str
-    imported: tuple[str, ...]  # the backbones that the user's own features stood in for
+    imported: tuple[str, ...]  # The backbones that the user's own features stood in for.
 
     def recipe(self, stream: Stream, precision: str) -> Recipe:
         weights = backbone_folder(self.folder, stream.backbone)
@@ -82,7 +82,7 @@ class ModelCard:
 
 
 def with_prompt(card: ModelCard, prompt: str) -> ModelCard:
-    """The same model, asked something else. MBR decoding is left out, since its references are captions."""
+    """Return the model with another prompt. MBR is turned off, since its references are captions."""
     if not prompt.strip():
         return card
     if not (field := fields_of(card.captioner).get("prompt")):
@@ -96,13 +96,13 @@ def backbone_folder(model: Path, backbone: str) -> Path:
 
 
 def _network_files(folder: Path) -> list[str]:
-    """The files that the captioner saved, with its metadata and datastore."""
+    """Return the files that the captioner saved, with its metadata and datastore."""
     skipped = (*NOT_THE_NETWORK, MODEL_FILE)
     return [name for name in file_sizes(folder) if name.split("/")[0] not in skipped and name[0] != "."]
 
 
 def has_same_network(model: Path, original: Path) -> bool:
-    """Whether a model's settings and network are, byte for byte, those of another."""
+    """Return whether a model's settings and network are, byte for byte, those of another."""
     names = [MODEL_FILE, *_network_files(original)]
     return filecmp.cmpfiles(model, original, names, shallow=False)[0] == names
 
@@ -140,7 +140,7 @@ def read_model(folder: Path) -> ModelCard:
             path.parent for pattern in ("*/", "models/*/") for path in folder.glob(pattern + MODEL_FILE)
         )
         advice = f"Did you mean {inside[0]}?" if inside else "Name one of a work folder's models/<captioner>."
-        raise PipelineError(f"{folder} is no model: it has no readable {MODEL_FILE}. {advice}")
+        raise PipelineError(f"{folder} is not a model: it has no readable {MODEL_FILE}. {advice}")
     path = folder / MODEL_FILE
     if not has_fields(saved, captioner=str, settings=dict, decoder=str, precision=str, imported=list):
         raise PipelineError(f"{path} is damaged: it lacks one of its fields. Copy the whole folder again.")
@@ -173,7 +173,7 @@ def _unknown(folder: Path, kind: str, name: str) -> PipelineError:
 
 
 def _checked_spec(captioner: str, settings: Mapping[str, object]) -> Spec:
-    """A saved model's settings, held to the same rules as those that a user types."""
+    """Return a saved model's settings, held to the same rules as those that a user types."""
     values, is_ensemble = {}, spec_class(captioner) is EnsembleSpec
     for key, value in settings.items():
         owner, _, name = key.rpartition(".")
@@ -200,7 +200,7 @@ def check_model(card: ModelCard) -> None:
             f"{folder / others[0]} is missing or damaged. Copy the whole folder again, or run "
             f"{stage_command('Train --rerun')}. If it is in a cache, delete that model's folder."
         )
-    if damaged:  # it may be edited, to change the search for one
+    if damaged:  # Users may edit model.json, for example to change the beam size.
         log.warning("%s differs from the file that training wrote.", folder / MODEL_FILE)
     if plugin and plugin.source != (read_json(folder / MODEL_FILE) or {}).get("plugin_source"):
         log.warning("The model in %s was trained with another version of %s.", folder, plugin.target)
@@ -214,7 +214,7 @@ def _digests(folder: Path, names: list[str]) -> list[str]:
 
 
 def weights_digest(card: ModelCard) -> str:
-    """A digest of the trained weights, for the fingerprint of training that starts from them."""
+    """Return a digest of the trained weights, for the fingerprint of training that starts from them."""
     if card.spec.plugin:
         return digest(_digests(card.folder, _network_files(card.folder)))
     return _digests(card.folder, [WEIGHTS_FILE])[0]
@@ -223,9 +223,9 @@ def weights_digest(card: ModelCard) -> str:
 def model_digests(card: ModelCard) -> list[str]:
     """Digests of all that decides the model's captions. They are equal for a copy of the folder."""
     names = [MODEL_FILE, METADATA_FILE, *([VOCABULARY_FILE] if card.spec.is_word_level else [])]
-    cards = sorted(card.folder.glob(f"{BACKBONES}/*/{CARD_FILE}"))  # each has the hash of its weights
+    cards = sorted(card.folder.glob(f"{BACKBONES}/*/{CARD_FILE}"))  # Each has the hash of its weights.
     specs = (card.spec, *(member.spec for member in card.spec.members().values()))
-    plugins = (own.plugin for own in (*specs, *map(known_backbone, card.backbones)) if own)
+    plugins = (spec.plugin for spec in (*specs, *map(known_backbone, card.backbones)) if spec)
     return [
         *_digests(card.folder, names),
         weights_digest(card),
@@ -235,7 +235,7 @@ def model_digests(card: ModelCard) -> list[str]:
 
 
 def settings_layer(card: ModelCard) -> dict[str, object]:
-    """The settings with which training goes on from a model: its own, and its own backbones' weights."""
+    """Return the settings for training from a model: its saved ones, and its backbones' weights."""
     layer: dict[str, object] = {
         name if "." in name else f"{card.captioner}.{name}": value
         for name, value in card.spec.as_dict().items()

@@ -20,7 +20,7 @@ Result = TypeVar("Result")
 
 
 def _is_captions(value: object) -> bool:
-    return isinstance(value, list) and bool(value) and all(isinstance(own, Caption) for own in value)
+    return isinstance(value, list) and bool(value) and all(isinstance(entry, Caption) for entry in value)
 
 
 @torch.no_grad()
@@ -40,13 +40,13 @@ def generate_captions(
     """Caption each video: by MBR decoding if there is a datastore, and else by beam or greedy search."""
     if datastore:
         how = (datastore.neighbour_weight, datastore.whole_sentences)
-        return [own.best(*how) for own in mbr_candidates(network, videos, datastore)]
+        return [candidates.best(*how) for candidates in mbr_candidates(network, videos, datastore)]
     options = GenerationOptions(1 if greedy else network.spec.beam_size, network.spec.length_penalty)
-    return [own[0] for own in _generate(network, videos, options)]
+    return [captions[0] for captions in _generate(network, videos, options)]
 
 
 def mbr_candidates(network: Captioner, videos: Videos, datastore: Datastore) -> Iterator[Candidates]:
-    """Each video's searched caption and its samples, with the CIDEr-D that each may expect."""
+    """Yield each video's searched caption and its samples, with the CIDEr-D that each may expect."""
     spec = network.spec
     options = GenerationOptions(temperatures=torch.linspace(*TEMPERATURES, spec.samples).tolist())
     for searched, samples, neighbours in zip(
@@ -55,7 +55,7 @@ def mbr_candidates(network: Captioner, videos: Videos, datastore: Datastore) -> 
         datastore.neighbours(videos, spec.neighbours),
         strict=True,
     ):
-        ended = [replace(own, notes=own.notes or searched.notes) for own in samples if own.ended]
+        ended = [replace(sample, notes=sample.notes or searched.notes) for sample in samples if sample.ended]
         yield rank_candidates([searched, *ended], datastore.cider, neighbours)
 
 

@@ -18,9 +18,9 @@ from pipeline.labels.rules import is_sentence
 from pipeline.scoring.cider import CiderD
 from pipeline.trained.datastore import Neighbours
 
-TEMPERATURES = (0.4, 0.9)  # the low ones give sound sentences, and the high ones bring rarer words
-DEFAULT_WEIGHT = 0.5  # of the neighbours, where there is nothing to fit it on
-TOP_CANDIDATES = 30  # the best of each video, on which the neighbours' weight is fitted
+TEMPERATURES = (0.4, 0.9)  # The low ones give sound sentences, and the high ones bring rarer words.
+DEFAULT_WEIGHT = 0.5  # The neighbours' weight if there is no validation split to fit it on.
+TOP_CANDIDATES = 30  # The neighbours' weight is fitted on this many of each video's best candidates.
 
 
 @dataclass(frozen=True)
@@ -29,22 +29,25 @@ class Candidates:
 
     captions: list[Caption]
     tokens: list[list[str]]
-    by_samples: np.ndarray  # the CIDEr-D that each may expect, with the samples as references
+    by_samples: np.ndarray  # The CIDEr-D that each may expect, with the samples as references.
     by_neighbours: np.ndarray
 
     def expected(self, neighbour_weight: float) -> np.ndarray:
         return (1 - neighbour_weight) * self.by_samples + neighbour_weight * self.by_neighbours
 
     def best(self, neighbour_weight: float, whole_sentences: bool = False) -> Caption:
-        """The caption with the best expected score that does not loop and, if asked, is a sentence."""
+        """Return the caption with the best expected score that does not loop and, if asked, is a sentence."""
         ranked = np.argsort(-self.expected(neighbour_weight), kind="stable")
-        sound = [self.captions[own] for own in ranked if not has_loop(self.tokens[own])]
-        preferred = (own for own in sound if not whole_sentences or is_sentence(own.text))
+        sound = [self.captions[index] for index in ranked if not has_loop(self.tokens[index])]
+        preferred = (caption for caption in sound if not whole_sentences or is_sentence(caption.text))
         return next(chain(preferred, sound), self.captions[ranked[0]])
 
 
 def rank_candidates(captions: Sequence[Caption], cider: CiderD, neighbours: Neighbours | None) -> Candidates:
-    counts, first = Counter(own.text for own in captions), {own.text: own for own in reversed(captions)}
+    counts, first = (
+        Counter(caption.text for caption in captions),
+        {caption.text: caption for caption in reversed(captions)},
+    )
     tokens = [tokenize(text) for text in counts]
     by_samples = cider.expected(tokens, tokens, np.array(list(counts.values())) / len(captions))
     by_neighbours = cider.expected(tokens, *neighbours) if neighbours else by_samples
@@ -52,14 +55,14 @@ def rank_candidates(captions: Sequence[Caption], cider: CiderD, neighbours: Neig
 
 
 def fit_neighbour_weight(candidates: Sequence[Candidates], scores: Sequence[np.ndarray]) -> float:
-    """The mixture of the two estimates that best predicts the candidates' true scores, by least squares.
+    """Fit the mixture of the two estimates that best predicts the candidates' true scores, by least squares.
 
     That uses far more of each video than the score of its winner does, so it needs far fewer videos.
     """
     estimates, truths = [], []
-    for own, true in zip(candidates, scores, strict=True):
-        best = np.argsort(-own.expected(0.5))[:TOP_CANDIDATES]
-        pairs = np.stack([own.by_samples[best], own.by_neighbours[best]], 1)
+    for video, true in zip(candidates, scores, strict=True):
+        best = np.argsort(-video.expected(0.5))[:TOP_CANDIDATES]
+        pairs = np.stack([video.by_samples[best], video.by_neighbours[best]], 1)
         estimates.append(pairs - pairs.mean(0))
         truths.append(true[best])
     weights = np.linalg.lstsq(np.concatenate(estimates), np.concatenate(truths), rcond=None)[0].clip(0)

@@ -19,8 +19,8 @@ HISTORY_FILE, TENSORBOARD_FOLDER, MEMORY_STORE = "history.jsonl", "tensorboard",
 class Metadata:
     vocabulary: Vocabulary | None  # None for a captioner with a tokenizer of its own
     categories: tuple[str, ...]
-    features: dict[str, int]  # the width of each input
-    member_words: dict[str, int] = field(default_factory=dict)  # the sizes of an ensemble's vocabularies
+    features: dict[str, int]  # The width of each input.
+    member_words: dict[str, int] = field(default_factory=dict)  # The sizes of an ensemble's vocabularies.
     longest_caption: CaptionLength = CaptionLength()  # This is measured on the training split.
 
     @property
@@ -51,10 +51,10 @@ def predictions_file(variant: str = "") -> str:
 
 
 def checkpoint_path(folder: Path, epochs: int, step: int) -> Path:
-    """A checkpoint's path. The names sort by age, since "_" comes after "."."""
+    """Return a checkpoint's path. The names sort by age, since "_" comes after "."."""
     return folder / (f"epoch-{epochs:05}_{step:09}.safetensors" if step else f"epoch-{epochs:05}.safetensors")
 
 
 def checkpoints_in(folder: Path) -> list[Path]:
-    """A phase's checkpoints, newest first."""
+    """Return a phase's checkpoints, newest first."""
     return sorted(folder.glob("epoch-*.safetensors"), reverse=True)

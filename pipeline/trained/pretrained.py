@@ -17,14 +17,11 @@ from pipeline.trained.folder import ModelCard, save_card
 from pipeline.trained.metadata import Metadata
 
 CAPTIONER = PRESET_CAPTIONERS[FINETUNE]
-VERSION = 2  # raised when the same source would give another folder
+VERSION = 2  # Raise this when the same source would give another folder.
 
 
 def pretrained_card(settings: Settings, folder: Path) -> ModelCard:
-    untrained: dict[str, Any] = {
-        "epochs": 0,
-        "rank": VlmSpec.rank,
-    }  # With no adapter, the rank has no effect.
+    untrained: dict[str, Any] = {"epochs": 0, "rank": VlmSpec.rank}  # The rank needs an adapter.
     spec, general = replace(settings.captioners[CAPTIONER], **untrained), settings.general
     check_together(CAPTIONER, spec)
     for stream in spec.inputs().values():
@@ -49,13 +46,13 @@ def cached_pretrained(settings: Settings) -> ModelCard:
     [backbone] = card.spec.pretrained_backbones()
     source = settings.weights.get(backbone) or find_backbone(backbone).weights
     made_from: dict[str, Any] = {"version": VERSION, "backbone": backbone, "source": source}
-    if (local := Path(source).expanduser().absolute()).exists():  # a change to any of its files is noticed
+    if (local := Path(source).expanduser().absolute()).exists():  # A change to any of its files is noticed.
         made_from |= {"source": str(local), "files": files_at(local, local).stats}
 
     folder = cached_assets_path("reelcap", "default", "models") / f"{CAPTIONER}-{digest(made_from)}"
     if not read_record(folder):
         with locked(folder):
-            if not read_record(folder):  # another process may have made it while this one waited
+            if not read_record(folder):  # Another process may have made it while this one waited.
                 draft = Draft(folder, resumable=False, rerun_token="")
                 unfinished = replace(card, folder=draft.path)
                 unfinished.pretrained[backbone].mkdir(parents=True)

@@ -37,8 +37,9 @@ class CaptionDataset:
         return CiderD([[[*tokens, SPECIAL_WORDS[END]] for tokens in video] for video in self.tokens])
 
     def reward(self, videos: np.ndarray, rows: Sequence[int], captions: Sequence[Caption]) -> list[float]:
-        """The CIDEr-D of generated captions, each of the video in that row of a batch."""
-        written = [tokenize(own.text) + [SPECIAL_WORDS[END]] * own.ended for own in captions]
+        """Return the CIDEr-D of generated captions, each of the video in that row of a batch."""
+        end = [SPECIAL_WORDS[END]]
+        written = [tokenize(caption.text) + (end if caption.ended else []) for caption in captions]
         return self.cider.score(videos[list(rows)].tolist(), written).tolist()
 
     def epoch_batches(self, rng: np.random.Generator, every_caption: bool) -> list[BatchIndices]:

@@ -13,7 +13,7 @@ from pipeline.storage.files import write_bytes
 from pipeline.trained.metadata import checkpoint_path, checkpoints_in
 from pipeline.upgrades import CHECKPOINT
 
-TENSOR_GROUPS = {"best": "best", "ema": "average", "rng": "chance"}  # the fields' names in the file
+TENSOR_GROUPS = {"best": "best", "ema": "average", "rng": "chance"}  # The fields' names in the file.
 
 log = logging.getLogger("reelcap")
 
@@ -22,16 +22,16 @@ log = logging.getLogger("reelcap")
 class TrainState:
     """All that a phase needs to resume, but for the network and the optimiser."""
 
-    history: list[dict[str, Any]] = field(default_factory=list)  # an entry for each finished epoch
+    history: list[dict[str, Any]] = field(default_factory=list)  # An entry for each finished epoch.
     best_epoch: int = 0
     scaler: dict[str, Any] = field(default_factory=dict)
-    step: int = 0  # the batches that are done of the current epoch
-    loss: float = 0.0  # their summed loss
+    step: int = 0  # The number of finished batches in the current epoch.
+    loss: float = 0.0  # The summed loss of those batches.
     seconds: float = 0.0
 
-    best: Tensors = field(default_factory=dict)  # the best epoch's weights
-    ema: Tensors = field(default_factory=dict)  # the exponential moving average of the weights that learn
-    rng: Tensors = field(default_factory=dict)  # in mid-epoch, the random generators' states by device
+    best: Tensors = field(default_factory=dict)  # The best epoch's weights.
+    ema: Tensors = field(default_factory=dict)  # The exponential moving average of the weights that learn.
+    rng: Tensors = field(default_factory=dict)  # The random generators' states, saved in mid-epoch.
 
 
 def save_checkpoint(
@@ -40,11 +40,13 @@ def save_checkpoint(
     notes = dict(vars(state))
     groups = {"network": network.trained_weights()}
     groups |= {stored: notes.pop(name) for name, stored in TENSOR_GROUPS.items()}
-    groups |= {f"optimiser/{index}": own for index, own in optimiser.state_dict()["state"].items()}
-    tensors = {f"{group}/{name}": tensor for group, own in groups.items() for name, tensor in own.items()}
+    groups |= {f"optimiser/{index}": entries for index, entries in optimiser.state_dict()["state"].items()}
+    tensors = {
+        f"{group}/{name}": tensor for group, entries in groups.items() for name, tensor in entries.items()
+    }
     path = checkpoint_path(folder, len(state.history), state.step)
     write_bytes(path, serialise(tensors, with_checksum=True, format_version=CHECKPOINT.version, **notes))
-    for old in checkpoints_in(folder)[2:]:  # the one before stays, in case the newest is damaged
+    for old in checkpoints_in(folder)[2:]:  # The previous one stays, in case the newest is damaged.
         old.unlink()
 
 
@@ -63,7 +65,7 @@ def resume(folder: Path, network: Captioner, optimiser: torch.optim.Optimizer) -
             groups.setdefault(group, {})[name] = tensor
         network.set_weights(groups.pop("network"), path)
         notes |= {name: groups.pop(stored, {}) for name, stored in TENSOR_GROUPS.items()}
-        states = {int(group.removeprefix("optimiser/")): own for group, own in groups.items()}
+        states = {int(group.removeprefix("optimiser/")): entries for group, entries in groups.items()}
         optimiser.load_state_dict({**optimiser.state_dict(), "state": states})
         return TrainState(**notes)
     return TrainState()

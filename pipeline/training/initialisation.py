@@ -20,7 +20,7 @@ from pipeline.training.inputs import TrainInputs
 
 POSITION_TABLE = "position.weight"  # It has a row for each word that a caption may have.
 
-Triples = Mapping[str, Sequence[Triple]]  # by item, one for each caption
+Triples = Mapping[str, Sequence[Triple]]  # Each item has a triple for each of its captions.
 
 
 def initial_network(inputs: TrainInputs, triples: Triples) -> tuple[Captioner, Metadata]:
@@ -63,7 +63,7 @@ def _measure(inputs: TrainInputs, triples: Triples) -> Metadata:
     lemmas = Counter(word for item in items for triple in triples.get(item.id, ()) for word in triple if word)
     frequent = sorted(word for word, count in lemmas.items() if count >= vocabulary.min_count)
     words = (*vocabulary.words, *frequent)
-    if inputs.start:  # its words keep their indices and the new ones follow, and its categories stay
+    if inputs.start:  # The starting model's words keep their indices, and its categories stay.
         trained = Metadata.load(inputs.spec, inputs.start)
         words, categories = (*trained.words, *words), trained.categories
     return Metadata(replace(vocabulary, words=tuple(dict.fromkeys(words))), categories, widths)
@@ -98,14 +98,14 @@ def _join_members(inputs: TrainInputs) -> tuple[Captioner, Metadata]:
     spec, members = inputs.spec, inputs.spec.members()
     theirs = {name: Metadata.load(members[name].spec, folder) for name, folder in inputs.members.items()}
     widths = {
-        member.spec.inputs()[own]: width
+        member.spec.inputs()[input_name]: width
         for name, member in members.items()
-        for own, width in theirs[name].features.items()
+        for input_name, width in theirs[name].features.items()
     }
     metadata = replace(
-        min(theirs.values(), key=lambda own: len(own.words)),
+        min(theirs.values(), key=lambda saved: len(saved.words)),
         features={name: widths[stream] for name, stream in spec.inputs().items()},
-        member_words={name: len(own.words) for name, own in theirs.items()},
+        member_words={name: len(saved.words) for name, saved in theirs.items()},
     )
     network = new_network(spec, metadata)
     for name, folder in inputs.members.items():

@@ -16,11 +16,11 @@ class TrainInputs:
     phase: Phase
     settings: General
     corpus: Corpus
-    stores: Mapping[str, Path]  # by the name of the input
-    vocabulary: Path | None = None  # for a word-level captioner
+    stores: Mapping[str, Path]  # The keys are the names of the network's inputs.
+    vocabulary: Path | None = None  # Only a word-level captioner has one.
     triples: Path | None = None
-    previous: Path | None = None  # the folder of the phase before this one
-    members: Mapping[str, Path] = field(default_factory=dict)  # the last phases of an ensemble's members
-    pretrained: Mapping[str, Path] = field(default_factory=dict)  # the backbones that the network reads
-    start: Path | None = None  # a trained model to start from
-    start_member: str = ""  # which of its members, if it is an ensemble
+    previous: Path | None = None  # The folder of the phase before this one.
+    members: Mapping[str, Path] = field(default_factory=dict)  # The last phases of an ensemble's members.
+    pretrained: Mapping[str, Path] = field(default_factory=dict)  # The backbones that the network reads.
+    start: Path | None = None  # A trained model to start from.
+    start_member: str = ""  # The member to start from, if that model is an ensemble.

@@ -34,7 +34,7 @@ from pipeline.training.inputs import TrainInputs
 from pipeline.training.trainer import Trainer
 from pipeline.training.validation import Validation
 
-MBR_VALIDATION_ITEMS = 250  # the most that the neighbours' weight is fitted on
+MBR_VALIDATION_ITEMS = 250  # The neighbours' weight is fitted on at most this many items.
 
 
 class PhaseRun:
@@ -98,7 +98,7 @@ def build_memory(run: PhaseRun) -> Outcome:
     network: Any = run.network.eval()
     AdaptiveBatch(run.spec.batch_size, "videos for the memory").run(
         lambda size: network.build_memory(
-            network.tokenise(run.dataset.batch(own)) for own in run.dataset.whole_videos(size)
+            network.tokenise(run.dataset.batch(indices)) for indices in run.dataset.whole_videos(size)
         )
     )
     remove_folder(run.folder / MEMORY_STORE)
@@ -153,14 +153,14 @@ def prepare_mbr(run: PhaseRun) -> Outcome:
     for part in progress(np.array_split(items, math.ceil(len(items) / BLOCK)), run.title, "batch"):
         candidates += in_batches(part.tolist(), validation.batch, rank)
     scores = [
-        validation.cider.score([item] * len(own.tokens), own.tokens)
-        for item, own in zip(items.tolist(), candidates, strict=True)
+        validation.cider.score([item] * len(video.tokens), video.tokens)
+        for item, video in zip(items.tolist(), candidates, strict=True)
     ]
     weight = fit_neighbour_weight(candidates, scores) if run.spec.neighbours else 0.0
     replace(datastore, neighbour_weight=weight).save(run.folder)
     chosen = (
-        true[own.captions.index(own.best(weight, datastore.whole_sentences))]
-        for own, true in zip(candidates, scores, strict=True)
+        true[video.captions.index(video.best(weight, datastore.whole_sentences))]
+        for video, true in zip(candidates, scores, strict=True)
     )
     cider, size = 100 * fmean(chosen), len(datastore.captions)
     summary = f"{size:,} items in the datastore, with a weight of {weight:.2f}; validation CIDEr {cider:.1f}"
@@ -178,7 +178,7 @@ KINDS: dict[str, Callable[[PhaseRun], Outcome]] = {
 
 
 def run_phase(inputs: TrainInputs, folder: Path) -> Outcome:
-    with locked(folder):  # a worker that was given up for lost may not have stopped yet
+    with locked(folder):  # A worker that was given up for lost may not have stopped yet.
         run = PhaseRun(inputs, folder)
         outcome = KINDS[inputs.phase.kind](run)
         save_network(run.network, run.metadata, folder)

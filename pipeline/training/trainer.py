@@ -23,7 +23,7 @@ from pipeline.training.batches import BatchIndices, CaptionDataset
 from pipeline.training.checkpoints import resume, save_checkpoint
 from pipeline.training.curves import write_curves
 
-SYNC_INTERVAL = 50  # steps between readings of the loss, each of which makes the host wait for a GPU
+SYNC_INTERVAL = 50  # The loss is read every this many steps, since reading it makes the host wait for a GPU.
 
 log = logging.getLogger("reelcap")
 
@@ -65,9 +65,9 @@ class Trainer:
         if state.scaler:
             self.scaler.load_state_dict(state.scaler)
         if state.step:
-            log.info("%s: going on after batch %d of epoch %d", title, state.step, len(state.history) + 1)
+            log.info("%s: resuming after batch %d of epoch %d", title, state.step, len(state.history) + 1)
         elif state.history:
-            log.info("%s: going on after epoch %d", title, len(state.history))
+            log.info("%s: resuming after epoch %d", title, len(state.history))
 
         averaged = set(self.parameters if self.spec.averaging else ())
         weights = {name: p.detach() for name, p in network.named_parameters() if p in averaged}
@@ -84,7 +84,7 @@ class Trainer:
                 bar.set_description_str(f"{self.title}, epoch {epoch + 1} of {phase.epochs}", refresh=False)
                 self.end_epoch(epoch, self.train_epoch(epoch, bar.update), validate)
 
-        write_curves(state.history, self.folder)  # in case it was killed just after its last checkpoint
+        write_curves(state.history, self.folder)  # A kill may have come just after the last checkpoint.
         self.network.set_weights(state.best, self.folder)
         best = state.history[state.best_epoch - 1]
         return {"epochs": len(state.history), "epoch": best["epoch"], "val_cider": best["val_cider"]}
@@ -99,7 +99,7 @@ class Trainer:
             if self.spec.keep_last or not (is_worse and self.phase.keep_best):
                 weights = self.network.trained_weights()
                 state.best_epoch = epoch + 1
-                state.best = {name: own.to("cpu", copy=True) for name, own in weights.items()}
+                state.best = {name: weight.to("cpu", copy=True) for name, weight in weights.items()}
 
         rate, seconds = self.learning_rate(epoch, 0.5), round(time.monotonic() - started, 1)
         state.history.append(
@@ -110,7 +110,7 @@ class Trainer:
         write_curves(state.history, self.folder)
 
     def learning_rate(self, epoch: int, fraction: float) -> float:
-        """The rate at some fraction of an epoch."""
+        """Return the rate at some fraction of an epoch."""
         spec, phase = self.spec, self.phase
         if phase.warmup:
             done = (epoch + fraction) / phase.epochs
@@ -169,7 +169,7 @@ class Trainer:
         for part in (indices[start : start + size] for start in range(0, len(indices), size)):
             with torch.autocast(self.device.type, self.dtype, enabled=self.dtype is not None):
                 loss = self.network(self.dataset.batch(part, fraction), self.phase.objective)
-            loss = loss * (self.dataset.count_words(part) / words)  # a loss is a mean over words
+            loss = loss * (self.dataset.count_words(part) / words)  # A loss is a mean over words.
             self.scaler.scale(loss).backward()
             total += loss.detach()
         return total
@@ -181,8 +181,8 @@ class Trainer:
         for weight, average in zip(self.ema_weights, self.ema, strict=True):
             weight.copy_(average)
         yield
-        for weight, own in zip(self.ema_weights, latest, strict=True):
-            weight.copy_(own)
+        for weight, original in zip(self.ema_weights, latest, strict=True):
+            weight.copy_(original)
 
     def check_finite(self) -> None:
         """Check the loss, and the weights, which the last step may have spoilt before a loss shows it."""

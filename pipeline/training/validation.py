@@ -20,17 +20,19 @@ class Validation:
         self.batch = AdaptiveBatch(BLOCK, "videos in validation")
 
     def __call__(self, network: Captioner) -> float:
-        captions = [tokenize(own.text) for own in caption_split(network, self.split, self.batch, greedy=True)]
+        captions = [
+            tokenize(caption.text) for caption in caption_split(network, self.split, self.batch, greedy=True)
+        ]
         return 100 * float(self.cider.score(range(len(captions)), captions).mean())
 
     @torch.no_grad()
     def loss(self, network: Captioner, objective: str) -> float:
-        """The mean over the references' words."""
+        """Return the mean over the references' words."""
         dataset = CaptionDataset(self.split, network.spec)
 
         def mean_loss(size: int) -> float:
             batches = list(dataset.whole_videos(size))
-            losses = [network.eval()(dataset.batch(own), objective).item() for own in batches]
+            losses = [network.eval()(dataset.batch(indices), objective).item() for indices in batches]
             return fmean(losses, list(map(dataset.count_words, batches)))
 
         return self.batch.run(mean_loss)

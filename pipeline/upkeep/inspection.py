@@ -35,6 +35,6 @@ def format_inspection(summary: dict[str, Any]) -> str:
     lines += ["", format_table(rows, ends_in_text=True), ""]
     for key, title in FINDINGS.items():
         found = summary[key]
-        examples = found[:MAX_EXAMPLES] + ["..."] * (len(found) > MAX_EXAMPLES)
+        examples = [*found[:MAX_EXAMPLES], "..."] if len(found) > MAX_EXAMPLES else found
         lines.append(f"{title}: {len(found):,}" + (f" ({', '.join(examples)})" if found else ""))
     return "\n".join(lines)

@@ -15,7 +15,7 @@ from pipeline.upkeep.command_log import COMMAND_LOGS, CommandLog, read_command_l
 
 def check_work_dir(work_dir: Path) -> None:
     if not any((work_dir / name).is_dir() for name in (COMMAND_LOGS, "corpus")):
-        raise PipelineError(f"{work_dir} is no work folder: nothing was run in it. Name one with --work-dir.")
+        raise PipelineError(f"{work_dir} is not a work folder: nothing was run in it. Check --work-dir.")
 
 
 def sizes_by_inode(paths: Iterable[Path]) -> dict[tuple[int, int], int]:
@@ -27,7 +27,7 @@ def sizes_by_inode(paths: Iterable[Path]) -> dict[tuple[int, int], int]:
             if file.is_file():
                 stat = file.stat()
                 sizes[stat.st_dev, stat.st_ino] = stat.st_size
-        except FileNotFoundError:  # a live run renamed it
+        except FileNotFoundError:  # A live run renamed it.
             continue
     return sizes
 

@@ -65,7 +65,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         title="commands", prog="reelcap", dest="command", required=True, metavar="COMMAND ..."
     )
     for name, module in COMMANDS.items():
-        own = commands.add_parser(
+        subparser = commands.add_parser(
             name,
             help=module.__doc__,
             description=module.__doc__,
@@ -73,7 +73,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
             epilog=f"example: {module.EXAMPLE}",
             formatter_class=FORMATTER,
         )
-        module.add_arguments(own)
+        module.add_arguments(subparser)
     arguments, others = parser.parse_known_args(argv)
     if arguments.command == "settings":
         arguments.flags = others
@@ -83,7 +83,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
 
 def flags_of_run(arguments: argparse.Namespace) -> list[str]:
-    """The flags of the run that a command is about, for its hints."""
+    """Return the flags of the run that a command is about, for its hints."""
     if model := getattr(arguments, "model", None):
         run = model.absolute().parent.parent
         return flags_of(run, run.parent.parent if run.parent.name == "runs" else run)
@@ -99,7 +99,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return COMMANDS[arguments.command].run(arguments)
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:  # whatever read the output, such as `head`, has had enough
+    except BrokenPipeError:  # Whatever read the output, such as `head`, has had enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except Exception as error:

@@ -34,7 +34,7 @@ LISTS = {
 
 
 def lines(title: str) -> list[str]:
-    """One of the lists, followed by the installed plug-ins of that kind, which are not imported."""
+    """Return one of the lists, followed by the installed plug-ins of that kind, which are not imported."""
     installed = plugins.installed(title.removesuffix("s"))
     return [*LISTS[title](), *(f"{name} (plug-in {target})" for name, target in installed.items())]
 

@@ -14,7 +14,7 @@ USAGE = "QUERY... [options]"
 
 def count(text: str) -> int:
     if not (text.isdecimal() and int(text)):
-        raise ArgumentTypeError(f"'{text}' is no whole number from 1 up")
+        raise ArgumentTypeError(f"must be a whole number of at least 1, not '{text}'")
     return int(text)
 
 

@@ -46,7 +46,7 @@ def gru_cell_backward(grad, workspace, has_bias):
     grad_z, grad_n = grad * (hidden - n) * z * (1 - z), grad * (1 - z) * (1 - n * n)
     grad_r = grad_n * own_n * r * (1 - r)
     gates = [torch.cat([grad_r, grad_z, last], 1).to(workspace.dtype) for last in (grad_n, grad_n * r)]
-    biases = [own.sum(0) if has_bias else None for own in gates]
+    biases = [gate.sum(0) if has_bias else None for gate in gates]
     return *gates, (grad * z).to(workspace.dtype), *biases
 
 

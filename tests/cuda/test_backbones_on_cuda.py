@@ -37,7 +37,7 @@ def test_features_agree_with_the_cpus(name, tiny_vlm, record_property):
             assert values.isfinite().all(), (precision, layer)
             # A detector sorts its regions by scores, which with random weights are all but equal.
             if spec.kind != "detector":
-                pair = (own.flatten().double() for own in (values, expected[layer]))
+                pair = (tensor.flatten().double() for tensor in (values, expected[layer]))
                 cosine = torch.cosine_similarity(*pair, dim=0, eps=1e-100).item()
                 record_property(f"cosine in {precision}", cosine)
                 assert cosine > least, (precision, layer)

@@ -33,11 +33,11 @@ def moved(batch):
 def test_probabilities_and_captions_are_the_cpus(name):
     network = whole(name).float()
     batch, found = batch_of(videos_for(network, dtype=torch.float32)), []
-    for own in (batch, moved(batch)):
-        network.to(own.words.device)
-        sentences = beam_search(network, network.encode(own.videos), 3, 6).tolist()
+    for placed in (batch, moved(batch)):
+        network.to(placed.words.device)
+        sentences = beam_search(network, network.encode(placed.videos), 3, 6).tolist()
         words = [[word for word in sentence if word] for sentence in sentences]  # a GPU pads for longer
-        found.append((forced(network, own.videos, own.words).cpu(), words))
+        found.append((forced(network, placed.videos, placed.words).cpu(), words))
     torch.testing.assert_close(found[1][0], found[0][0], rtol=0, atol=2e-3)  # cuDNN computes in TF32
     assert found[1][1] == found[0][1]
 
@@ -55,7 +55,7 @@ def test_every_loss_has_finite_gradients_in_mixed_precision(name, low_precision)
                 loss = getattr(network, phase.objective)(batch)
             loss.backward()
             gradients = torch.cat(
-                [own.grad.flatten() for own in network.parameters() if own.grad is not None]
+                [parameter.grad.flatten() for parameter in network.parameters() if parameter.grad is not None]
             )
             assert gradients.isfinite().all() and gradients.any(), phase.name
 

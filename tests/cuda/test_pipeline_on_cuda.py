@@ -39,7 +39,7 @@ def folder(tmp_path_factory):
 
 
 def build(stage, folder, settings, **parameters):
-    """Runs share their features, since each test has a seed of its own."""
+    """Run share their features, since each test has a seed of its own."""
     places = {"dataset": folder / "dataset", "work_dir": folder / "work"}
     task = stage(**places, preset="demo", set=f"{SMALLEST},{settings}", **parameters)
     return luigi.build([task], local_scheduler=True, log_level="WARNING")
@@ -67,7 +67,9 @@ def test_every_captioner_is_trained_and_captions_files(folder, tiny_vlm, low_pre
     clip = folder / "dataset/clips/clip0000.mp4"
     for name in CAPTIONERS:
         with load_model(folder / "work/models" / name) as model:
-            assert all(own.is_cuda and own.isfinite().all() for own in model.network.parameters())
+            assert all(
+                parameter.is_cuda and parameter.isfinite().all() for parameter in model.network.parameters()
+            )
             assert (caption := model.caption(clip))
             assert name == "vlm" or caption == trace_caption(model, Source(str(clip)), None).caption
             if name == "picknet":
@@ -81,7 +83,7 @@ def test_a_model_sees_the_same_features_on_the_cpu(folder):
     for device in ("cuda", "cpu"):
         with load_model(trained, device) as model:
             inputs = model.features(model.decode(Source(str(folder / "dataset/clips/clip0001.mp4")))).inputs
-            found.append(torch.cat([own.values.flatten().cpu() for own in inputs.values()]))
+            found.append(torch.cat([features.values.flatten().cpu() for features in inputs.values()]))
     assert torch.cosine_similarity(*found, dim=0) > 0.999
 
 

@@ -65,7 +65,7 @@ def test_a_worker_refuses_other_source_than_the_driver_has(folder):
         (EXAMPLE, "./mine:MyCaptioner", "with no path"),
         (EXAMPLE, "absent:MyCaptioner", "no source file of the module 'absent'"),
         (EXAMPLE, "mine:Typo", "has no 'Typo'"),
-        (EXAMPLE, "mine:Tensor", "is no captioner"),
+        (EXAMPLE, "mine:Tensor", "is not a captioner"),
         ("\nimport absent", "mine:MyCaptioner", r"mine.py, line 2: ModuleNotFoundError"),
         ("def (", "mine:MyCaptioner", "SyntaxError"),
         (EXAMPLE.replace('"my-captioner"', '"marn"'), "mine:MyCaptioner", "'marn', which is taken"),
@@ -109,5 +109,5 @@ def test_a_format_is_one_of_ours_or_a_format_object(folder):
     assert find_format("coco")[0].name == "coco"
     with pytest.raises(PipelineError, match="Did you mean 'coco'"):
         find_format("cocoa")
-    with pytest.raises(PipelineError, match="is no data format"):
+    with pytest.raises(PipelineError, match="is not a data format"):
         find_format("mine:Mine")

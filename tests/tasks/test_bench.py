@@ -238,7 +238,7 @@ def test_settings_say_where_they_came_from(pictures, reelcap, tmp_path):
         ("frames=6,frame_rate=2", "frame_rate=2 is capped by frames=6: a video of more than 3 s"),
         ("clips=4", "clips=4 has no effect, since motion_backbone is none"),
         ("saat.boxes=false", "has no effect, since this run does not use saat"),
-        ("coverage=1", "has no effect, since it is no setting of marn"),
+        ("coverage=1", "has no effect, since it is not a setting of marn"),
         ("top_k=1,marn.top_k=2", "top_k=1 has no effect, since marn.top_k takes its place"),
         ("neighbours=3", "has no effect, since samples is 0"),
         ("slurm.time=5", "has no effect, since the executor is local"),

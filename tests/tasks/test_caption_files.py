@@ -139,6 +139,6 @@ def test_a_finished_command_says_where_the_captions_are_and_imports_no_torch(run
 
 
 def test_a_wrong_model_is_refused_before_any_work(run, tiny_run, tmp_path):
-    with pytest.raises(PipelineError, match="is no model.*Did you mean"):
+    with pytest.raises(PipelineError, match="is not a model.*Did you mean"):
         run(model=tiny_run.work)
     assert not (tmp_path / "work").exists()

@@ -73,7 +73,7 @@ def test_a_cancelled_training_job_is_submitted_again_and_resumes_in_mid_epoch(
         done = driver.wait()
     assert done.returncode == 0, done.stderr
     assert "CANCELLED" in done.stderr
-    assert "going on after batch" in done.stderr
+    assert "resuming after batch" in done.stderr
     luigi(*command, *unbroken.flags, *longer, env=ONE_THREAD)
     weights = (newest(run.work, "training/sat-hard-*") / "weights.safetensors" for run in (broken, unbroken))
     assert len({path.read_bytes() for path in weights}) == 1

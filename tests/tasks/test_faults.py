@@ -103,7 +103,7 @@ def test_a_full_disk_is_named_and_nothing_half_written_counts(tiny_run, unbroken
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000)),
     )
     assert full.returncode != 0
-    assert "File too large. Put that right and run again." in full.stderr
+    assert "File too large. Fix that and run again." in full.stderr
     assert "Traceback" not in full.stderr
     assert "decoded 30" in luigi(*command).stderr
     assert store_of(tmp_path) == unbroken

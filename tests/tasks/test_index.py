@@ -128,7 +128,7 @@ def test_the_table_has_a_row_a_shot_and_a_bad_file_is_listed(first_index):
     row = first_index.rows[1]
     assert (row["width"], row["height"], row["fps"]) == (160, 90, 30) and row["motion"] < 0.005
     assert row["caption"] == row["model_caption"] is not None
-    assert np.linalg.norm([own["embedding"] for own in first_index.rows], axis=1) == pytest.approx(
+    assert np.linalg.norm([shot["embedding"] for shot in first_index.rows], axis=1) == pytest.approx(
         1, abs=1e-5
     )
     metadata = pq.read_schema(first_index.work / "index.parquet").metadata
@@ -159,7 +159,7 @@ def test_words_find_their_shots_without_torch(first_index):
     ]
     hits = list(map(json.loads, subprocess.run(line, capture_output=True, check=True).stdout.splitlines()))
     assert list(hits[0]) == ["query", "rank", "file", "start", "end", "score", "caption"]
-    assert [(own["query"], own["rank"], own["start"]) for own in hits[::2]] == [
+    assert [(hit["query"], hit["rank"], hit["start"]) for hit in hits[::2]] == [
         (name, 1, 1.5 * number) for number, name in enumerate(SHAPES)
     ]
     assert all(best["score"] > second["score"] for best, second in zip(hits[::2], hits[1::2], strict=True))
@@ -270,7 +270,9 @@ def test_a_table_of_times_is_taken_as_the_shots(archive):
     archive.run(dataset=table)
     assert archive.shots == [("shapes.mp4", 1.01, 3.99), ("shapes.mp4", 4, 4.5)]
     assert "Starting CaptionFiles" not in archive.run(CaptionFiles, dataset=table).log
-    [captions] = (own for own in archive.work.glob("captions/*/captions.jsonl") if "3.99" in own.read_text())
+    [captions] = (
+        file for file in archive.work.glob("captions/*/captions.jsonl") if "3.99" in file.read_text()
+    )
     assert [json.loads(line)["start"] for line in captions.read_text().splitlines()] == [1.01, 4]
 
 
@@ -309,7 +311,7 @@ def test_the_loop_from_a_corrected_spreadsheet_to_a_new_index(archive, tmp_path)
 def test_shots_are_exported_as_clips_with_sound_and_sidecars(first_index, tmp_path):
     assert first_index.reelcap("export", "--index", "--to", clips := tmp_path / "clips").succeeded
     with av.open(clips / "shapes.mp4_1.5-3.mp4") as container:
-        frames = np.stack([own.to_ndarray(format="rgb24") for own in container.decode(video=0)])
+        frames = np.stack([frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)])
         assert container.duration / av.time_base == pytest.approx(1.5, abs=0.01)
     assert (
         len(frames) == 45
@@ -341,7 +343,7 @@ def test_caption_with_shots_gives_a_cue_for_each(bare, reelcap, tiny_run):
 
 def shots_in(work):
     table = max(work.glob("shots/*/shots.csv"), key=lambda path: path.stat().st_mtime_ns)
-    return table, [(Path(own.media).name, own.start, own.end) for own in read_corpus(table).items]
+    return table, [(Path(item.media).name, item.start, item.end) for item in read_corpus(table).items]
 
 
 @pytest.mark.parametrize("executor", ["local", "dask"])

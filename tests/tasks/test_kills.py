@@ -50,7 +50,7 @@ def test_training_resumes_to_the_result_of_an_unbroken_run(tiny_run, tmp_path, l
     longer = ["--set", "epochs=8,patience=8"]
     process = start(*command, *broken.flags, *longer, cwd=tmp_path)
     kill_when(process, lambda: any(broken.work.glob("training/*.partial/epoch-00002.safetensors")))
-    assert "going on after epoch" in luigi(*command, *broken.flags, *longer).stderr
+    assert "resuming after epoch" in luigi(*command, *broken.flags, *longer).stderr
 
     twin = [*command, *unbroken.flags, *longer]
     with start(*twin, cwd=tmp_path) as first, start(*twin, cwd=tmp_path) as second:

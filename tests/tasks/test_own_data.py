@@ -73,8 +73,8 @@ def test_score_gives_the_runs_own_figures(tiny_run, reelcap):
     done = reelcap(
         "score", predictions, "--dataset", tiny_run.dataset, "--json", env={"PATH": "", "JAVA_HOME": ""}
     )
-    own = read(tiny_run.work / "results.json")["captioners"]["sat-soft"]
-    assert json.loads(done.stdout) == {key: own[key] for key in json.loads(done.stdout)}
+    published = read(tiny_run.work / "results.json")["captioners"]["sat-soft"]
+    assert json.loads(done.stdout) == {key: published[key] for key in json.loads(done.stdout)}
     assert "CIDEr" in json.loads(done.stdout)
 
 

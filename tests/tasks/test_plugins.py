@@ -155,8 +155,10 @@ def test_captioners_need_no_vocabulary_of_ours_and_no_training(luigi, reelcap, t
     assert "Vocabulary" not in luigi("RunAll", *flags, *named, "--dry-run", cwd=tmp_path).stdout
     luigi("RunAll", *flags, *named, cwd=tmp_path)
 
-    assert {(own["caption"], own["frames"]) for own in predictions(work, "parrot")} == {("A Shape Moves!", 4)}
-    assert all(own["caption"].isupper() for own in predictions(work, "speller"))
+    assert {(entry["caption"], entry["frames"]) for entry in predictions(work, "parrot")} == {
+        ("A Shape Moves!", 4)
+    }
+    assert all(entry["caption"].isupper() for entry in predictions(work, "speller"))
     assert min(row["BLEU-1"] for row in scores(work).values()) > 0
     page = (work / "report.html").read_text()
     assert "A Shape Moves!" in page

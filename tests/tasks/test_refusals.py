@@ -24,7 +24,7 @@ def only_error(done):
         ("RunAll --executor pigeon", "no executor 'pigeon'"),
         ("RunAll --preset best --set width=50", "transformer do not fit together: width"),
         ("RunAll --set best.of=marn+best", "'best' cannot be a member"),
-        ("RunAll --init-from nowhere", "is no model"),
+        ("RunAll --init-from nowhere", "is not a model"),
         ("RunAll --seeds 1,two", "seed cannot be 'two'"),
         ("RunAll --rerun", "Give it to that stage"),
         ("RunAll --sweep top_k", "--sweep"),
@@ -85,8 +85,8 @@ def test_a_work_folder_that_is_a_file(luigi, tmp_path):
         ("inspect nowhere", "nowhere"),
         ("score p.json --dataset nowhere", "nowhere"),
         ("export --backbone resnet18 --to out", "has no features"),
-        ("status", "is no work folder"),
-        ("clean", "is no work folder"),
+        ("status", "is not a work folder"),
+        ("clean", "is not a work folder"),
     ],
 )
 def test_the_reelcap_command(reelcap, tmp_path, arguments, said):

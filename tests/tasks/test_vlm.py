@@ -110,7 +110,7 @@ def test_an_interrupted_fine_tuning_resumes_to_the_same_adapter(pictures, run, a
     with monkeypatch.context() as patch:
         patch.setattr(Trainer, "train_step", failing)
         assert not attempt(Train, settings).succeeded
-    assert "going on after batch 6" in run(Train, settings).log
+    assert "resuming after batch 6" in run(Train, settings).log
     whole, resumed = (
         pictures.only(f"{parent}trained/vlm-*/weights.safetensors") for parent in ("whole/", "")
     )

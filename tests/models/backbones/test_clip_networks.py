@@ -177,8 +177,8 @@ def test_torchvision_networks_give_what_their_classifiers_read(name, folder):
     reference = as_if_trained(torchvision.models.get_model(name.replace("-", "_")))
     assert count(reference.parameters()) == published.meta["num_params"]
     backbone = from_checkpoint(name, reference.state_dict(), folder)
-    recipe, own = published.transforms(), backbone.card.preprocessing
-    assert (own.resize, own.crop) == (tuple(recipe.resize_size), tuple(recipe.crop_size))
+    recipe, ours = published.transforms(), backbone.card.preprocessing
+    assert (ours.resize, ours.crop) == (tuple(recipe.resize_size), tuple(recipe.crop_size))
     clips = pixels(1, 4, 32, 32)
     expected = input_of(reference.fc, reference, normalised(clips, recipe.mean, recipe.std))
     assert_agree(backbone(clips)["pooled"], expected)

@@ -43,8 +43,12 @@ def test_resnet18_is_timms(folder):
     backbone = pretrained("resnet18", folder)
     reference = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
     resize, crop = timm.data.create_transform(**timm.data.resolve_model_data_config(reference)).transforms[:2]
-    own = backbone.card.preprocessing
-    assert (own.resize, own.crop, own.interpolation) == (resize.size, crop.size, resize.interpolation.value)
+    ours = backbone.card.preprocessing
+    assert (ours.resize, ours.crop, ours.interpolation) == (
+        resize.size,
+        crop.size,
+        resize.interpolation.value,
+    )
     images = clock_and_nothing()
     assert_agree(backbone(images)["pooled"], reference(normalised(images)))
 

@@ -87,8 +87,10 @@ def test_the_other_draws_as_a_baseline_leave_the_gradient_unbiased(monkeypatch):
     network = network_of("picknet", min_picks=2, draws=2, **AS_IN_THE_PAPER)
     batch, picker = batch_of(videos_for(network, (3,)), [[4, 5]]), network.picker
     every = [torch.tensor([[True, *actions]]) for actions in product([False, True], repeat=2)]
-    chances = [probability_of(network, batch.videos.inputs["glances"].values[0], own[0]) for own in every]
-    exact = -sum(p * network.reward(batch, own, 3)[0] for p, own in zip(chances, every, strict=True))
+    chances = [
+        probability_of(network, batch.videos.inputs["glances"].values[0], choice[0]) for choice in every
+    ]
+    exact = -sum(p * network.reward(batch, choice, 3)[0] for p, choice in zip(chances, every, strict=True))
     estimated = 0
     for (p, first), (q, second) in product(zip(chances, every, strict=True), repeat=2):
         drawn = [first, second, first]
@@ -108,7 +110,9 @@ def test_the_expected_reinforce_gradient_is_the_gradient_of_the_expected_reward(
         picks = torch.tensor([[True, *actions]])
         probability = probability_of(network, batch.videos.inputs["glances"].values[0], picks[0])
         exact -= probability * network.reward(batch, picks, 4)[0]
-        monkeypatch.setattr(picker, "forward", lambda _, sample=False, own=picks: own if sample else greedy)
+        monkeypatch.setattr(
+            picker, "forward", lambda _, sample=False, sampled=picks: sampled if sample else greedy
+        )
         estimated += probability.detach() * network.reinforce(batch, 4)[0]
     gradients = [torch.autograd.grad(loss, list(picker.parameters())) for loss in (estimated, exact)]
     assert gradients[1][0].any()
@@ -134,11 +138,11 @@ def test_a_stored_threshold_decides_the_picks_unless_they_accumulate():
 def test_baselines_pick_as_many_real_frames_as_the_picker(variant):
     network = network_of("picknet", seed=2, **AS_IN_THE_PAPER)
     videos = videos_for(network, (9, 7, 9, 2))
-    own = network.pick(videos)
+    learned = network.pick(videos)
     network.variant = variant
     picks = network.pick(videos)
-    assert torch.equal(picks.sum(1), own.sum(1))
-    assert not torch.equal(picks, own)
+    assert torch.equal(picks.sum(1), learned.sum(1))
+    assert not torch.equal(picks, learned)
     assert not (picks & ~videos.inputs["2d"].mask).any()
 
 

@@ -73,8 +73,11 @@ def test_early_stopping_keeps_a_long_sentence_from_overtaking_one_that_has_ended
         1,
     )
     decoder.table = chances.log().expand(1, WORDS, -1, -1)
-    found = (beam_search(decoder, decoder.encoded, 2, 20, early_stopping=own) for own in (False, True))
-    assert [written(own) for own in found] == [[[5, 6, END]], [[4, END]]]
+    found = (
+        beam_search(decoder, decoder.encoded, 2, 20, early_stopping=stops_early)
+        for stops_early in (False, True)
+    )
+    assert [written(beams) for beams in found] == [[[5, 6, END]], [[4, END]]]
 
 
 def test_a_beam_that_never_ends_is_still_returned():
@@ -147,7 +150,7 @@ def loops(words):
 def test_no_word_follows_itself_and_no_phrase_comes_a_third_time(seed):
     decoder, repeatable = Table(seed, end=-30), torch.arange(WORDS) == 6
     first, cold = {"video": torch.arange(1)}, torch.full((4,), 0.1)
-    assert any(loops(own) for own in written(beam_search(decoder, decoder.encoded, 1, 29)))
+    assert any(loops(sentence) for sentence in written(beam_search(decoder, decoder.encoded, 1, 29)))
     found = [beam_search(decoder, decoder.encoded, width, 29, 1, repeatable) for width in (1, 3)]
     for sentences in [*found, stratified_samples(decoder, first, cold, 29, repeatable)]:
         assert not any(loops(words) for words in written(sentences))

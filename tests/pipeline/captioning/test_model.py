@@ -24,7 +24,7 @@ from tests.conftest import PAPERS
 def training_store(work, recipe):
     described = json.loads(json.dumps(recipe.describe()))
     records = {folder: read_record(folder) for folder in (work / "features").glob("*/")}
-    return next(Store(folder) for folder, own in records.items() if own.details["recipe"] == described)
+    return next(Store(folder) for folder, record in records.items() if record.details["recipe"] == described)
 
 
 def caption_many(model, requests):
@@ -72,7 +72,7 @@ def test_a_cpu_extracts_in_float32_whatever_the_model_was_trained_with(
     monkeypatch.setattr("pipeline.captioning.model.read_model", lambda _: card)
     with load_model(card.folder, "cpu") as halved:
         found, expected = (
-            next(own.extract([{"2d": own.decode(source)["2d"]}]))["2d"] for own in (halved, picknet)
+            next(opened.extract([{"2d": opened.decode(source)["2d"]}]))["2d"] for opened in (halved, picknet)
         )
     assert np.array_equal(found["features"], expected["features"])
 
@@ -125,9 +125,11 @@ def test_each_of_many_files_reaches_the_network_with_its_own_features_and_catego
     caption_many(model, requests)
     alone = [model.features(model.decode(source), category) for source, category in requests]
     assert [len(videos) for videos in seen] == [2, 1]
-    assert torch.equal(*(torch.cat([videos.category for videos in own]) for own in (seen, alone)))
+    assert torch.equal(*(torch.cat([videos.category for videos in batches]) for batches in (seen, alone)))
     for name in model.streams:
-        found, expected = (torch.cat([videos.inputs[name].values for videos in own]) for own in (seen, alone))
+        found, expected = (
+            torch.cat([videos.inputs[name].values for videos in batches]) for batches in (seen, alone)
+        )
         torch.testing.assert_close(found, expected, rtol=2e-3, atol=1e-3)
 
 

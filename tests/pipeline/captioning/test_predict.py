@@ -30,7 +30,9 @@ def test_it_resumes_from_its_shards_and_leaves_none_behind(tmp_path, monkeypatch
         if len(sizes) == 4:
             raise KeyboardInterrupt
         captions, firsts = generate(network, videos, *rest), videos.inputs["2d"].values[:, 0, 0].tolist()
-        return [replace(own, notes={"first": first}) for own, first in zip(captions, firsts, strict=True)]
+        return [
+            replace(caption, notes={"first": first}) for caption, first in zip(captions, firsts, strict=True)
+        ]
 
     monkeypatch.setattr(type(SPEC), "search_batch", 2)
     monkeypatch.setattr(generation, "generate_captions", killed_at_the_fourth_batch)
@@ -45,4 +47,4 @@ def test_it_resumes_from_its_shards_and_leaves_none_behind(tmp_path, monkeypatch
     written = (broken / "predictions.json").read_bytes()
     assert written == (whole / "predictions.json").read_bytes()
     expected = list(zip("cab", FEATURES[:, 0, 0].tolist(), strict=True))
-    assert [(own["image_id"], own["first"]) for own in json.loads(written)] == expected
+    assert [(entry["image_id"], entry["first"]) for entry in json.loads(written)] == expected

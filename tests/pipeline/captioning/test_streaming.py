@@ -49,7 +49,7 @@ def test_streaming_decodes_by_mbr_when_there_are_samples(
         found = generate(videos, options)
         if options.temperatures:
             counts.append(len(found[0]))
-            return [[sample] * len(own) for own in found]
+            return [[sample] * len(captions) for captions in found]
         return found
 
     use_mbr(neighbours)

@@ -56,7 +56,7 @@ def test_a_flash_is_no_boundary(strengths):
     "frames",
     [
         lambda: pan(0, 90, speed=0.03),
-        lambda: ((own * (1 - number / 120)).astype(np.uint8) for number, own in enumerate(pan(0, 60))),
+        lambda: ((frame * (1 - number / 120)).astype(np.uint8) for number, frame in enumerate(pan(0, 60))),
         lambda: [BLACK] * 40,
         lambda: [BLACK],
     ],
@@ -91,7 +91,7 @@ def test_shots_have_their_times_size_motion_and_thumbnails(decoder, tmp_path):
     assert (still.width, still.height, still.fps) == (160, 90, 30)
     assert still.motion < 0.005 < 0.03 < moving.motion
     shown = np.asarray(Image.open(io.BytesIO(moving.thumbnail)).resize((160, 90)), float)
-    assert abs(np.argmin([np.abs(shown - own).mean() for own in parts[1]]) - 30) <= 8
+    assert abs(np.argmin([np.abs(shown - frame).mean() for frame in parts[1]]) - 30) <= 8
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.ts"])

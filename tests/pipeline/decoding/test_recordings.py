@@ -73,9 +73,9 @@ def write_parts(path, pictures, sounds, start=0):
 def test_joined_streams_play_one_after_the_other(decoder, tmp_path, starts):
     parts = (write_video(tmp_path / "part.mp4", FRAMES[n : n + 40]) for n in (0, 40))
     shifted = (
-        remux(part, tmp_path / "part.ts", shift=-9 - own) for part, own in zip(parts, starts, strict=True)
+        remux(part, tmp_path / "part.ts", shift=-9 - start) for part, start in zip(parts, starts, strict=True)
     )
-    (path := tmp_path / "joined.ts").write_bytes(b"".join(own.read_bytes() for own in shifted))
+    (path := tmp_path / "joined.ts").write_bytes(b"".join(file.read_bytes() for file in shifted))
     assert numbers_in(decoder.decode(Source(path), [number_view(8)])[0]) == list(range(5, 80, 10))
     assert numbers_in(decoder.decode(Source(path, 1.4, 1.8), [number_view(20)])[0]) == list(range(35, 45))
     assert decoder.duration(Source(path)) == pytest.approx(3.2)
@@ -91,7 +91,7 @@ def test_a_repeated_timestamp_leaves_the_other_times_alone(decoder, tmp_path):
     source = write_video(tmp_path / "plain.webm", FRAMES[:40], "libvpx", milliseconds=range(0, 4000, 100))
     with av.open(str(source)) as reading, av.open(str(path := tmp_path / "repeated.webm"), "w") as writing:
         stream = writing.add_stream_from_template(reading.streams.video[0])
-        for packet in (own for own in reading.demux() if own.size):
+        for packet in (candidate for candidate in reading.demux() if candidate.size):
             packet.pts = packet.dts = 400 if packet.pts == 500 else packet.pts
             packet.stream = stream
             writing.mux(packet)

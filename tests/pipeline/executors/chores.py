@@ -28,7 +28,7 @@ def refuse():
 
 
 def linger(note):
-    """Runs until it is stopped, but returns at once the second time."""
+    """Run until it is stopped, but returns at once the second time."""
     if note.exists():
         return "went on"
     note.with_suffix(".new").write_text(str(os.getpid()))

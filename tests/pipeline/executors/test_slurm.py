@@ -201,7 +201,7 @@ def test_a_job_that_no_node_could_start_is_reported_even_while_nodes_are_drained
 
 
 def free_ports(count):
-    """Returns consecutive free ports below the ephemeral range."""
+    """Return consecutive free ports below the ephemeral range."""
     rows = (range(first, first + count) for first in range(20000 + os.getpid() % 5000, 30000, count))
     return next(row for row in rows if not any(map(worker_pool.is_taken, row)))
 

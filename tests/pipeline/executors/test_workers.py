@@ -37,7 +37,7 @@ def config_of(executor, folder, **values):
 
 
 def driver_of(opening, note):
-    """Starts a driver process whose worker runs `linger`."""
+    """Start a driver process whose worker runs `linger`."""
     program = (
         "import sys; from pathlib import Path; from tests.pipeline.executors.chores import *\n"
         "from pipeline.executors.processes import LocalWorkers\n"

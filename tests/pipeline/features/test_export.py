@@ -14,8 +14,8 @@ def test_parquet_has_a_row_an_item_and_no_padding(shape, dtype, tmp_path):
     masks = [np.arange(3) <= n % 3 for n in range(70)]
     times = [np.where(mask, np.arange(3), np.nan).astype(np.float32)[:, None] for mask in masks]
     rows = [
-        {"features": rng.normal(size=shape).astype(dtype), "mask": mask, "times": own}
-        for mask, own in zip(masks, times, strict=True)
+        {"features": rng.normal(size=shape).astype(dtype), "mask": mask, "times": row_times}
+        for mask, row_times in zip(masks, times, strict=True)
     ]
     write_store(tmp_path / "store", ids, rows[0], {"backbone": "z"}, 16, rows)
     export_store(Store(tmp_path / "store"), tmp_path / "new/x.parquet")

@@ -35,7 +35,7 @@ def samples_of(seed, real):
 def rows_of(batcher, items):
     """For each item, a row for each of the batcher's recipes."""
     wanted = {key: dict.fromkeys(batcher.recipes, samples) for key, samples in items.items()}
-    finished = [own for key in items for own in batcher.add(key, wanted[key])]
+    finished = [result for key in items for result in batcher.add(key, wanted[key])]
     rows = {(key, recipe): row for key, recipe, row in [*finished, *batcher.finish()]}
     return {key: [rows[key, recipe] for recipe in batcher.recipes] for key in items}
 
@@ -90,7 +90,7 @@ def test_several_backbones_each_run_once_on_the_videos_that_want_them(
 
     assert launched == {"resnet18": sizes, "grey": sizes}
     for recipe, keys in {pooled: ["a", "c"], grid: ["a", "b"], grey: ["a", "only grey"]}.items():
-        assert [key for key, own, _ in found if own == recipe] == keys
+        assert [key for key, row_recipe, _ in found if row_recipe == recipe] == keys
     for key, recipe, row in found:
         if recipe == grey:
             np.testing.assert_allclose(row["features"], 1, rtol=1e-3)

@@ -8,7 +8,7 @@ AXES = np.eye(8, dtype=np.float32)
 
 def written(folder, shots, bank=AXES[-1:], block=2):
     """`shots` are lists of frames."""
-    mask = np.arange(4) < np.array([[len(own)] for own in shots])
+    mask = np.arange(4) < np.array([[len(frames)] for frames in shots])
     features = np.zeros((*mask.shape, 8), np.float32)
     features[mask] = np.concatenate(shots)
     writer = VectorWriter(folder, mask.sum(1), bank)

@@ -151,7 +151,7 @@ def test_the_rng_state_is_that_of_the_device_that_trains(monkeypatch):
     current = torch.device("cuda:0")
     monkeypatch.setattr(torch.cuda, "get_rng_state", lambda device=current: cards[device.index])
     monkeypatch.setattr(
-        torch.cuda, "set_rng_state", lambda own, device=current: cards.update({device.index: own})
+        torch.cuda, "set_rng_state", lambda state, device=current: cards.update({device.index: state})
     )
     restore_rng_states(rng_states(torch.device("cuda:1")), torch.device("cuda:2"))
     assert cards == {0: 10, 1: 11, 2: 11}

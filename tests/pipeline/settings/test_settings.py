@@ -40,8 +40,8 @@ def test_every_preset_names_real_settings_backbones_and_layers(preset, data_form
         ({"marn.motion_backbone": "c3d", "clip_size": 64}, 64, "fc6"),
     ],
 )
-def test_another_backbone_has_its_own_size_and_layer_not_the_presets(own, size, layer):
-    stream = resolve({"--set": own}, PRESETS["cpu"](DataKind("table"))).captioners["marn"].inputs()["3d"]
+def test_another_backbone_has_its_own_size_and_layer_not_the_presets(typed, size, layer):
+    stream = resolve({"--set": typed}, PRESETS["cpu"](DataKind("table"))).captioners["marn"].inputs()["3d"]
     assert (stream.size, stream.layer) == (size, layer)
 
 

@@ -27,9 +27,9 @@ def test_the_neighbours_weights_are_a_kernel_ridge_regressions():
     kernel = np.exp(SHARPNESS * (vectors @ vectors.T - 1).numpy())
     weights = np.linalg.inv(kernel[:4, :4] + RIDGE * np.eye(4)) @ kernel[4, :4]
     expected = {
-        "".join(text): weight / len(own)
-        for own, weight in zip(CAPTIONS, weights, strict=True)
-        for text in own
+        "".join(text): weight / len(texts)
+        for texts, weight in zip(CAPTIONS, weights, strict=True)
+        for text in texts
     }
     assert dict(zip(map("".join, captions), found, strict=True)) == pytest.approx(expected, rel=1e-4)
 

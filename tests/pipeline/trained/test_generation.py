@@ -13,7 +13,7 @@ def test_a_caption_says_whether_it_ended(bias, ended, words):
     network = network_of("transformer")
     network.word_bias.data[END] = bias
     captions = generate_captions(network, videos_for(network))
-    assert [(own.ended, len(own.text.split())) for own in captions] == [(ended, words)] * 4
+    assert [(caption.ended, len(caption.text.split())) for caption in captions] == [(ended, words)] * 4
 
 
 @pytest.mark.parametrize(

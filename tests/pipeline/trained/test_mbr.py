@@ -20,7 +20,7 @@ def test_the_samples_favour_the_networks_usual_sentence_and_the_neighbours_their
         network.loss(batch).backward()
         optimiser.step()
     first, second, *_ = mbr_candidates(network, videos, datastore_of(videos))
-    chosen = [[own.best(weight).text for weight in (0, 1)] for own in (first, second)]
+    chosen = [[video.best(weight).text for weight in (0, 1)] for video in (first, second)]
     assert chosen == [["a b c", "a b c"], ["a b c", "d e f"]]
 
 
@@ -44,13 +44,13 @@ def test_a_sample_that_never_ends_is_no_candidate():
     network.word_bias.data[END] = -100
     videos = videos_for(network, dtype=torch.float32)
     found = mbr_candidates(network, videos, datastore_of(videos))
-    assert [len(own.tokens) for own in found] == [1] * 4
+    assert [len(video.tokens) for video in found] == [1] * 4
 
 
 @pytest.mark.parametrize(("weights", "expected"), [((1, 3), 0.75), ((2, -1), 0), ((0, 0), 0.5)])
 def test_the_neighbour_weight_is_the_mixture_that_predicts_the_scores(weights, expected):
     estimates = np.random.default_rng(0).random((6, 2, 50))
-    scores = [weights @ own + offset * any(weights) for offset, own in enumerate(estimates)]
-    assert fit_neighbour_weight([Candidates([], [], *own) for own in estimates], scores) == pytest.approx(
-        expected
-    )
+    scores = [weights @ estimate + offset * any(weights) for offset, estimate in enumerate(estimates)]
+    assert fit_neighbour_weight(
+        [Candidates([], [], *estimate) for estimate in estimates], scores
+    ) == pytest.approx(expected)

@@ -89,5 +89,5 @@ class Parrot(Captioner):
 
     def generate(self, videos, options):
         return [
-            [Caption(self.spec.says, notes={"frames": int(own.sum())})] for own in videos.inputs["2d"].mask
+            [Caption(self.spec.says, notes={"frames": int(mask.sum())})] for mask in videos.inputs["2d"].mask
         ]
