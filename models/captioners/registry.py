@@ -136,7 +136,7 @@ def _plugin_spec_class(named: Any, target: str) -> type[Spec]:
     is_spec = isinstance(spec, type) and issubclass(spec, Spec) and spec.inputs is not Spec.inputs
     if not is_spec or (spec is named and not spec.network):
         raise ModelError(
-            f"{target} is not a captioner. Subclass WordCaptioner or Captioner, and annotate its `spec` with a "
+            f"{target} is not a captioner. Subclass WordCaptioner or Captioner, and annotate `spec` with a "
             "subclass of Spec that has `inputs`."
         )
     if any(isinstance(value, Field) for value in vars(spec).values()):
