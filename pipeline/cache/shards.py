@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+from pipeline import upgrades
 from pipeline.decoding.errors import Cause, may_pass
 from pipeline.runtime.errors import PipelineError
 from pipeline.storage.checksums import (
@@ -119,7 +120,8 @@ def write_manifest(shard: Path, manifest: dict[str, Any], checksums: Mapping[str
 
 def awaits_store(cache: Path) -> bool:
     """Return whether --part jobs were the last to fill a cache, so that no store has their shards yet."""
-    return not (cache / LAST_COMMAND_FILE).exists()
+    is_retired = any(map(upgrades.predates_checksums, shards_in(cache)))
+    return not (is_retired or (cache / LAST_COMMAND_FILE).exists())
 
 
 def is_permanent(message: str) -> bool:

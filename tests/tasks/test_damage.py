@@ -36,7 +36,7 @@ def test_a_damaged_input_stops_one_run_and_the_next_gives_what_an_unbroken_one_d
     command = {"stage": RunAll, "settings": "self_critical_epochs=1"}  # whose new phase reads everything
     stopped = finished.attempt(**command)
     assert not stopped.succeeded
-    assert "was damaged: it failed its checksum. Give the same command again" in stopped.log
+    assert "was damaged: it failed its checksum. Run the same command again" in stopped.log
     finished.run(**command)
     finished.attempt(RunAll)  # it stops once too if its model is another name for the damaged file
     finished.run(RunAll)
@@ -110,13 +110,16 @@ def test_damaged_captions_are_written_again(finished):
     [('"sizes"', '"sizer"'), ('"train"', '"trair"'), ('"token": ""', '"token": 17'), ("{", "[")],
 )
 @pytest.mark.parametrize("has_checksums", [True, False])
-def test_a_damaged_record_is_named_and_a_rerun_mends_it(pictures, old, new, has_checksums):
+def test_a_damaged_record_is_named_and_a_rerun_fixes_it(pictures, old, new, has_checksums):
     pictures.run(ReadCorpus)
     record = pictures.only("corpus/*/record.json")
     record.write_text(record.read_text().replace(old, new))
     if not has_checksums:
         (record.parent / "SHA256SUMS").unlink()
-    assert f"{record} is damaged" in pictures.attempt(Train).log
+    # With no checksums, a record that still parses is refused for the missing list.
+    is_parsed = not has_checksums and new == '"trair"'
+    named = f"{record.with_name('SHA256SUMS')} is missing" if is_parsed else f"{record} is damaged"
+    assert named in pictures.attempt(Train).log
     pictures.run(ReadCorpus, rerun=True)
     assert "is damaged" not in pictures.run(Train).log
 

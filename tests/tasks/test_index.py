@@ -198,7 +198,7 @@ def test_added_files_cost_only_themselves_and_removed_ones_leave(archive):
     (archive.footage / "shapes.mp4").rename(archive.footage / "renamed.mp4")
     drawing("a red circle").save(archive.footage / "still.png")
     log = archive.run().log
-    assert log.count("decoded 1") == 3 and "could not be read: 1" in log
+    assert log.count("decoded 1") == 3 and "that were left out: 1" in log
     assert archive.rows[:3] == [row | {"file": "renamed.mp4"} for row in before[1:]]
     assert archive.shots[3:] == [("still.png", 0, 0)]
     assert not archive.run().stages
@@ -285,7 +285,7 @@ def test_a_users_page_is_kept_and_a_damaged_index_is_made_again(archive):
     assert archive.reelcap("search", "a circle").succeeded
 
     (archive.footage / "index.html").write_text("mine")
-    with pytest.raises(PipelineError, match="index.html, which reelcap did not write"):
+    with pytest.raises(PipelineError, match="reelcap did not write: .*index.html"):
         archive.attempt(work_dir=archive.footage)
 
 
@@ -301,7 +301,7 @@ def test_the_loop_from_a_corrected_spreadsheet_to_a_new_index(archive, tmp_path)
     log = archive.run(
         RunAll, "vlm.learning_rate=0.01,vlm.min_steps=100,vlm.samples=0", dataset=sheet, preset="finetune"
     ).log
-    assert "3 of the 4 rows are checked or edited" in log
+    assert "checked or edited: 3 of 4" in log
     log = archive.run(model=archive.work / "models/vlm").log
     assert not any("red picture" in row[header.index("model_caption")] for row in rows)
     assert all("red picture" in row["caption"] for row in archive.rows[1:])

@@ -1,5 +1,6 @@
 """The real command, from files to scores, and what it does the second time."""
 
+import json
 import os
 import subprocess
 import sys
@@ -158,7 +159,7 @@ def test_without_java_the_run_says_so_at_the_start(tiny_run, luigi):
 
 def test_a_newer_format_is_refused(run, luigi):
     [record] = run.work.glob("vocabulary/*/record.json")
-    record.write_text(record.read_text().replace('"format_version": 1', '"format_version": 99'))
+    record.write_text(json.dumps({**read(record), "format_version": 99}))
     done = luigi("RunAll", *run.flags, check=False)
     assert done.returncode == 1
     assert "format version 99" in done.stderr

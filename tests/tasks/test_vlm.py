@@ -250,7 +250,9 @@ def test_the_default_model_says_what_stock_transformers_says(tmp_path):
     picture.paste("red", (100, 100, 400, 400))
     picture.save(tmp_path / "square.png")
     try:
-        model = load_model(prompt=prompt, settings="vlm.frames=1,vlm.beam_size=1,vlm.max_tokens=40")
+        model = load_model(
+            prompt=prompt, settings="vlm.frames=1,vlm.beam_size=1,vlm.max_tokens=40,precision=float32"
+        )
     except ModelError as error:
         if "hub cannot be reached" not in str(error):
             raise

@@ -53,7 +53,7 @@ class Touching(ShardedJob):
     folder: Path
     shard_size: int = 2
     title: str = "Touching"
-    blamed: dict = field(default_factory=dict)
+    crashes: dict = field(default_factory=dict)
 
     def missing(self, keys):
         return [key for key in keys if not (self.folder / key).exists()]
@@ -62,7 +62,7 @@ class Touching(ShardedJob):
         return Call(self.kind, partial(touch_each, self.folder, keys))
 
     def record_crash(self, key, cause):
-        self.blamed[key] = cause
+        self.crashes[key] = cause
 
 
 def results_of(executor, *calls):

@@ -77,9 +77,9 @@ def test_an_item_that_kills_workers_is_named_and_the_rest_are_done(tmp_path):
     job = Touching(tmp_path)
     with LocalWorkers(tmp_path / "jobs", 1, []) as executor:
         run_job(job, ["a", "b", "poison", "c"], executor)
-    assert job.lacking("abc") == []
-    assert list(job.blamed) == ["poison"]
-    assert "signal 9" in job.blamed["poison"]
+    assert job.missing("abc") == []
+    assert list(job.crashes) == ["poison"]
+    assert "signal 9" in job.crashes["poison"]
 
 
 def test_each_free_gpu_gets_a_worker_that_sees_it_alone(tmp_path, monkeypatch):

@@ -145,7 +145,7 @@ def test_weights_that_int8_spoils_are_refused_in_it(weights, monkeypatch, warnin
 def test_a_backbone_that_exports_wrongly_or_not_at_all_runs_in_torch(weights, warnings, fault):
     backbone = load_backbone(weights)
     hooks = {
-        "does not export": lambda _, inputs: torch.from_numpy(inputs[0].numpy()),
+        "does not export": lambda _, inputs: inputs[0] if inputs[0].isfinite().all() else None,
         "cosine of only": lambda _, inputs: -inputs[0] if torch.onnx.is_in_onnx_export() else inputs[0],
     }
     backbone.network.register_forward_pre_hook(hooks[fault])
