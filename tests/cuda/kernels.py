@@ -34,17 +34,19 @@ def lstm_cell_backward(grad_hidden, grad_cell, cell, new_cell, workspace, has_bi
 def gru_cell(input_gates, hidden_gates, hidden, input_bias=None, hidden_bias=None):
     assert input_gates.dtype == hidden_gates.dtype == hidden.dtype, "the fused cell takes one dtype"
     input_r, input_z, input_n = (input_gates.float() + (0 if input_bias is None else input_bias)).chunk(3, 1)
-    own_r, own_z, own_n = (hidden_gates.float() + (0 if hidden_bias is None else hidden_bias)).chunk(3, 1)
-    r, z = (input_r + own_r).sigmoid(), (input_z + own_z).sigmoid()
-    n = (input_n + r * own_n).tanh()
-    workspace = torch.cat([r, z, n, hidden.float(), own_n], 1)
+    hidden_r, hidden_z, hidden_n = (hidden_gates.float() + (0 if hidden_bias is None else hidden_bias)).chunk(
+        3, 1
+    )
+    r, z = (input_r + hidden_r).sigmoid(), (input_z + hidden_z).sigmoid()
+    n = (input_n + r * hidden_n).tanh()
+    workspace = torch.cat([r, z, n, hidden.float(), hidden_n], 1)
     return (n + z * (hidden - n)).to(hidden.dtype), workspace.to(hidden.dtype)
 
 
 def gru_cell_backward(grad, workspace, has_bias):
-    r, z, n, hidden, own_n = workspace.float().chunk(5, 1)
+    r, z, n, hidden, hidden_n = workspace.float().chunk(5, 1)
     grad_z, grad_n = grad * (hidden - n) * z * (1 - z), grad * (1 - z) * (1 - n * n)
-    grad_r = grad_n * own_n * r * (1 - r)
+    grad_r = grad_n * hidden_n * r * (1 - r)
     gates = [torch.cat([grad_r, grad_z, last], 1).to(workspace.dtype) for last in (grad_n, grad_n * r)]
     biases = [gate.sum(0) if has_bias else None for gate in gates]
     return *gates, (grad * z).to(workspace.dtype), *biases
@@ -73,12 +75,13 @@ def product(op):
     return run
 
 
+PRODUCTS = {op.default: product(op.default) for op in (aten.convolution, aten.mm, aten.addmm, aten.bmm)}
 KERNELS = {
     aten._thnn_fused_lstm_cell.default: lstm_cell,
     aten._thnn_fused_lstm_cell_backward_impl.default: lstm_cell_backward,
     aten._thnn_fused_gru_cell.default: gru_cell,
     aten._thnn_fused_gru_cell_backward.default: gru_cell_backward,
-    **{op.default: product(op.default) for op in (aten.convolution, aten.mm, aten.addmm, aten.bmm)},
+    **PRODUCTS,
     **{op.default: softmax(op.default) for op in (aten._softmax, aten._log_softmax)},
     **{
         op.default: softmax_backward(op.default)

@@ -2,12 +2,14 @@
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from models.backbones import sizes
 from models.backbones.network import load_backbone
 from models.backbones.registry import BACKBONES
 from models.backbones.weights import fetch_backbone
 from models.errors import ModelError
+from tests.cuda.kernels import PRODUCTS
 from tests.models.backbones.support import assert_agree, pixels
 
 pytestmark = pytest.mark.slow
@@ -43,6 +45,13 @@ WIDTHS = {
 AXES = {"grid": 4, "conv5": 4, "regions": 3, "boxes": 3}  # the others have two
 
 
+class FastHalfPrecision(TorchDispatchMode):
+    """Runs half-precision products as a GPU does. On a CPU without bfloat16, C3D would take minutes."""
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        return PRODUCTS.get(op, op)(*args, **(kwargs or {}))
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", BACKBONES)
 def test_contract(name, folder, tiny_vlm, capfd):
@@ -60,8 +69,8 @@ def test_contract(name, folder, tiny_vlm, capfd):
     with torch.inference_mode():
         together = backbone(batch)
         alone = backbone(batch[1:])
-        with torch.autocast("cpu", torch.bfloat16):
-            halved = backbone(batch[1:])
+    with torch.no_grad(), torch.autocast("cpu", torch.bfloat16), FastHalfPrecision():
+        halved = backbone(batch[1:])
 
     assert tuple(together) == spec.layers
     assert name in WIDTHS[together[spec.layers[0]].shape[-1]]
