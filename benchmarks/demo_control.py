@@ -2,7 +2,7 @@
 
     python benchmarks/demo_control.py [WORK_DIR]      after `make run`
 
-The control gives every caption another clip's features, and trains and predicts anew.
+The control gives every caption another clip's features, and trains and predicts again.
 """
 
 import csv

@@ -20,7 +20,7 @@ import pyarrow.parquet as pq
 
 from benchmarks.footage import encode, pan, remux
 from benchmarks.memory import run_measured
-from pipeline.retrieval.published import INDEXES, PAGE_FILE, TABLE_FILE, find_index, publish
+from pipeline.retrieval.published import INDEXES, PAGE_FILE, TABLE_FILE, find_index, publish_index
 from pipeline.retrieval.query_bank import QUERY_BANK
 from pipeline.retrieval.search import open_index
 from pipeline.retrieval.text_encoder import BANK_FILE
@@ -61,8 +61,7 @@ def enlarge(work: Path, shots: int) -> None:
         noise = 0.01 * rng.standard_normal((len(block), frames, small.shots.shape[1]), np.float32)
         writer.add(small.shots[block, None] + noise, np.ones(noise.shape[:2], bool))
     (draft.path / PAGE_FILE).touch()
-    draft.publish(record.stage, {}, Outcome("", record.details))
-    publish(draft.folder, work)
+    publish_index(draft.folder, draft.publish(record.stage, {}, Outcome("", record.details)), work)
 
 
 def search(work: Path, shots: int) -> None:
@@ -77,7 +76,7 @@ def search(work: Path, shots: int) -> None:
     assert len([json.loads(line) for line in runs[0].log.splitlines()]) == 10
     print(
         f"search of {shots:,} shots: {1000 * statistics.median(seconds[1:]):.0f} ms a query (the slowest "
-        f"{1000 * max(seconds[1:]):.0f}); the command {statistics.median(own.seconds for own in runs):.1f} s"
+        f"{1000 * max(seconds[1:]):.0f}); the command {statistics.median(run.seconds for run in runs):.1f} s"
     )
 
 

@@ -48,7 +48,7 @@ def item_scores(row: str, dataset: Path, work_dir: Path, fold: int) -> list[tupl
     )
     if not luigi.build([task], local_scheduler=True, log_level="WARNING"):
         raise SystemExit(f"{row} failed")
-    found = read_json(task.scores.folder / PER_ITEM_FILE)
+    found = read_json(task.requires().folder / PER_ITEM_FILE)
     scores, captions = found["scores"]["best"], found["captions"]["best"]
     return [(scores[item]["CIDEr"], captions[item].split()[-1] in NO_ENDS) for item in sorted(scores)]
 
@@ -66,13 +66,13 @@ def main() -> None:
         for row in options.only.split(",")
     }
     for row, pairs in scores.items():
-        item_scores, broken = pairs.T
-        line = f"{row:14} CIDEr {item_scores.mean():5.1f} on {len(item_scores)} items"
+        ciders, broken = pairs.T
+        line = f"{row:14} CIDEr {ciders.mean():5.1f} on {len(ciders)} items"
         line += f", of which {broken.sum():.0f} break off"
         if (base := ROWS[row][0]) in scores:
-            gains = item_scores - scores[base][:, 0]
+            gains = ciders - scores[base][:, 0]
             low, high = np.percentile(
-                np.random.default_rng(0).choice(gains, (2000, len(item_scores))).mean(1), [2.5, 97.5]
+                np.random.default_rng(0).choice(gains, (2000, len(ciders))).mean(1), [2.5, 97.5]
             )
             line += f"; {gains.mean():+.1f} ({low:+.1f} to {high:+.1f}) over {base}"
         print(line)

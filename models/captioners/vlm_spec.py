@@ -126,5 +126,5 @@ class VlmSpec(Spec):
 
     def check(self) -> str:
         if not ((backbone := known_backbone(self.family)) and backbone.has_language):
-            return f"'{self.family}' is no family of vision-language models. Set family={VlmSpec.family}"
+            return f"'{self.family}' is not a family of vision-language models. Set family={VlmSpec.family}"
         return ""

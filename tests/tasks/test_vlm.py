@@ -220,7 +220,7 @@ def test_every_route_with_no_model_gives_the_same_captions(
     [
         (["--set", "vlm.model=./absent"], "Set vlm.model"),
         (["--set", "vlm.frams=2"], "Did you mean 'frames'"),
-        (["--set", "vlm.family=resnet50"], "no family"),
+        (["--set", "vlm.family=resnet50"], "not a family"),
         (["--prompt", "x" * 5000, "--set", "vlm.model=MODEL"], "Shorten it"),
         (["--set", "vlm.frames=128"], "Set vlm.frames to 121 or less"),
         (["--stream"], "no --stream"),
