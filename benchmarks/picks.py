@@ -16,10 +16,10 @@ from unittest.mock import patch
 
 import torch
 
-from data.media import find_media
 from models.captioners.batch import Caption
 from pipeline.captioning import TrainedModel, load_model
 from pipeline.decoding.views import Samples, Source
+from tasks.commands.files import find_files
 
 
 @contextmanager
@@ -47,7 +47,7 @@ def main() -> None:
     parser.add_argument("files", type=Path, nargs="+")
     parser.add_argument("--device", default="auto")
     arguments = parser.parse_args()
-    files = [file for path in arguments.files for file in (find_media(path) if path.is_dir() else [path])]
+    files, _ = find_files(arguments.files)
     if not files:
         parser.error("there are no videos to caption")
 

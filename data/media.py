@@ -162,10 +162,6 @@ def summarize_left_out(left_out: Mapping[str, str]) -> str:
     return "\n".join(lines)
 
 
-def find_media(folder: Path) -> list[Path]:
-    return [folder / name for name in list_media(folder).files]
-
-
 def relative_media(folder: Path) -> list[str]:
     """Return the media that a data set's annotations may describe, as paths relative to the folder."""
     return list_media(folder, keep_copies=True).files

@@ -43,7 +43,7 @@ def download_from_hub(repository: str) -> Path:
 
 
 def download_repository(repository: str) -> Path:
-    """Download a language model's configuration, tokenizer and weights, and returns their folder."""
+    """Download a language model's configuration, tokenizer and weights, and return their folder."""
     with _silenced():
         outage = _outage(repository)
         config = _file(repository, HUB_CONFIG, "main", offline=bool(outage))

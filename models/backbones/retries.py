@@ -18,7 +18,7 @@ MAX_WAIT_SECONDS = 360  # The hub's rate limits reset every five minutes.
 
 
 def with_retries(request: Callable[[], T]) -> T:
-    """Return the request's result, or raises its last error once the retries or the time are used up."""
+    """Return the request's result, or raise its last error once the retries or the time are used up."""
     deadline = time.monotonic() + MAX_WAIT_SECONDS
     for retry in range(RETRIES):
         try:

@@ -62,7 +62,7 @@ class Child:
             ) from error
 
     def send_request(self, request: dict[str, Any], seconds: float) -> dict[str, Any]:
-        """Send a request and returns the response's header. The deadline also covers `read_into`."""
+        """Send a request and return the response's header. The deadline also covers `read_into`."""
         if not self.requests:
             self._await_start()
         self.requests += 1

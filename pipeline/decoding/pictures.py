@@ -98,7 +98,7 @@ class Renderer:
 
 
 def _centre_crop(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
-    """Crops the centre, padding with black where the picture is smaller than the crop."""
+    """Crop the centre, padding with black where the picture is smaller than the crop."""
     rows, columns = max(height - pixels.shape[0], 0), max(width - pixels.shape[1], 0)
     if rows or columns:
         pixels = np.pad(

@@ -55,7 +55,7 @@ class DecoderProcess:
             child.kill()
 
     def interrupt(self) -> None:
-        """Abandons the current file at once, with no retry. Call it from another thread."""
+        """Abandon the current file at once, with no retry. Call it from another thread."""
         self._interruptions += 1
         if child := self._child:
             child.signal_kill()

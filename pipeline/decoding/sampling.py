@@ -97,7 +97,7 @@ def choose_frames(timeline: Timeline, view: View) -> np.ndarray:
 
 
 def _spread_clips(timeline: Timeline, view: View) -> np.ndarray:
-    """Cuts the video into equal parts, one for each clip, and spaces a clip's frames evenly over its part."""
+    """Cut the video into equal parts, one for each clip, and space a clip's frames evenly over its part."""
     at_rate = _instants_at_rate(timeline, view)
     count = min(
         view.count if at_rate is None else len(at_rate), max(1, len(timeline.times) // view.clip_frames)

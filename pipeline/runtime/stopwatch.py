@@ -20,7 +20,7 @@ class Stopwatch:
         self.seconds[name] += time.perf_counter() - started
 
     def waiting(self, name: str, items: Iterator[T]) -> Iterator[T]:
-        """Yield the items, none of which may be None, and times the wait for each under `name`."""
+        """Yield the items, none of which may be None, and time the wait for each under `name`."""
         while True:
             with self.timing(name):
                 item = next(items, None)

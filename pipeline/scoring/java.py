@@ -81,7 +81,7 @@ class JavaProcess:
         return line.decode(errors="replace").strip()
 
     def finish(self, lines: Sequence[str]) -> list[str]:
-        """Send the last input, and returns all that the program prints until it ends."""
+        """Send the last input, and return all that the program prints until it ends."""
         try:
             output, _ = self._process.communicate(_encode(lines), self._deadline)
         except subprocess.TimeoutExpired:

@@ -86,7 +86,7 @@ def lock_of(folder: Path) -> Path:
 
 @contextmanager
 def locked(folder: Path, shared: bool = False) -> Iterator[None]:
-    """Holds the folder's lock: exclusively, or `shared` among writers that do not conflict."""
+    """Hold the folder's lock: exclusively, or `shared` among writers that do not conflict."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     if not (lock := try_lock(lock_of(folder), shared)):
         log.info("Waiting for another process, which is writing %s", folder)

@@ -85,7 +85,7 @@ def test_an_ensemble_of_trained_captioners_trains_nothing_again(tiny_run, tmp_pa
 
 
 def test_nothing_of_the_test_split_reaches_a_model(tiny_run, tmp_path):
-    """With other test captions every stage is done anew, and writes the same bytes."""
+    """With other test captions every stage is done again, and writes the same bytes."""
     settings = "best.of=marn+saat+transformer,self_critical_epochs=1,consensus=true,min_steps=2,epochs=1"
     settings += ",best.samples=8,best.neighbours=5,min_count=1"
     made = []
