@@ -149,8 +149,12 @@ class ExtractionStage(StoreStage):
         )
         return items if self.spec.uses_model else [*items, self.weights.values]
 
-    def contents(self) -> dict[str, object]:
-        return {"the model's backbone": self.recipe.weights_hash} if self.spec.uses_model else {}
+    @cached_property
+    def fingerprint(self) -> dict[str, Any]:
+        """A model's backbone counts as fetched weights do, so an adapter reuses the base model's store."""
+        fingerprint = super().fingerprint
+        model_weights = [self.recipe.weights_hash] if self.spec.uses_model else []
+        return {**fingerprint, "inputs": fingerprint["inputs"] + model_weights}
 
     def workload(self) -> Workload:
         if not self.corpus_stage.is_readable:

@@ -19,10 +19,13 @@ from unittest import mock
 BIN = Path(sys.executable).parent
 SLOW_IMPORTS = [
     "onnx",
+    "onnxscript.function_libs.torch_lib.ops",
     "peft",
     "pytest",  # multiprocessing imports the main script again in each child.
     "textblob.en",
     "timm",
+    "torch._dynamo",
+    "torch.onnx._internal.exporter._core",
     "torch.utils.tensorboard",
     "torchvision",
     "transformers.models.llama.modeling_llama",

@@ -1,6 +1,7 @@
 import csv
 import fcntl
 import os
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,6 +39,24 @@ def shared_folder(tmp_path_factory):
     """A temporary folder that all of xdist's workers see."""
     folder = tmp_path_factory.getbasetemp()
     return folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+
+
+@pytest.fixture(scope="session")
+def made_once(shared_folder):
+    """Have one of xdist's workers fill a shared folder, while any other that needs it waits."""
+
+    def folder_of(name, make):
+        folder, done = shared_folder / name, shared_folder / f"{name}.done"
+        with (shared_folder / f"{name}.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not done.exists():
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+                make(folder)
+                done.touch()
+        return folder
+
+    return folder_of
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -101,29 +120,28 @@ def write_tiny_dataset(folder):
 
 
 @pytest.fixture(scope="session")
-def tiny_run(luigi, shared_folder):
+def tiny_run(luigi, shared_folder, made_once):
     """One whole run of every captioner on 30 clips with categories. Tests copy it to change anything.
 
     REELCAP_TINY_RUN names a folder to keep it in from one pytest to the next.
     """
     folder = Path(os.environ.get("REELCAP_TINY_RUN") or shared_folder / "tiny")
-    folder.mkdir(parents=True, exist_ok=True)
     run = TinyRun(folder / "dataset", folder / "work")
-    with (folder / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # One worker makes the run, and the others wait for it.
+
+    def make(_):
         if not (run.dataset / "captions.csv").exists():
             write_tiny_dataset(run.dataset)
-        if not (shared_folder / "tiny-run-done").exists():
-            luigi("RunAll", *run.flags, fresh=True)
-            (shared_folder / "tiny-run-done").touch()
+        luigi("RunAll", *run.flags, fresh=True)
+
+    made_once("tiny", make)
     return run
 
 
 @pytest.fixture(scope="session")
-def tiny_vlm(tmp_path_factory):
+def tiny_vlm(made_once):
     from tests.tiny_vlm import write_checkpoint
 
-    return write_checkpoint(tmp_path_factory.mktemp("tiny-vlm"))
+    return made_once("tiny-vlm", write_checkpoint)
 
 
 @pytest.fixture(scope="session")

@@ -23,8 +23,8 @@ from tests.tiny_vlm import write_checkpoint
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 
 SMALLEST = (
-    "java=false,precision=float16,extraction_batch=32,frames=2,frame_size=64,clip_size=32,clip_frames=2,"
-    "width=16,embedding=16,attention_width=8,epochs=1,min_steps=2,max_words=6,beam_size=2,averaging=1,"
+    "java=false,precision=float16,extraction_batch=4,frames=2,frame_size=64,clip_size=32,clip_frames=2,"
+    "width=16,embedding=16,attention_width=8,epochs=1,min_steps=2,max_words=4,beam_size=2,averaging=1,"
     "saat.self_critical_epochs=1,marn.memory_epochs=1,picknet.frames=6,picknet.adaptation_epochs=1,"
     "saat.detector_size=64,best.samples=6,best.neighbours=4,"
     "weights.resnet18=random,weights.inflated-resnet18=random,weights.cells=random"
@@ -39,7 +39,7 @@ def folder(tmp_path_factory):
 
 
 def build(stage, folder, settings, **parameters):
-    """Run share their features, since each test has a seed of its own."""
+    """Runs share their features, since each test has a seed of its own."""
     places = {"dataset": folder / "dataset", "work_dir": folder / "work"}
     task = stage(**places, preset="demo", set=f"{SMALLEST},{settings}", **parameters)
     return luigi.build([task], local_scheduler=True, log_level="WARNING")

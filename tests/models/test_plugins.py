@@ -71,7 +71,7 @@ def test_a_worker_refuses_other_source_than_the_driver_has(folder):
         (EXAMPLE.replace('"my-captioner"', '"marn"'), "mine:MyCaptioner", "'marn', which is taken"),
         (EXAMPLE.replace('"my-captioner"', '"slurm"'), "mine:MyCaptioner", "'slurm', which is taken"),
         (EXAMPLE.replace('"my-captioner"', '"../up"'), "mine:MyCaptioner", "cannot be named"),
-        (EXAMPLE.replace("@dataclass(frozen=True, kw_only=True)", ""), "mine:MyCaptioner", "no dataclass"),
+        (EXAMPLE.replace("@dataclass(frozen=True, kw_only=True)", ""), "mine:MyCaptioner", "not a dataclass"),
         (EXAMPLE.replace("temperature: float", "temperature: list"), "mine:MyCaptioner", "must be a bool"),
     ],
     ids=lambda value: value[:20] if ":" in value[:20] else "",

@@ -23,9 +23,10 @@ def onnx_samples(monkeypatch):
     seen, launch = [], OnnxEngine.launch
 
     def watched(engine, samples, *arguments):
-        if engine.name:  # the trial of a new export has none
-            seen.extend(samples)
+        seen.extend(samples)
         return launch(engine, samples, *arguments)
 
+    unwatched = type("TrialOfAnExport", (OnnxEngine,), {"launch": launch})
+    monkeypatch.setattr("pipeline.features.onnx_export.OnnxEngine", unwatched)
     monkeypatch.setattr(OnnxEngine, "launch", watched)
     return seen

@@ -15,7 +15,7 @@ from PIL import Image
 from pipeline.planning import costs
 from tasks import CaptionFiles, ExtractFeatures, RunAll, Train
 from tasks.commands import COMMANDS, main
-from tests.conftest import BIN
+from tests.commands import BIN, run_script
 from tests.tasks.folders import newest, read, to_do
 from tests.tasks.pictures import SETTINGS, Pictures, captured, damage, write_pictures
 
@@ -57,9 +57,8 @@ def test_the_tutorial(tmp_path):
     def run(fragment):
         line = commands.pop(0)
         assert fragment in line
-        done = subprocess.run(
-            f'PATH="{BIN}:$PATH"; {line}', shell=True, cwd=tmp_path, capture_output=True, text=True
-        )
+        program, *arguments = shlex.split(line)
+        done = run_script(BIN / program, *arguments, cwd=tmp_path)
         assert done.returncode == 0, done.stderr
         return done.stdout + done.stderr
 

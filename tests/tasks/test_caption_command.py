@@ -8,7 +8,8 @@ import pytest
 from PIL import Image
 
 from pipeline.captioning.files import SMALL_BATCH
-from pipeline.storage.files import link_or_copy
+from pipeline.storage.checksums import read_checksums, write_checksums
+from pipeline.storage.files import file_digest, link_or_copy
 from tasks.commands import main
 
 
@@ -103,13 +104,13 @@ def test_explain_writes_a_picture_and_prints_the_caption(caption, tiny_run):
         assert picture.width == 900
 
 
-def test_random_weights_are_owned_up_to(caption, tiny_run, tmp_path):
+def test_random_weights_are_reported(caption, tiny_run, tmp_path):
     model = shutil.copytree(tiny_run.work / "models/sat-soft", tmp_path / "m", copy_function=link_or_copy)
     [card] = model.glob("backbones/*/backbone.json")
     saved = json.loads(card.read_text())
     card.unlink()  # a link to the shared run's
-    (model / "SHA256SUMS").unlink()
     card.write_text(json.dumps({**saved, "weights": "random"}))
+    write_checksums(model, read_checksums(model) | {str(card.relative_to(model)): file_digest(card)})
     status, out, errors = caption("--every", "2", "a.mp4", model=model)
     assert status == 0
     assert f"Warning: This model has random weights in {saved['name']}" in errors

@@ -5,13 +5,15 @@ from dataclasses import replace
 import pytest
 
 from pipeline.evaluation.runs import FinishedRun, publish_run
-from pipeline.storage.files import write_json
+from pipeline.storage.checksums import write_checksums
+from pipeline.storage.files import file_digest, write_json
 from tasks.commands import main
 from tests.pipeline.report.fake_run import RIGHT, SAME, TEST, TRAINING, scored_run
 
 
 def add_run(work, name, models, settings, items=(*TRAINING, *TEST)):
     scores = scored_run(work / name, models, items).scores
+    write_checksums(scores, {path.name: file_digest(path) for path in scores.iterdir()})
     description = {"dataset": "", "preset": "demo", "settings": settings, "outputs": [f"{name}/scores"]}
     publish_run(FinishedRun(name, description, "hash", {}, {"results.json": scores / "results.json"}), work)
 

@@ -1,7 +1,7 @@
 """The demo learns to see: colour, shape and action are right, and only with each clip's own features."""
 
 from benchmarks.demo_control import accuracy
-from tests.tasks.folders import read
+from tests.tasks.folders import newest, read
 
 
 def test_marn_on_unseen_clips_with_their_own_features_and_with_shuffled_ones(luigi, tmp_path):
@@ -15,7 +15,7 @@ def test_marn_on_unseen_clips_with_their_own_features_and_with_shuffled_ones(lui
     swapped = dict(zip(tests, tests[1:] + tests[:1], strict=True))
     rows = [[name, swapped.get(video, video), *rest] for name, video, *rest in rows]
     (tmp_path / "shuffled.csv").write_text("\n".join(map(",".join, [header, *rows])))
-    luigi(
-        "RunAll", *command, "--dataset", "shuffled.csv", "--media-dir", demo, "--preset", "demo", cwd=tmp_path
-    )
-    assert max(accuracy(read(tmp_path / "work" / "marn.predictions.json"))) < 50  # chance is 25 to 33
+    shuffled = ["--dataset", "shuffled.csv", "--media-dir", demo, "--preset", "demo"]
+    luigi("Predict", *command, *shuffled, cwd=tmp_path)
+    predictions = read(newest(tmp_path / "work", "predictions/[!.]*") / "predictions.json")
+    assert max(accuracy(predictions)) < 50  # Chance is 25 to 33.

@@ -89,18 +89,21 @@ def bare(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def first_index(reelcap, tiny_vlm, tmp_path_factory):
+def first_index(reelcap, tiny_vlm, made_once):
     """With the real SigLIP, since a search means nothing without it."""
-    folder = tmp_path_factory.mktemp("index")
-    (folder / "footage/more").mkdir(parents=True)
-    encode(folder / "footage/shapes.mp4", (np.asarray(drawing(name)) for name in SHAPES for _ in range(45)))
-    write_with_sound(folder / "footage/more/=sound.mp4", tone(440, 2))
-    (folder / "footage/broken.mp4").write_bytes(b"")
     settings = f"java=false,vlm.model={tiny_vlm},vlm.max_tokens=6"
-    done = reelcap("index", folder / "footage", "--work-dir", folder / "work", "--set", settings, check=False)
-    if "hub cannot be reached" in done.stderr:
-        pytest.skip("the Hugging Face hub cannot be reached")
-    assert done.returncode == 0, done.stderr
+
+    def make(folder):
+        (footage := folder / "footage").joinpath("more").mkdir(parents=True)
+        encode(footage / "shapes.mp4", (np.asarray(drawing(name)) for name in SHAPES for _ in range(45)))
+        write_with_sound(footage / "more/=sound.mp4", tone(440, 2))
+        (footage / "broken.mp4").write_bytes(b"")
+        done = reelcap("index", footage, "--work-dir", folder / "work", "--set", settings, check=False)
+        if "hub cannot be reached" in done.stderr:
+            pytest.skip("the Hugging Face hub cannot be reached")
+        assert done.returncode == 0, done.stderr
+
+    folder = made_once("index", make)
     return Archive(folder / "footage", folder / "work", settings)
 
 

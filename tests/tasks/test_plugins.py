@@ -176,7 +176,7 @@ def test_captioners_need_no_vocabulary_of_ours_and_no_training(luigi, reelcap, t
     assert "Train speller-cross-entropy" in luigi("Train", *flags, *again, cwd=tmp_path).stderr
 
 
-def test_a_backbone_a_format_and_a_captioner_of_the_first_release(luigi, reelcap, tiny_run, tmp_path):
+def test_a_backbone_a_format_and_a_captioner_named_by_its_spec(luigi, reelcap, tiny_run, tmp_path):
     shutil.copy(PLUGINS / "extras.py", tmp_path)
     shutil.copytree(tiny_run.dataset / "clips", tmp_path / "clips")
     with (tiny_run.dataset / "captions.csv").open() as file:
@@ -187,12 +187,13 @@ def test_a_backbone_a_format_and_a_captioner_of_the_first_release(luigi, reelcap
     assert summary["format"] == "arrows"
 
     settings = f"{TINY},backbone=extras:Patches,self_critical_epochs=1"
-    flags = [*data, "--captioners", "extras:OldSpec", "--set", settings, "--executor", "dask"]
-    log = luigi("RunAll", *flags, cwd=tmp_path).stderr
+    flags = [*data, "--captioners", "extras:PlainSpec", "--set", settings]
+    log = luigi("ExtractFeatures", *flags, "--executor", "dask", cwd=tmp_path).stderr
+    luigi("RunAll", *flags, cwd=tmp_path)
     assert "ExtractFeatures patches-pooled" in log
-    entry = predictions(tmp_path / "work", "old-spec")[0]
-    command = ["caption", f"clips/{entry['image_id']}", "--model", "work/models/old-spec"]
-    command += ["--captioner", "extras:OldSpec"]
+    entry = predictions(tmp_path / "work", "plain-spec")[0]
+    command = ["caption", f"clips/{entry['image_id']}", "--model", "work/models/plain-spec"]
+    command += ["--captioner", "extras:PlainSpec"]
     assert "--backbone module:Class" in reelcap(*command, cwd=tmp_path, check=False).stderr
     assert entry["caption"] in reelcap(*command, "--backbone", "extras:Patches", cwd=tmp_path).stdout
 

@@ -159,7 +159,7 @@ def test_a_tiny_data_set_is_trained_on_whole_and_not_scored(pictures, run, attem
 
 
 def test_dask_workers_extract_train_and_caption(pictures, run):
-    run(Score, executor="dask")
+    run(Score, "vlm.samples=0", executor="dask")
     assert read(pictures.only("scores/*/results.json"))["captioners"]["vlm"]["CIDEr"] > 100
 
 

@@ -116,7 +116,16 @@ def test_a_vision_half_in_int8_agrees_with_torch(tiny_vlm, tmp_path, exports):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["resnet50", "dinov2-small", "siglip-base", "xclip-base"])
-def test_each_family_that_has_int8_exports_to_it(name, tmp_path, warnings):
+def test_each_family_that_has_int8_exports_to_it(name, tmp_path, warnings, monkeypatch):
+    def load_shallow(folder):
+        """A transformer's blocks are alike, and exporting each takes seconds."""
+        backbone = load_backbone(folder)
+        for module in backbone.modules():
+            if isinstance(module, torch.nn.ModuleList | torch.nn.Sequential) and len(module) == 12:
+                del module[2:]
+        return backbone
+
+    monkeypatch.setattr(engine_choice, "load_backbone", load_shallow)
     fetch_backbone(name, "random", tmp_path)
     assert isinstance(engine_of(tmp_path, "int8", size=56 if "dino" in name else SIZE), OnnxEngine)
     assert not warnings

@@ -32,7 +32,7 @@ def test_every_preset_names_real_settings_backbones_and_layers(preset, data_form
 
 
 @pytest.mark.parametrize(
-    ("own", "size", "layer"),
+    ("typed", "size", "layer"),
     [
         ({}, 112, "pooled"),
         ({"motion_backbone": "inflated-resnet18"}, 112, "pooled"),

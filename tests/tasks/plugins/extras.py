@@ -34,14 +34,14 @@ ARROWS = Format("arrows", lambda sample: sample.path.suffix == ".txt", read_arro
 
 
 @dataclass(frozen=True, kw_only=True)
-class OldSpec(Spec, FrameSettings):
-    network = "extras:Old"
+class PlainSpec(Spec, FrameSettings):
+    network = "extras:Plain"
 
     def inputs(self):
         return {"2d": self.frame_stream()}
 
 
-class Old(WordCaptioner):
+class Plain(WordCaptioner):
     def __init__(self, spec, dims: Dims):
         super().__init__(spec, dims)
         self.project = nn.Linear(self.dims.features["2d"], spec.width)
