@@ -20,12 +20,15 @@ from models.captioners.language_model import LanguageModel
 from models.captioners.packed_decoder import PackedDecoder
 from models.captioners.search import beam_search, stratified_samples
 from models.captioners.spec import WEIGHTS_FILE, ZERO_SHOT
+from models.captioners.vlm_sentences import is_label
 from models.captioners.vlm_spec import VlmSpec
 from models.errors import ModelError
 from models.tensors import Tensors, load_tensors
 
 # This many tokens are decoded at a time. On a CPU, copying the cache for more would cost more than it saves.
 BATCH_TOKENS = {"cpu": 1500, "mps": 6000, "cuda": 20_000}
+# The pretrained model may answer with the name or the title that it reads. It is then asked this instead.
+SECOND_PROMPT = "Describe the scene in one sentence."
 SAMPLE_TOKENS = 32  # Each sample is expected to add this many tokens to its video's sequence.
 
 
@@ -57,7 +60,7 @@ class Vlm(Captioner):
     def trained_weights(self) -> Tensors:
         return {name: weight for name, weight in self.state_dict().items() if ".lora_" in name}
 
-    def prefix(self, videos: Videos) -> tuple[Tensor, Tensor]:
+    def prefix(self, videos: Videos, prompt: str = "") -> tuple[Tensor, Tensor]:
         """Return the embeddings (video, token, width), and a mask (video, token) that excludes padding."""
         frames, is_real, _ = videos.inputs["frames"]  # (video, frame, token, width) and (video, frame)
         is_new = (frames[:, 1:] != frames[:, :-1]).flatten(2).any(2)  # A still image is shown only once.
@@ -65,7 +68,7 @@ class Vlm(Captioner):
         used = is_real.any(0)
         frames, is_real = frames[:, used], is_real[:, used]
 
-        template = self.language.template(self.spec.prompt or self.spec.caption_prompt)
+        template = self.language.template(prompt or self.spec.prompt or self.spec.caption_prompt)
         opening, before, after, closing = (part.expand(len(videos), -1, -1) for part in template)
         marked = [torch.cat([before, frame, after], 1) for frame in frames.unbind(1)]
         mask = is_real.repeat_interleave(marked[0].shape[1], 1)
@@ -127,10 +130,25 @@ class Vlm(Captioner):
         return (losses * losses.new_tensor(batch.weight)[numbers[is_target] - 1]).mean()
 
     def generate(self, videos: Videos, options: GenerationOptions) -> list[list[Caption]]:
-        prefix, is_real = self.prefix(videos)
-        device, is_zero_shot = prefix.device, self.variant == ZERO_SHOT or not self.language.has_adapter
+        is_zero_shot = self.variant == ZERO_SHOT or not self.language.has_adapter
         # The pretrained model goes on to describe every detail, even if it is asked for one sentence.
         decoder = PackedDecoder(self.language, one_sentence=is_zero_shot and not self.spec.prompt)
+        captions = self.answer(decoder, *self.prefix(videos), options)
+        if not decoder.stop or options.temperatures:
+            return captions
+        if rows := [row for row, [caption] in enumerate(captions) if is_label(caption.text)]:
+            prefix, is_real = self.prefix(videos, SECOND_PROMPT)
+            for row, answer in zip(
+                rows, self.answer(decoder, prefix[rows], is_real[rows], options), strict=True
+            ):
+                captions[row] = answer
+        return captions
+
+    def answer(
+        self, decoder: PackedDecoder, prefix: Tensor, is_real: Tensor, options: GenerationOptions
+    ) -> list[list[Caption]]:
+        """Return the captions that follow each prefix."""
+        device = prefix.device
         video_tokens = prefix.shape[1] + SAMPLE_TOKENS * len(options.temperatures)
         size = max(1, BATCH_TOKENS[device.type] // video_tokens)
 

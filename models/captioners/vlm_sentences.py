@@ -14,6 +14,7 @@ ABBREVIATIONS = (  # noqa: SIM905
     "jan feb mar apr jun jul aug sep sept oct nov dec"
 ).split()
 LOWER_CASE_ABBREVIATIONS = ["al", "approx", "ca", "esp", "est", "etc", "feat", "incl", "no", "oz", "vol"]
+TITLE_CONNECTIVES = ("a", "an", "and", "at", "by", "for", "in", "of", "on", "the", "to", "vs", "with")
 # An initial, letters with periods between them ("U.S", "Ph.D"), or a word with no vowel ("Blvd", "vs").
 SHORT_FORM = re.compile(
     r"[^\W\d]|(?:[^\W\d]{1,2}\.)+[^\W\d]{1,2}|(?i:[bcdfghj-np-tvwxz])[bcdfghj-np-tvwxz]{1,3}"
@@ -63,6 +64,13 @@ def _ends_sentence(before: str, mark: str, after: str) -> bool:
         or (is_capitalized and re.match(r" (?:\d|$)", after))  # Examples are "No. 5" and "Fig. 2".
     )
     return not is_abbreviation or after[0] == "\n" or bool(COMMON_START.match(after))
+
+
+def is_label(text: str) -> bool:
+    """Return whether the text is a name, a title or a headline, and not a sentence about the picture."""
+    words = [word for word in re.findall(r"[^\W_][\w'’-]*", text) if word not in TITLE_CONNECTIVES]
+    has_capitals = any(word[0].isupper() for word in words)
+    return has_capitals and (len(text.split()) < 3 or not any(word[0].islower() for word in words))
 
 
 def may_end_abbreviation(piece: str) -> bool:

@@ -25,7 +25,7 @@ from pipeline.storage.outputs import Outcome, load_record
 from pipeline.trained.folder import ModelCard, model_digests
 from pipeline.trained.metadata import Metadata
 
-VERSION = 3  # Raise this when the same captioner would give different captions.
+VERSION = 4  # Raise this when the same captioner would give different captions.
 CAPTIONS_FILE = "captions.jsonl"
 SMALL_BATCH = 8  # On a CPU, a larger batch of a language model shows no progress for minutes.
 

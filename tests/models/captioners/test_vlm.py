@@ -17,8 +17,8 @@ from models.captioners.batch import END, Batch, Dims, Features, Videos, take
 from models.captioners.interface import GenerationOptions
 from models.captioners.packed_decoder import FIRST_WORD, PackedDecoder
 from models.captioners.spec import ZERO_SHOT
-from models.captioners.vlm import Vlm
-from models.captioners.vlm_sentences import sentence_ends, shorten
+from models.captioners.vlm import SECOND_PROMPT, Vlm
+from models.captioners.vlm_sentences import is_label, sentence_ends, shorten
 from models.captioners.vlm_spec import VlmSpec
 from models.errors import ModelError
 from tests.tiny_vlm import SIDE, TOKENS, WIDTH, write_checkpoint
@@ -204,6 +204,36 @@ def test_sentence_ends(marked):
 )
 def test_a_long_answer_ends_at_a_sentence_or_else_at_a_word(marked, expected):
     assert shorten(marked.replace("|", ""), marked.index("|")) == expected
+
+
+@pytest.mark.parametrize(
+    "text", ["St. Anne's Hall.", "Prof. Kim, Head of the Lab.", "SALE 50% OFF.", "Live news."]
+)
+def test_a_name_or_a_title_is_a_label(text):
+    assert is_label(text)
+
+
+@pytest.mark.parametrize(
+    "text", ["Dr. Li speaks.", 'A sign says "CUBA".', "Dogs are playing.", "猫在睡觉。", ""]
+)
+def test_a_sentence_is_not_a_label(text):
+    assert not is_label(text)
+
+
+def test_only_the_videos_that_got_a_label_are_asked_again(fetched):
+    network, videos = network_of(fetched, prompt="", max_tokens=50), videos_of([1, 1])
+    network.language.model.requires_grad_(True)
+    answers = {"": ["A circle is red.", "Red Hall."], SECOND_PROMPT: ["It is round.", "A sign is red."]}
+    optimiser = torch.optim.Adam(network.parameters(), 0.02)
+    with network.language.without_adapter():
+        for _ in range(80):
+            optimiser.zero_grad()
+            for prompt in (SECOND_PROMPT, ""):
+                network.spec = replace(network.spec, prompt=prompt)
+                network(batch_of(videos, answers[prompt], [0, 1])).backward()
+            optimiser.step()
+    network.variant = ZERO_SHOT
+    assert written(network, videos) == [["A circle is red."], ["A sign is red."]]
 
 
 def test_a_zero_shot_caption_has_one_final_mark_and_no_broken_character(fetched):
