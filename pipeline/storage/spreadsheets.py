@@ -60,4 +60,6 @@ def _write_workbook(path: Path, rows: Iterable[Sequence[Cell]]) -> None:
         sheet.append(
             [ILLEGAL_CHARACTERS_RE.sub(" ", cell) if isinstance(cell, str) else cell for cell in row]
         )
-    workbook.save(path)
+    # If saving to a full disk failed, openpyxl's unfinished writers would print tracebacks at exit.
+    workbook.save(content := io.BytesIO())
+    path.write_bytes(content.getvalue())

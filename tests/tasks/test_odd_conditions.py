@@ -62,8 +62,19 @@ def test_an_export_to_a_full_disk(finished, tmp_path, name):
     assert "No space left on device" in done.stderr
 
 
+def test_a_workbook_on_a_full_disk_is_one_error(tmp_path):
+    script = (
+        "import pathlib, sys; from pipeline.storage.spreadsheets import write_spreadsheet\n"
+        "try: write_spreadsheet(pathlib.Path(sys.argv[1]), ['caption'], [['a dog']])\n"
+        "except OSError as error: print(error.strerror)"
+    )
+    mount = f"mount -t tmpfs -o size=4k tmpfs {tmp_path} && head -c 4096 /dev/zero > {tmp_path}/filler"
+    done = with_mount(mount, sys.executable, "-c", script, tmp_path / "shots.xlsx")
+    assert (done.stdout, done.stderr) == ("No space left on device\n", "")
+
+
 @pytest.mark.parametrize("kilobytes", [64, 512, 1024])
-def test_a_run_that_fills_the_disk_says_so_and_goes_on_when_there_is_room(pictures, kilobytes):
+def test_a_run_that_fills_the_disk_says_so_and_resumes_when_there_is_space(pictures, kilobytes):
     pictures.work.mkdir()
     run_all = shlex.join(map(str, [BIN / "luigi", "--module", "tasks", "RunAll", *pictures.flags()]))
     script = f"{run_all}; echo $?; mount -o remount,size=64m {pictures.work}; {run_all} >&2; echo $?"
