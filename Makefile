@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 UV := .venv-uv/bin/uv
-PYTEST := pytest --numprocesses 2 --dist worksteal
+# On two cores, a third worker uses the time in which another waits for Slurm or a lock.
+PYTEST := pytest --numprocesses 3 --dist worksteal
 
 .PHONY: install run test lint quick test-newest test-oldest install-newest install-oldest gpu-check
 
