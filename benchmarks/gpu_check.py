@@ -96,7 +96,8 @@ class Checks:
         generate_demo(self.dataset, CLIPS)
         # Fused attention kernels need a head width that is a multiple of 8.
         checkpoint = tiny_vlm.write_checkpoint(folder / "tiny-vlm", head_width=16)
-        self.vlm_settings = f"vlm.model={checkpoint},vlm.max_tokens=8"
+        siglip = tiny_siglip.write_checkpoint(folder / "random-siglip", full_size=True)
+        self.vlm_settings = f"vlm.model={checkpoint},vlm.max_tokens=8,weights.siglip-base={siglip}"
 
     def start(self, name: str, *arguments: object, **variables: str) -> subprocess.Popen[bytes]:
         """Start Python in a folder with no luigi.cfg, and send all its output to a log."""
@@ -157,10 +158,10 @@ class Checks:
             yield "  its extraction", waiting[0]
 
     def gpu_preset(self) -> Findings:
-        return self.run_all("gpu", [name for name in CAPTIONERS if name not in ("best", "vlm")])
+        return self.run_all("gpu", [name for name in CAPTIONERS if name not in ("best", "vlm", "server")])
 
     def best_preset(self) -> Findings:
-        return self.run_all("best", ["best"])
+        return self.run_all("best", ["best"], "grounding=false")
 
     def finetune_preset(self) -> Findings:
         return self.run_all("finetune", ["vlm"], self.vlm_settings)
@@ -177,8 +178,7 @@ class Checks:
         (footage := self.folder / "footage").mkdir()
         for clip in sorted(self.dataset.glob("clips/*.mp4"))[:INDEXED_CLIPS]:
             shutil.copy(clip, footage)
-        siglip = tiny_siglip.write_checkpoint(self.folder / "random-siglip", full_size=True)
-        settings = f"device={DEVICE},weights.siglip-base={siglip},{self.vlm_settings}"
+        settings = f"device={DEVICE},{self.vlm_settings}"
         self.run("index", "-c", REELCAP, "index", footage, "--work-dir", "index", "--set", settings)
         hits = self.reelcap_json("search", "search", "a man", "--work-dir", "index", "--top", 1000)
         require(len({hit["file"] for hit in hits}) == INDEXED_CLIPS, "a file is missing from the index")

@@ -20,10 +20,10 @@ import pyarrow.parquet as pq
 
 from benchmarks.footage import encode, pan, remux
 from benchmarks.memory import run_measured
+from pipeline.grounding.query_bank import QUERY_BANK
+from pipeline.grounding.text_encoder import BANK_FILE
 from pipeline.retrieval.published import INDEXES, PAGE_FILE, TABLE_FILE, find_index, publish_index
-from pipeline.retrieval.query_bank import QUERY_BANK
 from pipeline.retrieval.search import open_index
-from pipeline.retrieval.text_encoder import BANK_FILE
 from pipeline.retrieval.vectors import Vectors, VectorWriter
 from pipeline.storage.outputs import Draft, Outcome
 

@@ -18,7 +18,10 @@ from tasks import Score
 
 FOLDS = 3
 NO_ENDS = {"a", "an", "the", "and", "of", "with", "in", "on", "to", "at", "is", "are", "about", "his"}
-PLAIN = "backbone=resnet50,frames=6,cells=0,averaging=0,of=transformer,best.samples=0,best.neighbours=0"
+PLAIN = (
+    "backbone=resnet50,frames=6,cells=0,averaging=0,of=transformer,best.samples=0,best.neighbours=0,"
+    "grounding=false"
+)
 # Each row's name, the row that it builds on, and what it changes.
 ROWS = {
     "plain": ("", PLAIN),

@@ -21,10 +21,10 @@ from data.readers import read_corpus
 from models.backbones.registry import find_backbone
 from models.backbones.siglip_text import SiglipText
 from models.backbones.sources import read_repository
+from models.captioners.spec import EMBEDDING_BACKBONE
 from pipeline.features.store import open_store
+from pipeline.grounding.embeddings import pooled
 from pipeline.retrieval.search import Index, open_index
-from pipeline.retrieval.vectors import pooled
-from pipeline.settings.index import BACKBONE
 from tasks import ExtractFeatures, IndexVideos
 
 QUERIES, RESAMPLES = 5, 10_000
@@ -46,11 +46,15 @@ def ranks_in(index: Index, items: Sequence[Item]) -> np.ndarray:
 
 
 def baseline_ranks(flags: dict[str, Path], index: Index, items: Sequence[Item]) -> np.ndarray:
-    six = ExtractFeatures(backbone=BACKBONE, frames="6", **flags)
+    six = ExtractFeatures(backbone=EMBEDDING_BACKBONE, frames="6", **flags)
     assert luigi.build([six], log_level="WARNING")
     store = open_store(six.requires()[0].folder)
     means = np.stack([pooled(store[Path(item.media).stem]) for item in items])
-    tower = SiglipText(read_repository(find_backbone(BACKBONE).weights).tensors).eval().requires_grad_(False)
+    tower = (
+        SiglipText(read_repository(find_backbone(EMBEDDING_BACKBONE).weights).tensors)
+        .eval()
+        .requires_grad_(False)
+    )
     ranks = []
     for number, item in enumerate(items):
         tokens = [

@@ -2,8 +2,8 @@
 
     python -m benchmarks.zero_shot DATASET [--clips 30] [--split val] [--rounds 2]
 
-Both sides have the same model, frames and prompt, and warm caches. `transformers` is greedy, and reelcap
-has three beams unless it says otherwise.
+All sides have the same model and frames, and warm caches. `transformers` answers one prompt greedily. By
+default reelcap answers two and runs SigLIP, and without grounding it answers one with three beams.
 """
 
 import argparse
@@ -34,7 +34,13 @@ def main() -> None:
     model = find_backbone(spec.family).weights
     commands = {
         "reelcap": [BIN / "reelcap", "caption", "--json"],
-        "reelcap, greedy": [BIN / "reelcap", "caption", "--json", "--set", "vlm.beam_size=1"],
+        "reelcap without grounding": [
+            BIN / "reelcap",
+            "caption",
+            "--json",
+            "--set",
+            "vlm.grounding_weight=0",
+        ],
         "transformers": [*STOCK, "captions", model, spec.caption_prompt, spec.frames],
     }
     outputs = {}

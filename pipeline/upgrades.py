@@ -18,7 +18,7 @@ Content = dict[str, Any]
 # Earlier releases wrote this subdirectory of the work folder and this file in a cache of shards.
 RETIRED_SUBDIRECTORY, RETIRED_CACHE_FILE = "engines", ".decoding-2"
 
-# Reelcap 0.1 stored no value for these settings. Each has the value that gives the behavior of that release.
+# Earlier releases stored no value for these settings. Each has the value that gives their behavior.
 _MBR = {"samples": 0, "neighbours": 0, "whole_sentences": False}
 _TRAINING = {"keep_last": False, "label_smoothing": 0.0, "averaging": 0.0, **_MBR}
 _START = {"normalise": False, "zipf_start": False, **_TRAINING}
@@ -32,6 +32,7 @@ _IMPLIED_SETTINGS: dict[str, Content] = {
     "sat-hard": {**_TRAINING, "caption_baseline": False, "inference": "expected"},
     "transformer": _TRAINING,
     "best": _MBR,
+    "vlm": {"grounding_weight": 0.0},
 }
 
 

@@ -13,6 +13,7 @@ from typing import Any, ClassVar
 import luigi
 from luigi.parameter import ParameterVisibility
 
+from pipeline.captioning.server import check_server
 from pipeline.evaluation.runs import resolve_start
 from pipeline.planning.checks import check_run, explain_choices
 from pipeline.planning.config import RunConfig
@@ -120,6 +121,8 @@ class Command(luigi.WrapperTask):
         """Check the command before any work. With --dry-run, list its stages and exit."""
         config = self.config
         TERMINAL.flags = config.flags.as_arguments()
+        # The server is asked first, since the name of its model is one of the settings.
+        server_fault = check_server(config.server) if config.server and not self.dry_run else None
         explain_choices(config)
         self.check()
         log_config_files()
@@ -128,6 +131,8 @@ class Command(luigi.WrapperTask):
 
         stages = self.stages()
         costs = estimate_costs(stages)
+        if server_fault and any(cost.requests != 0 for cost in costs.values()):
+            raise server_fault
         with suppress(OSError):  # The first stage reports what is wrong with the work folder.
             if warning := disk_warning([*costs.values()], config.work_dir):
                 log.warning("%s", warning)

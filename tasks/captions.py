@@ -5,9 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
+import luigi
+
 from models.captioners.clip_spec import ClipSpec
+from models.captioners.server_spec import ServerSpec
 from pipeline.captioning import files
-from pipeline.captioning.clips import named_clip_captioner
+from pipeline.captioning.clips import named_clip_captioner, server_assignments
 from pipeline.planning.config import RunConfig
 from pipeline.planning.costs import Workload
 from pipeline.planning.flags import Purpose
@@ -23,7 +26,7 @@ from tasks.corpus import ReadsCorpus
 from tasks.features import ExtractionStage, StoreSpec, extraction_stages
 from tasks.parameters import PathParameter, RepeatedParameter
 from tasks.stage import StageTask
-from tasks.weights import WeightsStage, weights_for
+from tasks.weights import TextTowerStage, WeightsStage, text_tower_for, weights_for
 
 log = logging.getLogger("reelcap")
 
@@ -41,17 +44,22 @@ class PretrainedStage(StageTask):
         values = {f"{CAPTIONER}.{name}": value for name, value in card.spec.values_for().items()}
         return {**values, "decoder": card.decoder, "precision": card.precision}
 
-    def inputs(self) -> list[Part]:
-        return [stage.values for stage in self.backbones()]
+    def inputs(self) -> list[Stage | Part]:
+        return [*(stage.values for stage in self.backbones()), *filter(None, [self.text_tower])]
 
     def make(self, folder: Path) -> Outcome:
         card = pretrained_card(self.config.settings, folder)
-        link_backbones(card, {stage.backbone: stage.folder for stage in self.backbones()})
+        backbones = {stage.backbone: stage.folder for stage in self.backbones()}
+        link_backbones(card, backbones, self.text_tower.folder if self.text_tower else None)
         write_pretrained(card)
         return Outcome("as it was pretrained")
 
     def backbones(self) -> list[WeightsStage]:
-        return weights_for(self.config, self.config.file_captioner.spec.pretrained_backbones())
+        return weights_for(self.config, self.config.extracted_backbones(self.config.file_captioner.spec))
+
+    @property
+    def text_tower(self) -> TextTowerStage | None:
+        return text_tower_for(self.config, self.config.file_captioner.spec)
 
 
 def footage_stores(config: RunConfig) -> dict[StoreSpec, ExtractionStage]:
@@ -61,6 +69,20 @@ def footage_stores(config: RunConfig) -> dict[StoreSpec, ExtractionStage]:
     specs = [StoreSpec(stream, uses_model=bool(config.model_folder)) for stream in streams]
     specs += [StoreSpec(index.stream)] if is_index else []
     return {stage.spec: stage for stage in extraction_stages(config, specs)}
+
+
+def server_workload(stage: ReadsCorpus, spec: ServerSpec, split: str = "") -> Workload:
+    """Return the requests that a stage will make for the items of one split, or of all."""
+    if not stage.corpus_stage.is_readable:
+        return Workload(None, requests=None)
+    catalogue = stage.corpus_stage.expected_catalogue
+    catalogue = catalogue.only(split) if split else catalogue
+    count = (
+        len(catalogue.keys)
+        if stage.is_rerun
+        else files.count_requests(spec, catalogue, stage.config.executor_config)
+    )
+    return Workload(count, variant=digest(spec.url, spec.model), requests=count)
 
 
 class CaptionsStage(ReadsCorpus):
@@ -88,6 +110,8 @@ class CaptionsStage(ReadsCorpus):
         return {**items, "the model": digest(model_digests(self.card))} if self.config.model_folder else items
 
     def workload(self) -> Workload:
+        if isinstance(spec := self.config.file_captioner.spec, ServerSpec):
+            return server_workload(self, spec)
         return Workload(len(self.corpus_stage.corpus.items) if self.corpus_stage.is_readable else None)
 
     def make(self, folder: Path) -> Outcome:
@@ -132,11 +156,15 @@ class CaptionsMedia(Command):
     model: Any = PathParameter("", description="such as work/models/marn; the pretrained vlm if left out")
     captioner: Any = RepeatedParameter("", significant=False, description="a plug-in, as module:Class")
     backbone: Any = RepeatedParameter("", significant=False, description="a plug-in, as module:Class")
+    server: Any = luigi.Parameter("", description="caption by OpenAI's chat API at this address")
+    server_model: Any = luigi.Parameter("", description="its model, if it has more than one")
 
     def configure(self) -> RunConfig:
         load_typed(backbone=self.backbone)
-        clip_captioner = named_clip_captioner(self.captioner, has_model=bool(self.model))
-        return replace(super().configure(), model_folder=self.model, clip_captioner=clip_captioner)
+        assignments = ",".join([self.set, *server_assignments(self.server, self.server_model)]).strip(",")
+        named = named_clip_captioner(self.captioner, bool(self.model), has_server=bool(self.server))
+        config = super().configure().with_flags(set=assignments)
+        return replace(config, model_folder=self.model, clip_captioner=named)
 
 
 class CaptionFiles(CaptionsMedia):

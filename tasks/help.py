@@ -25,6 +25,7 @@ EXAMPLES = {
 # The placeholder for a flag's value, where it is not NAME.
 METAVARS = {
     "dataset": "PATH",
+    "server": "URL",
     **dict.fromkeys(("media_dir", "work_dir", "init_from", "model"), "DIR"),
     **dict.fromkeys(("limit", "folds", "fold", "frames", "workers"), "N"),
     **{"captioners": "A,B", "set": "K=V,K=V", "sweep": "K=V,V", "seeds": "N,N", "part": "N/N"},
@@ -44,7 +45,7 @@ def flag_lines(command_name: str, left_out: Sequence[str] = ()) -> list[str]:
             *left_out,
         ):
             metavar = "" if isinstance(parameter, luigi.BoolParameter) else METAVARS.get(name, "NAME")
-            lines.append(f"  {'--' + name.replace('_', '-') + ' ' + metavar:19}{parameter.description}")
+            lines.append(f"  {'--' + name.replace('_', '-') + ' ' + metavar:18} {parameter.description}")
     if command.purpose.reads_footage:
         lines.append("settings for --set, with their defaults:")
         for field in fields(IndexSettings):

@@ -5,9 +5,10 @@ import os
 import shlex
 from pathlib import Path
 
+from models.captioners.spec import EMBEDDING_BACKBONE
 from pipeline.captioning.files import CAPTIONS_FILE
 from pipeline.corpus.left_out import LEFT_OUT_FILE
-from pipeline.planning.costs import Workload
+from pipeline.grounding import score
 from pipeline.planning.flags import Purpose
 from pipeline.planning.stage import Stage
 from pipeline.retrieval.published import (
@@ -18,9 +19,7 @@ from pipeline.retrieval.published import (
     is_published,
     publish_index,
 )
-from pipeline.retrieval.query_bank import QUERY_BANK
 from pipeline.runtime.errors import PipelineError
-from pipeline.settings.index import BACKBONE
 from pipeline.storage.files import digest
 from pipeline.storage.outputs import Outcome
 from tasks.base import TRAINING_FLAGS
@@ -28,27 +27,9 @@ from tasks.captions import CaptionsMedia, CaptionsStage, footage_stores
 from tasks.corpus import ReadsCorpus
 from tasks.features import ExtractionStage, StoreSpec
 from tasks.stage import verified
-from tasks.weights import WeightsStage
+from tasks.weights import TextTowerStage
 
 log = logging.getLogger("reelcap")
-
-
-class TextTowerStage(WeightsStage):
-    """The half of the index's backbone that embeds queries. It has the same source as the image half."""
-
-    def label(self) -> str:
-        return f"{super().label()}-text"
-
-    def contents(self) -> dict[str, object]:
-        return {**super().contents(), "the bank of queries": digest(QUERY_BANK)}
-
-    def workload(self) -> Workload:
-        return Workload()
-
-    def make(self, folder: Path) -> Outcome:
-        from pipeline.retrieval.text_encoder import write_text_encoder
-
-        return write_text_encoder(self.source, folder)
 
 
 class IndexStage(ReadsCorpus):
@@ -60,7 +41,10 @@ class IndexStage(ReadsCorpus):
     def contents(self) -> dict[str, object]:
         # The page's links are relative to the work folder.
         footage_path = os.path.relpath(self.corpus.media_root, self.config.work_dir)
-        return {"the path from the work folder to the footage": digest(footage_path)}
+        return {
+            "the path from the work folder to the footage": digest(footage_path),
+            "the grounding score": score.VERSION,
+        }
 
     def make(self, folder: Path) -> Outcome:
         from pipeline.retrieval.index import IndexInputs, write_index
@@ -76,11 +60,11 @@ class IndexStage(ReadsCorpus):
             captions=self.captions.folder / CAPTIONS_FILE if self.captions else None,
             captioner=self.captions.label() if self.captions else "",
         )
-        return write_index(inputs, folder)
+        return write_index(inputs, self.config.executor_config, self.attempt, folder)
 
     @property
     def text_tower(self) -> TextTowerStage:
-        return TextTowerStage(config=self.config, backbone=BACKBONE)
+        return TextTowerStage(config=self.config)
 
     @property
     def embeddings(self) -> ExtractionStage:
@@ -102,8 +86,10 @@ class IndexVideos(CaptionsMedia):
 
     def check(self) -> None:
         settings = self.config.settings
-        if BACKBONE in settings.features:
-            raise PipelineError(f"The index cannot read imported features. Leave out features.{BACKBONE}.")
+        if EMBEDDING_BACKBONE in settings.features:
+            raise PipelineError(
+                f"The index cannot read imported features. Leave out features.{EMBEDDING_BACKBONE}."
+            )
         if (self.model or self.config.clip_captioner) and not settings.index.index_captions:
             raise PipelineError(
                 "A captioner is named, but index_captions is false. Leave out one of the two."

@@ -9,11 +9,11 @@ from typing import Any
 from pipeline.evaluation.results import PAGE_FILE
 from pipeline.evaluation.score_table import TABLE_FILES, build_mean_table, write_table
 from pipeline.planning.stage import Part, Stage, lineage
-from pipeline.report.inputs import ReportInputs, StageOutput, TrainedCaptioner
+from pipeline.report.inputs import ClipCaptionerOutput, ReportInputs, StageOutput, TrainedCaptioner
 from pipeline.storage.outputs import Outcome
 from tasks.corpus import ReadsCorpus
 from tasks.parameters import ValueParameter
-from tasks.results import ScoresCaptioners, ScoreStage
+from tasks.results import PredictionStage, ScoresCaptioners, ScoreStage
 from tasks.stage import StageTask
 
 log = logging.getLogger("reelcap")
@@ -42,9 +42,17 @@ class ReportStage(ReadsCorpus):
                 stage.folder,
             )
             for stage in scores.predictions()
+            if isinstance(stage, PredictionStage)
+        }
+        clip_captioners = {
+            stage.captioner: ClipCaptionerOutput(stage.spec, stage.folder)
+            for stage in scores.predictions()
+            if stage.captioner not in models
         }
         outputs = [output_of(stage) for stage in lineage([scores])]
-        inputs = ReportInputs(self.corpus, scores.folder, models, outputs, self.config.settings.general)
+        inputs = ReportInputs(
+            self.corpus, scores.folder, models, outputs, self.config.settings.general, clip_captioners
+        )
         return self.execute("score", partial(write_report, inputs, folder))
 
 

@@ -2,12 +2,14 @@
 
 import logging
 import shlex
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
 from models.captioners.clip_spec import ClipSpec
-from pipeline.captioning.clips import check_has_model
+from models.captioners.server_spec import ServerSpec
+from models.captioners.spec import EMBEDDING_STREAM
 from pipeline.captioning.files import caption_clips, clip_fingerprint
 from pipeline.captioning.predict import SHARDS, predict, write_clip_predictions
 from pipeline.corpus.text import TRIPLES_FILE
@@ -19,10 +21,12 @@ from pipeline.planning.stage import Part, Stage
 from pipeline.scoring.java import find_java
 from pipeline.storage.files import read_json
 from pipeline.storage.outputs import Outcome
+from tasks.captions import server_workload
 from tasks.corpus import ReadsCorpus, TriplesStage
-from tasks.features import StoreStage
+from tasks.features import StoreSpec, StoreStage, extraction_stages, store_stages
 from tasks.stage import verified
 from tasks.training import CaptionerStage, ModelStage, TrainsCaptioners, check_captioners
+from tasks.weights import TextTowerStage
 
 log = logging.getLogger("reelcap")
 
@@ -50,6 +54,16 @@ class PredictionStage(CaptionerStage):
     def model(self) -> ModelStage:
         return ModelStage(config=self.config, captioner=self.captioner)
 
+    def predicted(self) -> Predicted:
+        return Predicted(
+            self.captioner,
+            self.folder,
+            variants=list(self.spec.variants()),
+            validation_cider=self.model.last_phase.record.details["val_cider"],
+            random_weights=self.model.card.random_weights,
+            is_edited=self.is_of_old_code(),
+        )
+
 
 class ClipPredictionStage(CaptionerStage):
     """The test captions of a captioner that reads the clips itself."""
@@ -65,10 +79,27 @@ class ClipPredictionStage(CaptionerStage):
     def contents(self) -> dict[str, object]:
         return {"the captioner": clip_fingerprint(cast(ClipSpec, self.spec))}
 
+    def workload(self) -> Workload:
+        if isinstance(self.spec, ServerSpec):
+            return server_workload(self, self.spec, "test")
+        return self.workload_for("test")
+
+    def predicted(self) -> Predicted:
+        return Predicted(self.captioner, self.folder)
+
     def make(self, folder: Path) -> Outcome:
         catalogue, spec = self.corpus_stage.catalogue.only("test"), cast(ClipSpec, self.spec)
         captions = caption_clips(self.captioner, spec, catalogue, self.config.executor_config, self.attempt)
         return write_clip_predictions(captions, catalogue, self.config.settings.general.max_failures, folder)
+
+
+def prediction_stages(config: RunConfig) -> list[PredictionStage | ClipPredictionStage]:
+    return [
+        (ClipPredictionStage if isinstance(spec, ClipSpec) else PredictionStage)(
+            config=config, captioner=captioner
+        )
+        for captioner, spec in config.captioners.items()
+    ]
 
 
 class ScoreStage(ReadsCorpus):
@@ -87,7 +118,9 @@ class ScoreStage(ReadsCorpus):
 
     def inputs(self) -> list[Stage | Part]:
         triples = [TriplesStage(config=self.config)] if self.needs_triples else []
-        return [*self.corpus_parts("train", "test"), *self.predictions(), *triples, self.baseline_store()]
+        stores = filter(None, [self.baseline_store()])
+        grounding = self.grounding_stages() or ()
+        return [*self.corpus_parts("train", "test"), *self.predictions(), *triples, *stores, *grounding]
 
     def contents(self) -> dict[str, object]:
         return {
@@ -106,36 +139,39 @@ class ScoreStage(ReadsCorpus):
             "limit": flags.limit,
             "folds": flags.folds,
         }
-        predicted = [
-            Predicted(
-                stage.model.card,
-                stage.folder,
-                stage.model.last_phase.record.details["val_cider"],
-                is_edited=stage.is_of_old_code(),
-                cautions={name: count for name, count in counts.items() if count},
-            )
-            for stage in self.predictions()
-        ]
+        cautions = {name: count for name, count in counts.items() if count}
+        predicted = [replace(stage.predicted(), cautions=cautions) for stage in self.predictions()]
         triples = (
             (TriplesStage(config=self.config).folder / TRIPLES_FILE, general.svo)
             if self.needs_triples
             else None
         )
-        inputs = ScoreInputs(predicted, self.corpus, triples, self.baseline_store().folder, self.has_java)
+        store = self.baseline_store()
+        inputs = ScoreInputs(predicted, self.corpus, triples, store.folder if store else None, self.has_java)
+        if stages := self.grounding_stages():
+            inputs = replace(inputs, grounding=(stages[0].folder, stages[1].folder))
         return self.execute("score", partial(score_run, inputs, folder))
 
-    def predictions(self) -> list[PredictionStage]:
-        return [
-            PredictionStage(config=self.config, captioner=captioner) for captioner in self.config.captioners
-        ]
+    def predictions(self) -> list[PredictionStage | ClipPredictionStage]:
+        return prediction_stages(self.config)
 
-    def baseline_store(self) -> StoreStage:
+    def grounding_stages(self) -> tuple[StoreStage, TextTowerStage] | None:
+        """Return the test split's embeddings, which a captioner may read too, and the text tower."""
+        config = self.config
+        if not config.scores_grounding:
+            return None
+        [own_store] = extraction_stages(config, [StoreSpec(EMBEDDING_STREAM, is_test_only=True)])
+        store = store_stages(config, config.streams).get(EMBEDDING_STREAM, own_store)
+        return store, TextTowerStage(config=config)
+
+    def baseline_store(self) -> StoreStage | None:
         """Return the run's store that is best for finding the nearest training item."""
 
         def rank(store: StoreStage) -> tuple[bool, bool]:
             return store.stream.layer in ("pixels", "regions"), store.stream.layer != "pooled"
 
-        return min((store for stage in self.predictions() for store in stage.stores().values()), key=rank)
+        stores = (store for stage in self.predictions() for store in stage.stores().values())
+        return min(stores, key=rank, default=None)
 
     @property
     def needs_triples(self) -> bool:
@@ -164,8 +200,6 @@ class ScoreStage(ReadsCorpus):
 def check_scoring(config: RunConfig, needs_test: bool = True) -> None:
     """Check a run that trains its captioners and then scores them on any test split."""
     check_run(config)
-    for captioner in config.captioners:
-        check_has_model(captioner)
     scores = ScoreStage(config=config)
     splits = [*config.needed_splits, "test"] if needs_test else config.needed_splits
     check_captioners(config, splits, scores.predictions())
@@ -179,13 +213,8 @@ def check_scoring(config: RunConfig, needs_test: bool = True) -> None:
 class Predict(TrainsCaptioners):
     """Caption the test split."""
 
-    def requires(self) -> list[CaptionerStage]:
-        return [
-            (ClipPredictionStage if isinstance(spec, ClipSpec) else PredictionStage)(
-                config=self.config, captioner=captioner
-            )
-            for captioner, spec in self.config.captioners.items()
-        ]
+    def requires(self) -> list[PredictionStage | ClipPredictionStage]:
+        return prediction_stages(self.config)
 
 
 class ScoresCaptioners(TrainsCaptioners):

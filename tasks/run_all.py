@@ -221,7 +221,8 @@ class RunAll(TrainsCaptioners):
                 log.info("%s has the means, and so have the CSV and Markdown files beside it", latex_table)
         elif last.config.is_scored:
             ScoreStage(config=last.config).show()
-            log.info("%s, %s and models/ are in %s", PAGE_FILE, RESULTS_FILE, folder)
+            files = "%s, %s and models/" if model_stages(last.config) else "%s and %s"
+            log.info("%s are in %s", files % (PAGE_FILE, RESULTS_FILE), folder)
         else:
             model = folder / MODELS / next(iter(last.config.captioners))
             log.info("There is no test split, so there are no scores. Try the model on other clips:")

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import luigi
 
 from models.captioners.registry import CAPTIONERS
-from models.captioners.spec import Phase, Spec
+from models.captioners.spec import EMBEDDINGS, Phase, Spec
 from models.errors import LUIGI
 from pipeline.captioning.clips import check_has_model
 from pipeline.corpus.text import TRIPLES_FILE, VOCABULARY_FILE, warn_of_long_captions
@@ -28,7 +28,7 @@ from pipeline.training.inputs import TrainInputs
 from tasks.base import Command
 from tasks.corpus import ReadsCorpus, TriplesStage, VocabularyStage
 from tasks.features import StoreStage, store_stages
-from tasks.weights import WeightsStage, check_weights, weights_for
+from tasks.weights import TextTowerStage, WeightsStage, check_weights, weights_for
 
 log = logging.getLogger("reelcap")
 
@@ -65,6 +65,10 @@ class CaptionerStage(ReadsCorpus):
     def stores(self) -> dict[str, StoreStage]:
         stages = store_stages(self.config, self.config.streams)
         return {name: stages[stream] for name, stream in self.spec.inputs().items()}
+
+    @property
+    def text_tower(self) -> TextTowerStage | None:
+        return TextTowerStage(config=self.config) if EMBEDDINGS in self.stores() else None
 
     def phases(self) -> dict[str, "PhaseStage"]:
         return {
@@ -117,8 +121,14 @@ class PhaseStage(CaptionerStage):
             *([VocabularyStage(config=self.config)] if self.spec.is_word_level else []),
             *([Part(TriplesStage(config=self.config), "train")] if self.spec.needs_triples else []),
             *self.stores().values(),
+            *filter(None, [self.text_tower]),
             *self.previous(),
         ]
+
+    def stores(self) -> dict[str, StoreStage]:
+        """Only MBR's phase reads the embeddings, so turning grounding on or off trains nothing again."""
+        is_mbr = self.phase.kind == "datastore"
+        return {name: store for name, store in super().stores().items() if is_mbr or name != EMBEDDINGS}
 
     def contents(self) -> dict[str, object]:
         start = weights_digest(self.start_model) if self.start_model else ""
@@ -181,6 +191,7 @@ class PhaseStage(CaptionerStage):
             previous=None if is_join else previous.get(self.captioner),
             members=previous if is_join else {},
             pretrained={stage.backbone: stage.folder for stage in pretrained},
+            text_tower=self.text_tower.folder if self.text_tower else None,
             start=start.folder if start else None,
             start_member=self.captioner if start and self.captioner in start.spec.members() else "",
         )
@@ -193,11 +204,13 @@ class ModelStage(CaptionerStage):
         return self.with_full_names(self.spec.values_for())
 
     def inputs(self) -> list[Stage | Part]:
-        return [self.last_phase, *(stage.values for stage in self.backbones())]
+        weights = (stage.values for stage in self.backbones())
+        return [self.last_phase, *weights, *filter(None, [self.text_tower])]
 
     def make(self, folder: Path) -> Outcome:
         backbones = {stage.backbone: stage.folder for stage in self.backbones()}
-        write_model(replace(self.card, folder=folder), self.last_phase.folder, backbones)
+        text_tower = self.text_tower.folder if self.text_tower else None
+        write_model(replace(self.card, folder=folder), self.last_phase.folder, backbones, text_tower)
         return Outcome(f"the model is in {self.folder}")
 
     @property

@@ -10,9 +10,12 @@ import luigi
 from models.backbones.card import CARD_FILE, WEIGHTS_FILE
 from models.backbones.registry import RANDOM_WEIGHTS, find_backbone
 from models.backbones.sizes import SIZES
+from models.captioners.spec import EMBEDDING_BACKBONE, EMBEDDINGS, Spec
 from pipeline.corpus.user_files import UserFiles, bytes_of, files_at
 from pipeline.features.recipes import folder_name
 from pipeline.features.weights import check_obtainable, fetch_weights, is_downloaded
+from pipeline.grounding.query_bank import QUERY_BANK
+from pipeline.grounding.text_encoder import write_text_encoder
 from pipeline.planning.config import RunConfig
 from pipeline.planning.costs import Workload
 from pipeline.planning.flags import Purpose
@@ -78,6 +81,29 @@ class WeightsStage(ReadsUserFiles):
         return Part(self, "weights")
 
 
+class TextTowerStage(WeightsStage):
+    """The half of SigLIP that embeds queries and captions. It has the same source as the image half."""
+
+    backbone: Any = luigi.Parameter(EMBEDDING_BACKBONE)
+
+    def label(self) -> str:
+        return f"{super().label()}-text"
+
+    def contents(self) -> dict[str, object]:
+        return {**super().contents(), "the bank of queries": digest(QUERY_BANK)}
+
+    def workload(self) -> Workload:
+        return Workload()
+
+    def make(self, folder: Path) -> Outcome:
+        return write_text_encoder(self.source, folder)
+
+
+def text_tower_for(config: RunConfig, spec: Spec) -> TextTowerStage | None:
+    """Return the text tower if this captioner decodes by grounding."""
+    return TextTowerStage(config=config) if EMBEDDINGS in spec.inputs() else None
+
+
 def weights_for(config: RunConfig, backbones: Iterable[str]) -> list[WeightsStage]:
     """Return a stage for each of the backbones whose features are not imported."""
     names = dict.fromkeys(name for name in backbones if name not in config.settings.features)
@@ -99,4 +125,10 @@ class FetchWeights(Command):
     def requires(self) -> list[WeightsStage]:
         if self.backbone:
             return weights_for(self.config, [find_backbone(short_name("backbone", self.backbone)).name])
-        return weights_for(self.config, (stream.backbone for stream in self.config.streams))
+        config = self.config
+        backbones = [stream.backbone for stream in config.streams]
+        if config.scores_grounding or any(
+            text_tower_for(config, spec) for spec in config.captioners.values()
+        ):
+            return [*weights_for(config, [*backbones, EMBEDDING_BACKBONE]), TextTowerStage(config=config)]
+        return weights_for(config, backbones)

@@ -64,6 +64,7 @@ def temporary_user_cache(tmp_path_factory, shared_folder):
     """The rates and exports of tiny runs must not stay on this machine."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("REELCAP_RATES", str(tmp_path_factory.mktemp("rates")))
+        patch.setenv("REELCAP_SERVERS", str(tmp_path_factory.mktemp("servers")))
         patch.setenv("REELCAP_ENGINES", str(shared_folder / "engines"))
         yield
 

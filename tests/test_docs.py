@@ -27,7 +27,8 @@ def test_the_readme_takes_clips_and_a_spreadsheet_to_a_model_and_a_caption(tiny_
     rows = [f"clip{number:04}.mp4;{draw_scene(number).captions()[0]}" for number in range(30)]
     (tmp_path / "my-clips" / "captions.csv").write_text("\n".join(["Video;Caption", *rows]))
     encode(draw_scene(99), tmp_path / "new-clip.mp4")
-    (tmp_path / "luigi.cfg").write_text(f"[vlm]\nmodel={tiny_vlm}\nlearning_rate=0.02\nmax_tokens=12\n")
+    vlm = f"model={tiny_vlm}\nlearning_rate=0.02\nmax_tokens=12\ngrounding_weight=0"
+    (tmp_path / "luigi.cfg").write_text(f"[vlm]\n{vlm}\n")
 
     script = f'PATH="{BIN}:$PATH"\n{commands}'
     done = subprocess.run(["bash", "-e", "-c", script], cwd=tmp_path, capture_output=True, text=True)

@@ -5,7 +5,7 @@ import json
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
-from pipeline.retrieval.query_bank import QUERY_BANK
+from pipeline.grounding.query_bank import QUERY_BANK
 
 SPECIAL = ["<pad>", "</s>", "<unk>"]
 

@@ -45,3 +45,15 @@ def write_checkpoint(folder, seed=0, head_width=12, context=2048, **saving):
         SmolVLMForConditionalGeneration(config).save_pretrained(folder, **saving)
     PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token=SPECIAL[1]).save_pretrained(folder)
     return folder
+
+
+def write_processor(folder):
+    """Add what a server needs to turn a chat with images into the model's inputs."""
+    from transformers import AutoTokenizer, SmolVLMImageProcessor, SmolVLMProcessor, SmolVLMVideoProcessor
+
+    template = "{% for part in messages[0].content %}{{ part.text or '<image>' }}{% endfor %}"
+    size = {"longest_edge": SIDE}
+    images = SmolVLMImageProcessor(do_image_splitting=False, size=size, max_image_size=size)
+    parts = (images, AutoTokenizer.from_pretrained(folder), SmolVLMVideoProcessor())
+    SmolVLMProcessor(*parts, image_seq_len=TOKENS, chat_template=template).save_pretrained(folder)
+    return folder

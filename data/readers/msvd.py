@@ -80,8 +80,8 @@ def _rows(path: Path) -> Iterator[tuple[str, str, str]]:
             yield where, match[1], match[2] or ""
     elif path.suffix.lower() == ".txt":
         for where, line in read_lines(path):
-            if match := _DESCRIPTION_LINE.fullmatch(line):
-                yield where, match[1], match[2] or ""
+            if description := _DESCRIPTION_LINE.fullmatch(line):
+                yield where, description[1], description[2] or ""
             elif not line.startswith("#"):
                 raise unexpected_line(where, line, "a clip's name and a caption")
     else:

@@ -36,7 +36,8 @@ def read_cues(path: Path) -> Iterator[tuple[str, float, float, str]]:
     lines = (
         line if re.match(_TIMES, line) else line.replace("-->", "--&gt;") for line in numbered.split("\n")
     )
-    cues = {cue.identifier: cue for cue in webvtt.from_string("\n".join(map(str.strip, lines)))}
+    parsed = webvtt.from_string("\n".join(map(str.strip, lines)))
+    cues = {cue.identifier: cue for cue in parsed.captions}
     for number, timing in enumerate(timings, start=1):
         where = f"{path}, cue {number}"
         if (cue := cues.get(str(number))) is None:

@@ -76,10 +76,12 @@ def parse_spans(cell: str) -> list[tuple[str, str]] | None:
     pairs = [match.groups() if (match := _RANGE.fullmatch(str(value))) else value for value in values]
     if len(pairs) == 2 and not any(isinstance(pair, list | tuple) for pair in pairs):
         pairs = [pairs]
+    spans = []
     for pair in pairs:
         if not (isinstance(pair, list | tuple) and len(pair) == 2 and all(map(is_time, map(str, pair)))):
             return None
-    return [(str(start), str(end)) for start, end in pairs]
+        spans.append((str(pair[0]), str(pair[1])))
+    return spans
 
 
 def format_time(seconds: float) -> str:

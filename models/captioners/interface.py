@@ -60,6 +60,10 @@ class Captioner(nn.Module):
         """Return for each video a list with its best caption, or with its samples. This runs in eval mode."""
         raise NotImplementedError
 
+    def alternatives(self, videos: Videos) -> list[list[Caption]] | None:
+        """Return several captions of each video, for grounding to choose from. This is optional."""
+        return None
+
     def save(self, folder: Path) -> None:
         """Write everything that `load` needs into an existing folder."""
         weights = self.trained_weights()

@@ -14,6 +14,7 @@ from models.captioners.paper_specs import (
     SaatSpec,
     SoftAttentionSpec,
 )
+from models.captioners.server_spec import SERVER, ServerSpec
 from models.captioners.spec import (
     MBR_PHASE,
     SEARCH,
@@ -99,6 +100,7 @@ CAPTIONERS: dict[str, type[Spec]] = {
     "transformer": TransformerSpec,
     "vlm": VlmSpec,
     "best": EnsembleSpec,
+    SERVER: ServerSpec,
 }
 
 

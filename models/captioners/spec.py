@@ -72,6 +72,12 @@ class Stream:
     clip_rate: float = 0.0
 
 
+# SigLIP's embeddings of frames, which the index searches and which captions are grounded in.
+EMBEDDING_BACKBONE = "siglip-base"
+EMBEDDING_STREAM = Stream(EMBEDDING_BACKBONE, "pooled", count=8, rate=0.5)
+EMBEDDINGS = "grounding embeddings"  # A captioner's input of this name serves its decoding, not its network.
+
+
 @dataclass(frozen=True)
 class Phase:
     """One resumable part of a captioner's training. It starts from the weights of the phase before it."""
@@ -285,8 +291,8 @@ class Spec:
 
     def check_inputs(self) -> str:
         """Return what is wrong with the chosen backbones and layers, if anything is."""
-        for stream in self.inputs().values():
-            if self.reads_grids not in (None, stream.layer in GRID_LAYERS):
+        for name, stream in self.inputs().items():
+            if name != EMBEDDINGS and self.reads_grids not in (None, stream.layer in GRID_LAYERS):
                 wanted = "a grid" if self.reads_grids else "one vector a sample"
                 return f"it reads {wanted}, which the layer '{stream.layer}' is not. Choose another layer"
         if self.samples and all(stream.layer == "pixels" for stream in self.inputs().values()):

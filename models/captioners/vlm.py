@@ -129,11 +129,26 @@ class Vlm(Captioner):
         losses = functional.cross_entropy(logits.float(), targets[is_target], reduction="none")
         return (losses * losses.new_tensor(batch.weight)[numbers[is_target] - 1]).mean()
 
+    @property
+    def writes_one_sentence(self) -> bool:
+        """The pretrained model goes on to describe every detail, even if it is asked for one sentence."""
+        return (self.variant == ZERO_SHOT or not self.language.has_adapter) and not self.spec.prompt
+
     def generate(self, videos: Videos, options: GenerationOptions) -> list[list[Caption]]:
-        is_zero_shot = self.variant == ZERO_SHOT or not self.language.has_adapter
-        # The pretrained model goes on to describe every detail, even if it is asked for one sentence.
-        decoder = PackedDecoder(self.language, one_sentence=is_zero_shot and not self.spec.prompt)
-        captions = self.answer(decoder, *self.prefix(videos), options)
+        return self.ask(videos, "", options)
+
+    def alternatives(self, videos: Videos) -> list[list[Caption]] | None:
+        """Return the pretrained model's answers to two prompts. One gives the scene, and one the action."""
+        if not self.writes_one_sentence:
+            return None
+        prompts = (self.spec.neutral_prompt, self.spec.caption_prompt)
+        scenes, actions = (self.ask(videos, prompt, GenerationOptions()) for prompt in prompts)
+        return [scene + action for scene, action in zip(scenes, actions, strict=True)]
+
+    def ask(self, videos: Videos, prompt: str, options: GenerationOptions) -> list[list[Caption]]:
+        """Return the answers to a prompt, or to that of the settings if it is empty."""
+        decoder = PackedDecoder(self.language, self.writes_one_sentence)
+        captions = self.answer(decoder, *self.prefix(videos, prompt), options)
         if not decoder.stop or options.temperatures:
             return captions
         if rows := [row for row, [caption] in enumerate(captions) if is_label(caption.text)]:

@@ -6,8 +6,11 @@ from typing import Any, Self
 
 from models.backbones.registry import known_backbone
 from models.captioners.spec import (
+    EMBEDDING_STREAM,
+    EMBEDDINGS,
     MAX_RATE,
     MAX_SAMPLES,
+    MBR_PHASE,
     SEARCH,
     ZERO_SHOT,
     CaptionLength,
@@ -46,6 +49,7 @@ class VlmSpec(Spec):
     is_default = False
     search_batch = 32
     caption_prompt = "What is happening? Answer in one short sentence."
+    neutral_prompt = "What is shown? Answer in one short sentence."  # It presumes no actor and no action.
 
     family: str = setting("smolvlm", "Family of the pretrained model, which is also its backbone's name")
     model: str = setting("", "Hub name or folder of a model of that family; empty is the family's smallest")
@@ -76,6 +80,12 @@ class VlmSpec(Spec):
     weight_decay: float = setting(0.0, "Weight decay, as AdamW defines it")
     clip_norm: float = setting(1.0, "Norm that gradients are clipped to; 0 is no clipping")
     beam_size: int = setting(3, "Beam size; 1 is greedy search", phase=SEARCH, least=1, most=1000)
+    grounding_weight: float = setting(
+        1.0,
+        "Weight of grounding in the choice of a caption; 0 needs no SigLIP, and is best on CIDEr",
+        phase=MBR_PHASE,
+        most=100,
+    )
 
     def __post_init__(self) -> None:
         if not self.epochs:  # Settings that have no effect must not change the fingerprint.
@@ -98,7 +108,13 @@ class VlmSpec(Spec):
         return {name: value for name, value in super().values_for(phases).items() if name != "model"}
 
     def inputs(self) -> dict[str, Stream]:
-        return {"frames": Stream(self.family, "grid", self.frames, self.frame_rate)}
+        frames = {"frames": Stream(self.family, "grid", self.frames, self.frame_rate)}
+        return frames | ({EMBEDDINGS: EMBEDDING_STREAM} if self.is_grounded else {})
+
+    @property
+    def is_grounded(self) -> bool:
+        """Whether grounding chooses among candidates, which are MBR's samples or zero-shot answers."""
+        return bool(self.grounding_weight and (self.samples or not (self.epochs or self.prompt)))
 
     def pretrained_backbones(self) -> dict[str, str]:
         return {self.family: self.model}
@@ -122,6 +138,10 @@ class VlmSpec(Spec):
             remarks["frame_rate"] = capped(self.frame_rate, "frames", self.frames)
         if not self.epochs:
             remarks |= no_effect(TRAINING_SETTINGS, "epochs is 0")
+        if self.is_grounded and not self.epochs:
+            remarks |= no_effect("beam_size length_penalty", "grounding chooses among greedy answers")
+        if self.grounding_weight and not self.is_grounded:
+            remarks |= no_effect("grounding_weight", "beam search gives only one candidate")
         return remarks
 
     def check(self) -> str:

@@ -136,6 +136,7 @@ class ItemCache:
     folder: Path
     encoding: Encoding
     shard_size: int
+    saves_at_once: bool = False  # Whether each result is saved as it comes, as one that costs money is.
 
     def shards(self) -> list[Shard]:
         """Return the shards that are whole. The items of any other shard count as missing."""

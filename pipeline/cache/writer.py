@@ -55,6 +55,8 @@ class ShardWriter:
             if self.result_count == self.cache.shard_size:
                 self._start_write(is_full=True)
                 self.outputs, self.result_count = {}, 0
+        if self.cache.saves_at_once:
+            self.save()
 
     def save(self) -> None:
         """Write the unfinished shard, and wait until everything so far is on disk."""

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 from models.captioners.clip_spec import ClipSpec
 from models.captioners.registry import spec_class
+from models.captioners.server_spec import SERVER
 from pipeline.decoding.errors import DecodeError
 from pipeline.decoding.views import Source
 from pipeline.runtime.errors import PipelineError
@@ -51,19 +52,25 @@ def create_captioner(spec: ClipSpec) -> ClipCaptioner:
     return resolve_name(spec.network)(spec)
 
 
-def named_clip_captioner(typed: str, has_model: bool) -> str:
-    """Load the plug-ins of a --captioner flag, and return the name of the clip captioner in it, or ""."""
+def named_clip_captioner(typed: str, has_model: bool, has_server: bool) -> str:
+    """Load the plug-ins of --captioner, and return the clip captioner that it or --server names, or ""."""
     names = [name for name in short_names("captioner", typed) if issubclass(spec_class(name), ClipSpec)]
+    names += [SERVER] if has_server and SERVER not in names else []
     if len(names) > 1:
-        raise PipelineError(f"--captioner names both {names[0]} and {names[1]}. Choose one of them.")
+        raise PipelineError(f"Both {names[0]} and {names[1]} are named as the captioner. Choose one of them.")
     if names and has_model:
         raise PipelineError(f"The captioner {names[0]} does not use a model folder. Leave out --model.")
     return names[0] if names else ""
 
 
+def server_assignments(url: str, model: str) -> list[str]:
+    """Return the settings that --server and --server-model stand for."""
+    if model and not url:
+        raise PipelineError("--server-model names a model of --server. Give the server's address too.")
+    return [f"{SERVER}.{name}={value}" for name, value in (("url", url), ("model", model)) if value]
+
+
 def check_has_model(name: str) -> None:
-    """Refuse a clip captioner in a command that trains or publishes models."""
+    """Refuse a clip captioner in a command that only trains models."""
     if issubclass(spec_class(name), ClipSpec):
-        raise PipelineError(
-            f"{name} has no model to train. Run Predict with it, and score the captions with `reelcap score`."
-        )
+        raise PipelineError(f"{name} has no model to train. Run Predict, Score or RunAll with it.")

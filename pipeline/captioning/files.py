@@ -1,7 +1,7 @@
 """The CaptionFiles stage: a caption for each item, cached by the content of its media."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,10 +9,12 @@ from pathlib import Path
 
 from data.corpus import Item
 from models.captioners.clip_spec import ClipSpec
+from models.captioners.server_spec import SERVER, ServerSpec
 from models.captioners.spec import Stream
-from pipeline.cache.jobs import Job, fill
+from pipeline.cache.jobs import Job, Output, Request, fill
 from pipeline.cache.shards import Attempt, ItemCache, JsonEncoding
 from pipeline.captioning.clips import MediaClip, create_captioner
+from pipeline.captioning.server import ServerCaptioner
 from pipeline.corpus.catalogue import Catalogue
 from pipeline.corpus.failures import report_failures
 from pipeline.corpus.left_out import read_left_out
@@ -20,6 +22,7 @@ from pipeline.executors.config import ExecutorConfig
 from pipeline.features.recipes import Recipe
 from pipeline.features.weights import hash_weights
 from pipeline.runtime.errors import PipelineError
+from pipeline.runtime.stopwatch import Stopwatch
 from pipeline.storage.files import digest, write_text
 from pipeline.storage.outputs import Outcome, load_record
 from pipeline.trained.folder import ModelCard, model_digests
@@ -44,10 +47,6 @@ class Captions:
 
 def check_reads_files(card: ModelCard) -> None:
     """Refuse a model whose features cannot be computed from a video file."""
-    if isinstance(card.spec, ClipSpec):
-        raise PipelineError(
-            f"{card.captioner} has no model folder. Use --captioner {card.captioner} instead."
-        )
     if card.imported:
         raise PipelineError(
             f"The model in {card.folder} was trained on imported features ({', '.join(card.imported)}), "
@@ -72,22 +71,34 @@ def clip_fingerprint(spec: ClipSpec) -> str:
 
 def _caption_cache(name: str, fingerprint: object, executor_config: ExecutorConfig) -> ItemCache:
     folder = executor_config.work_dir / "shards" / f"captions-{name}-{digest(VERSION, fingerprint)}"
-    return ItemCache(folder, JsonEncoding(), executor_config.general.shard_size)
+    return ItemCache(folder, JsonEncoding(), executor_config.general.shard_size, saves_at_once=name == SERVER)
+
+
+def _as_result(output: str | PipelineError) -> dict[str, str] | PipelineError:
+    return output if isinstance(output, PipelineError) else {"caption": output}
 
 
 def _caption_on_worker(
     spec: ClipSpec, clips: Sequence[MediaClip]
 ) -> Iterator[dict[str, str] | PipelineError]:
     with closing(create_captioner(spec)) as captioner:
-        for output in captioner.caption_clips(clips):
-            yield output if isinstance(output, PipelineError) else {"caption": output}
+        yield from map(_as_result, captioner.caption_clips(clips))
+
+
+def _ask_server(
+    spec: ServerSpec, caches: Sequence[ItemCache], requests: Sequence[Request], clock: Stopwatch
+) -> Generator[Output, None, None]:
+    """Yield the answers as they arrive, so that none waits unsaved behind a slow one."""
+    with closing(ServerCaptioner(spec)) as captioner:
+        for index, output in captioner.as_finished([request.item for request in requests]):
+            yield requests[index].key, caches[0], _as_result(output)
 
 
 def _fill_captions(
     job: Job,
     requests: Mapping[Item, tuple[str, object]],
     catalogue: Catalogue,
-    executor_config: ExecutorConfig,
+    executor_config: ExecutorConfig | None,
     attempt: Attempt,
 ) -> Captions:
     """Run a captioning job. `requests` has each item's cache key, and what the job is given for it."""
@@ -98,17 +109,32 @@ def _fill_captions(
     return Captions(texts, failures, filled.computed, filled.computed, job.cache.folder.name)
 
 
-def caption_clips(
-    name: str, spec: ClipSpec, catalogue: Catalogue, executor_config: ExecutorConfig, attempt: Attempt
-) -> Captions:
-    """Caption a catalogue's items with a captioner that reads the clips itself."""
+def _clip_requests(catalogue: Catalogue) -> dict[Item, tuple[str, MediaClip]]:
     sources = catalogue.sources()
-    requests = {
+    return {
         item: (digest(key, item.category), MediaClip(sources[key], item.category))
         for item in catalogue.corpus.items
         if (key := catalogue.keys.get(item.id))
     }
-    cache = _caption_cache(name, clip_fingerprint(spec), executor_config)
+
+
+def count_requests(spec: ServerSpec, catalogue: Catalogue, executor_config: ExecutorConfig) -> int:
+    """Count the catalogue's clips that the server's model has not captioned yet."""
+    answered = _caption_cache(SERVER, clip_fingerprint(spec), executor_config).shards()
+    keys = {key for key, _ in _clip_requests(catalogue).values()}
+    unhashed = [*catalogue.keys.values()].count("")
+    return unhashed + len(keys.difference(*(shard.keys for shard in answered)))
+
+
+def caption_clips(
+    name: str, spec: ClipSpec, catalogue: Catalogue, executor_config: ExecutorConfig, attempt: Attempt
+) -> Captions:
+    """Caption a catalogue's items with a captioner that reads the clips itself."""
+    requests, cache = _clip_requests(catalogue), _caption_cache(name, clip_fingerprint(spec), executor_config)
+    if isinstance(spec, ServerSpec):
+        # All requests leave from this process, so one limit on their rate holds and no worker needs the key.
+        job = Job("Captioning", cache, partial(_ask_server, spec))
+        return _fill_captions(job, requests, catalogue, None, attempt)
     job = Job.for_each("Captioning", cache, partial(_caption_on_worker, spec), kind="decode")
     return _fill_captions(job, requests, catalogue, executor_config, attempt)
 
@@ -154,7 +180,7 @@ def _times(item: Item) -> dict[str, float | None]:
 
 def write_captions(captions: Captions, catalogue: Catalogue, max_failures: float, folder: Path) -> Outcome:
     """Write a line for each captioned item, and the list of the items that were left out."""
-    failed = report_failures(catalogue, captions.failures, max_failures, folder)
+    failed = report_failures(catalogue, captions.failures, max_failures, folder, "captioned")
     entries = [
         {"id": item.id, "file": item.media, **_times(item), "caption": captions.texts[item.id]}
         for item in catalogue.corpus.items

@@ -33,10 +33,18 @@ from pipeline.settings.resolve import resolve
 from pipeline.settings.values import parse_assignments
 from pipeline.storage.files import digest
 from pipeline.trained.datastore import load_datastore
-from pipeline.trained.folder import ModelCard, check_model, model_digests, read_model, with_prompt
+from pipeline.trained.folder import (
+    ModelCard,
+    check_model,
+    model_digests,
+    read_model,
+    text_tower_folder,
+    with_prompt,
+)
 from pipeline.trained.generation import generate_captions, in_batches
 from pipeline.trained.networks import load_network
 from pipeline.trained.pretrained import cached_pretrained
+from pipeline.trained.reranking import load_reranker
 
 Inputs = dict[str, Samples]  # The pixels of one video, by the name of the network's input.
 InputRows = dict[str, Row]  # The features of one video, by the same names.
@@ -57,6 +65,7 @@ class TrainedModel:
         self.network, self.metadata = load_network(card.spec, card.folder, card.pretrained)
         move_to_device(self.network, self.device, "the captioner")
         self.datastore = load_datastore(card.spec, card.folder)
+        self.reranker = load_reranker(card.spec, text_tower_folder(card.folder))
         # On most CPUs half precision is several times slower, and float32 is what it approximates.
         self.precision = (
             "float32" if self.device.type == "cpu" and card.precision != "int8" else card.precision
@@ -147,7 +156,7 @@ class TrainedModel:
         return self._stack([(rows, category)])
 
     def generate(self, videos: Videos) -> list[Caption]:
-        return generate_captions(self.network, videos, self.datastore)
+        return generate_captions(self.network, videos, self.datastore, self.reranker)
 
     def extract(self, videos: Iterable[Inputs]) -> Iterator[InputRows]:
         """Yield each video's rows in order. A backbone runs only on the samples that the network reads."""

@@ -58,7 +58,7 @@ def write_clip_predictions(
     captions: Captions, catalogue: Catalogue, max_failures: float, folder: Path
 ) -> Outcome:
     """Write a clip captioner's captions of the test split, and the list of the items that were left out."""
-    failed = report_failures(catalogue, captions.failures, max_failures, folder)
+    failed = report_failures(catalogue, captions.failures, max_failures, folder, "captioned")
     predictions = {item_id: {"caption": text} for item_id, text in captions.texts.items()}
     _write_predictions(folder / predictions_file(), predictions)
     return Outcome(f"{len(predictions):,} test captions", {"failed": failed, "pool": captions.cache_name})

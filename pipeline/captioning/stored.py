@@ -12,9 +12,11 @@ from pipeline.executors.worker_cache import worker_cached
 from pipeline.features.splits import Split
 from pipeline.runtime.devices import AdaptiveBatch, choose_device, move_to_device
 from pipeline.trained.datastore import Datastore, load_datastore
+from pipeline.trained.folder import text_tower_folder
 from pipeline.trained.generation import caption_split
 from pipeline.trained.metadata import Metadata
 from pipeline.trained.networks import load_network
+from pipeline.trained.reranking import Reranker, load_reranker
 
 
 @dataclass(frozen=True)
@@ -37,15 +39,16 @@ class StoreCaptioner:
         batch_size = self.cpu_batch_size if device.type == "cpu" else 0
         batch = AdaptiveBatch(batch_size or self.spec.search_batch, "videos to caption")
         name = (self.model, self.fingerprint, self.variant, device)
-        with worker_cached(name, self._load) as (network, metadata, datastore):
+        with worker_cached(name, self._load) as (network, metadata, datastore, reranker):
             if not items:
                 return
             corpus = Corpus("", Path(), tuple(replace(item, split="test") for item in items))
             split = Split(corpus, "test", self.stores, metadata.categories, device)
-            for caption in caption_split(network, split, batch, datastore):
+            for caption in caption_split(network, split, batch, datastore, reranker):
                 yield {"caption": caption.text, **caption.notes}
 
-    def _load(self) -> tuple[Captioner, Metadata, Datastore | None]:
+    def _load(self) -> tuple[Captioner, Metadata, Datastore | None, Reranker | None]:
         network, metadata = load_network(self.spec, self.variant_weights or self.model, self.pretrained)
         move_to_device(network, choose_device(self.device), "the captioner").variant = self.variant
-        return network, metadata, None if self.variant == ZERO_SHOT else load_datastore(self.spec, self.model)
+        datastore = None if self.variant == ZERO_SHOT else load_datastore(self.spec, self.model)
+        return network, metadata, datastore, load_reranker(self.spec, text_tower_folder(self.model))

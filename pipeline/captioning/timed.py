@@ -32,11 +32,17 @@ def segments(duration: float, every: float) -> Iterator[tuple[float, float]]:
 def _caption_spans(
     captioner: ClipCaptioner, file: Path | str, spans: Iterable[tuple[float, float]], category: str | None
 ) -> Iterator[Cue]:
-    for start, end in spans:
-        [caption] = captioner.caption_clips([MediaClip(Source(str(file), start, end), category)])
+    """Yield the cues of the spans that can be captioned, and then raise an error for any others."""
+    spans, errors = list(spans), []
+    clips = [MediaClip(Source(str(file), start, end), category) for start, end in spans]
+    for (start, end), caption in zip(spans, captioner.caption_clips(clips), strict=True):
         if isinstance(caption, PipelineError):
-            raise UnreadableFile(f"{file}: {caption}") from caption
-        yield Cue(round(start, 3), round(end, 3), caption)
+            errors.append(f"{caption} (at {start:g} s)")
+        else:
+            yield Cue(round(start, 3), round(end, 3), caption)
+    if errors:
+        more = f", and {len(errors) - 1:,} more parts have no caption" if errors[1:] else ""
+        raise UnreadableFile(f"{file}: {errors[0]}{more}")
 
 
 def timed_captions(

@@ -15,7 +15,9 @@ ADVICE = "A file is tried again when it changes, or if you add --retry-failed to
 log = logging.getLogger("reelcap")
 
 
-def report_failures(catalogue: Catalogue, failures: Mapping[str, str], limit: float, folder: Path) -> int:
+def report_failures(
+    catalogue: Catalogue, failures: Mapping[str, str], limit: float, folder: Path, verb: str = "decoded"
+) -> int:
     """Write the list of what is left out, and return the number of items that failed.
 
     `failures` has the causes by content key. It is an error if more than the fraction `limit` of the items
@@ -39,7 +41,7 @@ def report_failures(catalogue: Catalogue, failures: Mapping[str, str], limit: fl
     lines = [f"  {item.id} ({item.media}): {cause}" for item, cause in list(failed.items())[:SHOWN]]
     if len(failed) > SHOWN:
         lines.append(f"  and {len(failed) - SHOWN:,} more, which {LEFT_OUT_FILE} lists")
-    count = f"{len(failed):,} of {len(catalogue.keys):,} media files cannot be decoded"
+    count = f"{len(failed):,} of {len(catalogue.keys):,} media files cannot be {verb}"
     if len(failed) > limit * len(catalogue.keys) or len(failed) == len(catalogue.keys):
         raise PipelineError(
             "\n".join([f"{count}, which is more than max_failures={limit:g} allows:", *lines])

@@ -8,13 +8,15 @@ from statistics import mean
 from typing import Any
 
 from data.corpus import Corpus
-from data.tokens import tokenize
 from models.captioners.spec import ZERO_SHOT
 from pipeline.evaluation import tables
+from pipeline.features.store import Store
+from pipeline.grounding.score import DISTINCT, GROUNDING, SELF_RETRIEVAL, Grounding, distinct_share, signature
 from pipeline.labels.triples import action_accuracy, extract_triples, read_triples
+from pipeline.scoring.significance import intervals, paired_test
+from pipeline.scoring.statistics import Statistics, mean_counts, write_statistics
 from pipeline.storage.files import write_json
 from pipeline.storage.outputs import Outcome
-from pipeline.trained.folder import ModelCard
 from pipeline.trained.metadata import predictions_file
 
 RESULTS_FILE = "results.json"
@@ -24,25 +26,27 @@ PAGE_FILE = "report.html"
 CSV_FILE, MARKDOWN_FILE, LATEX_FILE = "results.csv", "results.md", "results.tex"
 REPORT_FILES = (PAGE_FILE, CSV_FILE, MARKDOWN_FILE, LATEX_FILE)
 GROUPS = ("captioners", "variants", "baselines")
-DISTINCT = "distinct"  # This column counts the different captions per 100 items.
 METRICS = ("BLEU-1", "BLEU-2", "BLEU-3", "BLEU-4", "METEOR", "ROUGE-L", "CIDEr")
-COLUMNS = (*METRICS, "action accuracy", "picks", DISTINCT)
+COLUMNS = (*METRICS, "action accuracy", "picks", GROUNDING, SELF_RETRIEVAL, DISTINCT)
 # "copies" counts the test items whose media are also in another split. The others are --limit and --folds.
 COUNTED_CAUTIONS = ("copies", "limit", "folds")
 OPTIONAL_FIELDS = ("old_code", *COUNTED_CAUTIONS)  # A row has these fields only where they apply.
 VALIDATION = "validation CIDEr"
 MAIN_COLUMNS = (VALIDATION, "BLEU-4", "METEOR", "ROUGE-L", "CIDEr")  # Tables of several runs show only these.
 AGAINST_ZERO_SHOT = "against_zero_shot"  # This field holds a fine-tuned captioner's paired test in CIDEr.
+GROUNDING_INTERVAL, GROUNDING_SIGNATURE = "grounding_interval", "grounding_signature"
 CONSTANT, NEAREST = "constant sentence", "nearest neighbour"
 
 
 @dataclass(frozen=True)
 class Predicted:
-    """One model's predictions for the test split."""
+    """One captioner's predictions for the test split."""
 
-    card: ModelCard
+    captioner: str
     folder: Path  # This folder holds the prediction files.
-    validation_cider: float | None  # This is None if the model was not validated.
+    variants: Sequence[str] = ()
+    validation_cider: float | None = None  # This is None if the captioner was not validated.
+    random_weights: Sequence[str] = ()  # These backbones had random weights.
     is_edited: bool = False  # The captioner's code was edited after training.
     cautions: Mapping[str, int] = field(default_factory=dict)  # The keys are from COUNTED_CAUTIONS.
 
@@ -54,8 +58,9 @@ class ScoreInputs:
     predicted: Sequence[Predicted]
     corpus: Corpus
     triples: tuple[Path, str] | None  # These are the file of reference triples and their extractor's name.
-    features: Path  # The nearest-neighbour baseline searches this store.
+    features: Path | None  # The nearest-neighbour baseline searches this store.
     java: bool
+    grounding: tuple[Path, Path] | None = None  # These are the store of embeddings and the text tower.
 
 
 @dataclass(frozen=True)
@@ -69,48 +74,69 @@ class System:
 
 
 def _model_systems(predicted: Predicted, references: Mapping[str, Sequence[str]]) -> Iterator[System]:
-    card = predicted.card
-    for variant in ["", *card.spec.variants()]:
+    for variant in ["", *predicted.variants]:
         entries = json.loads((predicted.folder / predictions_file(variant)).read_bytes())
         captions = {
             entry["image_id"]: entry["caption"] for entry in entries if entry["image_id"] in references
         }
-        metadata: dict[str, Any] = {"random_weights": card.random_weights}
+        metadata: dict[str, Any] = {"random_weights": list(predicted.random_weights)}
         metadata |= {"old_code": True} if predicted.is_edited else {}
         metadata |= predicted.cautions
         if "picks" in entries[0]:
             metadata["picks"] = mean(len(entry["picks"]) for entry in entries)
         if variant:
-            yield System("variants", f"{card.captioner}/{variant}", captions, metadata)
+            yield System("variants", f"{predicted.captioner}/{variant}", captions, metadata)
         else:
             validated = {} if predicted.validation_cider is None else {VALIDATION: predicted.validation_cider}
-            yield System("captioners", card.captioner, captions, validated | metadata)
+            yield System("captioners", predicted.captioner, captions, validated | metadata)
 
 
-def _baseline_systems(corpus: Corpus, features: Path, models: Sequence[System]) -> list[System]:
+def _baseline_systems(corpus: Corpus, features: Path | None, models: Sequence[System]) -> list[System]:
     from models.backbones.registry import RANDOM_WEIGHTS
-    from pipeline.features.store import Store
     from pipeline.scoring.baselines import constant_sentence, nearest_captions
 
-    store, training = Store(features), [item for item in corpus.split("train") if item.captions]
-    ids = list(dict.fromkeys(item_id for model in models for item_id in model.captions if item_id in store))
+    store = Store(features) if features else None
+    training = [item for item in corpus.split("train") if item.captions]
+    captioned = dict.fromkeys(item_id for model in models for item_id in model.captions)
+    ids = [item_id for item_id in captioned if store is None or item_id in store]
     if not (ids and training):
         return []
-    sentence, backbone = constant_sentence(training), store.description["backbone"]
-    random_weights = [backbone] if store.description.get("weights") == RANDOM_WEIGHTS else []
+    sentence = constant_sentence(training)
     constant = dict.fromkeys(ids, sentence)
     systems = [System("baselines", CONSTANT, constant, {"sentence": sentence, "random_weights": []})]
-    if any(item.id in store for item in training):  # A run that trains nothing extracts only the test split.
-        nearest, metadata = nearest_captions(training, store, ids), {"backbone": backbone}
-        systems.append(System("baselines", NEAREST, nearest, {**metadata, "random_weights": random_weights}))
+    # A run that trains nothing extracts only the test split.
+    if store and any(item.id in store for item in training):
+        backbone = store.description["backbone"]
+        random_weights = [backbone] if store.description.get("weights") == RANDOM_WEIGHTS else []
+        metadata = {"backbone": backbone, "random_weights": random_weights}
+        systems.append(System("baselines", NEAREST, nearest_captions(training, store, ids), metadata))
     return systems
+
+
+def _add_grounding(
+    grounded: Mapping[str, Mapping[str, float]],
+    per_item: dict[str, dict[str, float]],
+    statistics: Statistics,
+    row: dict[str, Any],
+) -> Statistics:
+    """Add the grounded items' scores to `per_item` and their means to `row`, and return the statistics."""
+    if not grounded:
+        return statistics
+    counts = dict(statistics.counts)
+    for item_id, scores in grounded.items():
+        per_item[item_id] |= scores
+    for metric in (GROUNDING, SELF_RETRIEVAL):
+        row[metric] = mean(scores[metric] for scores in grounded.values())
+        counts[metric] = mean_counts([scores.get(metric, 0) / 100 for scores in per_item.values()])
+        counts[metric][:, 1] = [item_id in grounded for item_id in per_item]  # Only these items count.
+    statistics = replace(statistics, counts=counts)
+    row[GROUNDING_INTERVAL] = intervals(statistics).get(GROUNDING)
+    return statistics
 
 
 def score_run(inputs: ScoreInputs, folder: Path) -> Outcome:
     """Score each model's predictions and the baselines, and write the results into the folder."""
     from pipeline.scoring.scorer import Scorer
-    from pipeline.scoring.significance import paired_test
-    from pipeline.scoring.statistics import mean_counts, write_statistics
 
     corpus, triples = inputs.corpus, inputs.triples
     references = {item.id: item.captions for item in corpus.split("test") if item.captions}
@@ -133,12 +159,18 @@ def score_run(inputs: ScoreInputs, folder: Path) -> Outcome:
                     )
                 ]
                 row["action accuracy"], counts["action accuracy"] = 100 * mean(correct), mean_counts(correct)
-            distinct = {" ".join(tokenize(caption)) for caption in system.captions.values()}
-            row[DISTINCT] = 100 * len(distinct) / len(system.captions)
+            row[DISTINCT] = distinct_share(list(system.captions.values()))
             row |= {"items": len(scores.per_item), "left_out": len(references) - len(scores.per_item)}
             results[system.group][system.name] = {**row, **system.metadata, "signature": scores.signature}
             per_item[system.name] = scores.per_item
             statistics[system.name] = replace(scores.statistics, counts=counts)
+    if inputs.grounding:
+        store, grounding = Store(inputs.grounding[0]), Grounding(inputs.grounding[1])
+        for system in systems:
+            grounded = grounding.score_items(system.captions, store)
+            scores_by_id, row = per_item[system.name], results[system.group][system.name]
+            statistics[system.name] = _add_grounding(grounded, scores_by_id, statistics[system.name], row)
+            row[GROUNDING_SIGNATURE] = signature(store.description, len(grounded))
     for name, row in results["captioners"].items():
         if pretrained := statistics.get(f"{name}/{ZERO_SHOT}"):
             test = paired_test(statistics[name], pretrained)["CIDEr"]

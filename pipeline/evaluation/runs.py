@@ -39,6 +39,11 @@ class FinishedRun:
     on_top: bool = True  # Whether it also goes to the top of the work folder. Of a sweep, only the last does.
     mean_tables: Path | None = None  # At the top, this output's tables replace those of the single run.
 
+    @property
+    def captioners(self) -> list[str]:
+        """A captioner of clips has predictions but no model, and a run with no scores has only models."""
+        return list(self.predictions or self.models)
+
     def publication(self, folder: RunFolder) -> Publication:
         sources = {
             f"{MODELS}/{captioner}/{name}": model / name
@@ -48,7 +53,7 @@ class FinishedRun:
         }
         sources |= self.files
         sources |= {name + PREDICTIONS_SUFFIX: path for name, path in self.predictions.items()}
-        description = {"name": self.name, "captioners": list(self.models), **self.description}
+        description = {"name": self.name, "captioners": self.captioners, **self.description}
         if self.mean_tables and folder.folder == folder.work_dir:
             sources |= {name: self.mean_tables / name for name in TABLE_FILES}
             tables = self.mean_tables.relative_to(folder.work_dir).as_posix()
@@ -76,7 +81,7 @@ def is_published(run: FinishedRun, work_dir: Path) -> bool:
 def publish_run(run: FinishedRun, work_dir: Path) -> None:
     with locked(work_dir / "runs" / "publishing"):
         for folder in _folders_to_update(run, work_dir):
-            refuse_to_replace(folder.conflicts(run.models))
+            refuse_to_replace(folder.conflicts(run.captioners))
         _rename_earlier_run(run, work_dir / "runs" / run.name)
         for folder in _folders_to_update(run, work_dir):
             if is_summary(folder.folder / SUMMARY_FILE):

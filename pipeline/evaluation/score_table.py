@@ -12,7 +12,7 @@ from typing import Any
 from pipeline.evaluation.results import (
     COLUMNS,
     CSV_FILE,
-    DISTINCT,
+    GROUNDING_SIGNATURE,
     LATEX_FILE,
     MARKDOWN_FILE,
     OPTIONAL_FIELDS,
@@ -27,6 +27,7 @@ from pipeline.evaluation.results import (
     validation_rank,
 )
 from pipeline.evaluation.tables import format_table
+from pipeline.grounding.score import DISTINCT
 from pipeline.scoring.significance import Interval, format_p, intervals
 from pipeline.scoring.statistics import Statistics, pooled, read_statistics
 from pipeline.storage.files import read_json, write_text
@@ -130,7 +131,8 @@ class ScoreTable:
 
     @property
     def signatures(self) -> list[str]:
-        return list(dict.fromkeys(row.values["signature"] for row in self.rows))
+        signatures = (row.values.get(key) for key in ("signature", GROUNDING_SIGNATURE) for row in self.rows)
+        return list(dict.fromkeys(filter(None, signatures)))
 
 
 def build_table(results: Mapping[str, Any], statistics: Mapping[str, Statistics]) -> ScoreTable:

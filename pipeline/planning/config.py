@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from data.corpus import SPLITS, Corpus
 from data.readers import read_corpus, read_footage
@@ -14,18 +14,21 @@ from data.readers.registry import BESIDE_MEDIA
 from data.readers.sidecars import captioned_by_user
 from models.backbones.registry import RANDOM_WEIGHTS, find_backbone
 from models.captioners.registry import CAPTIONERS, spec_class
-from models.captioners.spec import SOUNDS, Member, Spec, Stream, listed
+from models.captioners.server_spec import SERVER, ServerSpec
+from models.captioners.spec import EMBEDDING_BACKBONE, SOUNDS, Member, Spec, Stream, listed
 from models.errors import stage_command, suggest
+from pipeline.captioning.server import last_model
 from pipeline.corpus.user_files import UserFiles, media_of
 from pipeline.evaluation.sweeps import SweepPoint, merged_assignments, sweep_points
 from pipeline.executors.config import ExecutorConfig
+from pipeline.grounding.text_encoder import has_text_tower
 from pipeline.planning.flags import Flags, Purpose
 from pipeline.runtime.errors import PipelineError
 from pipeline.settings.effective import CONFIG, TYPED, EffectiveSettings
 from pipeline.settings.index import INDEXING
 from pipeline.settings.plugins import find_format, short_name, short_names, with_short_names
 from pipeline.settings.presets import FINETUNE, INT8, PRESET_CAPTIONERS, PRESETS, TRIAL, DataKind
-from pipeline.settings.resolve import Overrides, Settings, layer_from_sections, resolve
+from pipeline.settings.resolve import Overrides, Settings, check_together, layer_from_sections, resolve
 from pipeline.settings.values import parse_assignments
 from pipeline.trained.folder import ModelCard, read_model, settings_layer
 from pipeline.trained.pretrained import pretrained_card
@@ -180,7 +183,20 @@ class RunConfig:
 
     @cached_property
     def settings(self) -> Settings:
-        return self.settings_with({})
+        settings = self.settings_with({})
+        server = settings.captioners[SERVER]
+        if isinstance(server, ServerSpec) and server.url and not server.model:
+            return self.settings_with({f"{SERVER}.model": last_model(server)})
+        return settings
+
+    @property
+    def server(self) -> ServerSpec | None:
+        """The settings of the server that this run asks, as the user gave them."""
+        if SERVER not in (self.clip_captioner, *self.named_captioners):
+            return None
+        spec = cast(ServerSpec, self.settings_with({}).captioners[SERVER])
+        check_together(SERVER, spec)
+        return spec
 
     @cached_property
     def effective_settings(self) -> EffectiveSettings:
@@ -245,6 +261,19 @@ class RunConfig:
         if needs:
             log.warning("There are no media, so some captioners are left out: %s.", needs)
         return {name: spec for name, spec in self.requested.items() if not missing[name]}
+
+    @cached_property
+    def scores_grounding(self) -> bool:
+        """Whether Score measures grounding. That needs media, and SigLIP with its text tower."""
+        if not self.settings.general.grounding:
+            return False
+        if EMBEDDING_BACKBONE in self.settings.features or not (self.is_demo or self.media.stats):
+            log.warning("Grounding is not scored, since it needs the media and not imported features.")
+            return False
+        if not has_text_tower(self.weights_source(EMBEDDING_BACKBONE)):
+            log.warning("Grounding is not scored, since weights.%s has no text tower.", EMBEDDING_BACKBONE)
+            return False
+        return True
 
     @cached_property
     def captioners_and_members(self) -> dict[str, Spec]:

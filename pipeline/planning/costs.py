@@ -25,6 +25,7 @@ class Workload:
     download: int | None = 0  # None means that the size is unknown.
     source: str = ""  # Where the download comes from.
     variant: str = ""  # It tells apart the workloads of one stage that go at different rates.
+    requests: int | None = 0  # The requests to a model's server. None means one for each of unknown items.
 
 
 @dataclass(frozen=True)
@@ -33,9 +34,14 @@ class Cost:
     disk: int | None
     download: int | None
     source: str
+    requests: int | None = 0
 
     def __str__(self) -> str:
         parts = []
+        if self.requests is None:
+            parts.append("a request to the server for each item or shot")
+        elif self.requests:
+            parts.append(f"{self.requests:,} {'request' if self.requests == 1 else 'requests'} to the server")
         if self.download != 0:
             parts.append(f"downloads {format_bytes(self.download) if self.download else self.source}")
         if self.disk and self.disk >= 1e6:
@@ -84,7 +90,7 @@ def estimate(rate_name: str, workload: Workload) -> Cost:
     rate, units = _read_rate(_rate_file(rate_name, workload)), workload.units
     seconds = units and (rate["seconds"] * units / rate["units"] if rate else None)
     disk = int(rate["disk"]) if workload.disk is None and rate else workload.disk
-    return Cost(seconds, disk, workload.download, workload.source)
+    return Cost(seconds, disk, workload.download, workload.source, workload.requests)
 
 
 def free_bytes(folder: Path) -> int:

@@ -80,7 +80,8 @@ def analyse(inputs: ReportInputs, captions: Mapping[str, Mapping[str, str]]) -> 
     corpus, words = inputs.corpus, WordAnalysis(inputs.corpus)
     references = [item.captions[0] for item in corpus.split("test") if item.captions][:TRACED_ITEMS]
     is_mostly_english = fmean(is_english(read_words(caption)) for caption in references) > 0.5
-    recall, errors, gates, picks = {}, {}, {}, {}
+    recall, errors, gates = {}, {}, {}
+    picks: dict[str, PickSummary] = {}
     for name in captions if words.bands else ():
         by_band = words.recall(captions[name]).sum(0)
         recall[name] = [hits / total if total else None for hits, total in by_band]

@@ -3,11 +3,19 @@
 from collections.abc import Mapping, Sequence
 from statistics import mean
 
+from pipeline.grounding.score import GROUNDING
 from pipeline.storage.files import digest
 
 PER_GROUP = 2  # This is small because the explanations run every backbone on each example again.
+LEAST_GROUNDED = 6
 
 ItemScores = Mapping[str, Mapping[str, float]]  # The keys are the item's id, then the metric.
+
+
+def least_grounded(scores: ItemScores) -> list[str]:
+    """Return the ids of the captions that their frames support least."""
+    grounded = [item_id for item_id in scores if GROUNDING in scores[item_id]]
+    return sorted(grounded, key=lambda item_id: scores[item_id][GROUNDING])[:LEAST_GROUNDED]
 
 
 def choose_examples(scores: Sequence[ItemScores]) -> dict[str, list[str]]:

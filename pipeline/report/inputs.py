@@ -1,10 +1,11 @@
 """The inputs of the Report stage."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from data.corpus import Corpus
+from models.captioners.spec import Spec
 from pipeline.settings.general import General
 from pipeline.storage.outputs import Record
 from pipeline.trained.folder import ModelCard
@@ -29,9 +30,18 @@ class TrainedCaptioner:
 
 
 @dataclass(frozen=True)
+class ClipCaptionerOutput:
+    """A captioner that has no model folder, such as a server, with its predictions."""
+
+    spec: Spec
+    predictions: Path
+
+
+@dataclass(frozen=True)
 class ReportInputs:
     corpus: Corpus
     scores: Path  # This is the Score stage's output folder.
     models: Mapping[str, TrainedCaptioner]
     outputs: Sequence[StageOutput]  # These are the outputs of every stage that Score depends on.
     settings: General
+    clip_captioners: Mapping[str, ClipCaptionerOutput] = field(default_factory=dict)

@@ -21,10 +21,11 @@ from pipeline.evaluation.results import (
     bad_results,
 )
 from pipeline.evaluation.score_table import TABLE_FILES, ScoreTable, build_table, write_table
+from pipeline.grounding.score import GROUNDING, SELF_RETRIEVAL
 from pipeline.report import curves, provenance
 from pipeline.report.analysis import analyse
 from pipeline.report.diversity import measure_diversity
-from pipeline.report.examples import choose_examples
+from pipeline.report.examples import choose_examples, least_grounded
 from pipeline.report.inputs import ReportInputs
 from pipeline.report.pictures import explain_items, read_frames
 from pipeline.report.warnings import cautions_with_steps, collapse_warnings, score_warnings
@@ -37,8 +38,9 @@ from pipeline.storage.outputs import Outcome
 MAX_CHARACTERS = 400
 MAX_REFERENCES = 20
 MAX_LEFT_OUT = 200
+GROUNDED_CAPTIONERS = 3  # The least supported captions are shown for this many of the best captioners.
 
-TESTED_METRICS = ("CIDEr", "BLEU-4", "METEOR", "ROUGE-L")
+TESTED_METRICS = ("CIDEr", "BLEU-4", "METEOR", "ROUGE-L", GROUNDING, SELF_RETRIEVAL)
 REFERENCES = "references"
 
 log = logging.getLogger("reelcap")
@@ -101,11 +103,17 @@ def _examples(inputs: ReportInputs, table: ScoreTable, per_item: dict[str, Any])
     groups = choose_examples([per_item["scores"][row.name] for row in table.of_kind("captioner")])
     by_id = {item.id: item for item in corpus.split("test")}
     items = [by_id[item_id] for ids in groups.values() for item_id in ids]
-    frames = read_frames(corpus, items, settings)
+    doubtful = {
+        row.name: least_grounded(per_item["scores"][row.name])
+        for row in table.of_kind("captioner")[:GROUNDED_CAPTIONERS]
+    }
+    shown = [*items, *(by_id[item_id] for ids in doubtful.values() for item_id in ids)]
+    frames = read_frames(corpus, list(dict.fromkeys(shown)), settings)
     visible = [item for item in items if not isinstance(frames[item.id], str)]
     cards = {name: model.card for name, model in inputs.models.items()}
     return {
         "examples": {title: [by_id[item_id] for item_id in ids] for title, ids in groups.items()},
+        "least_grounded": {name: ids for name, ids in doubtful.items() if ids},
         "per_item": per_item,
         "frames": frames,
         "explanations": explain_items(cards, corpus, visible, settings),
@@ -115,14 +123,15 @@ def _examples(inputs: ReportInputs, table: ScoreTable, per_item: dict[str, Any])
 
 def _provenance(inputs: ReportInputs) -> dict[str, Any]:
     models = inputs.models
-    left_out = provenance.items_left_out(inputs.corpus, models)
+    left_out = provenance.items_left_out(inputs)
     return {
         "training": {name: curves.training_curves(model.phases) for name, model in models.items()},
         "left_out": left_out,
         "left_out_by_split": provenance.count_by_split(left_out),
         "times": provenance.stage_times(inputs.outputs, models),
         "features": provenance.summarise_stores(models),
-        "settings": {name: model.card.spec.as_dict() for name, model in models.items()},
+        "settings": {name: model.card.spec.as_dict() for name, model in models.items()}
+        | {name: output.spec.values_for() for name, output in inputs.clip_captioners.items()},
     }
 
 

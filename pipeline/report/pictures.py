@@ -13,7 +13,8 @@ from data.corpus import Corpus, Item
 from data.media import is_image
 from pipeline.decoding.errors import DecodeError
 from pipeline.decoding.process import DecoderProcess
-from pipeline.decoding.views import Source, View
+from pipeline.decoding.stills import decode_stills
+from pipeline.decoding.views import Source
 from pipeline.runtime.errors import USER_ERRORS
 from pipeline.runtime.progress import progress
 from pipeline.settings.general import General
@@ -55,13 +56,7 @@ def source_of(corpus: Corpus, item: Item) -> Source:
 
 def frames_of(decoder: DecoderProcess, source: Source) -> list[Picture]:
     is_still = is_image(Path(source.path))
-    # A view has a fixed size, so the frames are decoded as squares and their aspect ratio is restored here.
-    square = (FRAME_SIDE, FRAME_SIDE)
-    [samples] = decoder.decode(source, [View(1 if is_still else FRAMES, square, square)])
-    longer_side = max(samples.source_size)
-    height, width = (max(1, round(FRAME_SIDE * side / longer_side)) for side in samples.source_size)
-    frames = dict(zip(samples.times[samples.mask, 0].tolist(), samples.pixels[samples.mask, 0], strict=True))
-    images = {time: Image.fromarray(pixels).resize((width, height)) for time, pixels in frames.items()}
+    images = decode_stills(decoder, source, FRAMES, FRAME_SIDE)
     return [embed(image, FRAME_BYTES, "" if is_still else f"{time:.1f} s") for time, image in images.items()]
 
 

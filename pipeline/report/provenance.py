@@ -3,11 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from data.corpus import Corpus, Item
+from data.corpus import Item
 from pipeline.corpus.left_out import read_left_out
-from pipeline.report.inputs import StageOutput, TrainedCaptioner
+from pipeline.report.inputs import ReportInputs, StageOutput, TrainedCaptioner
 
 NO_CAPTIONS = "it has no captions"
 EXTRACTION = "ExtractFeatures"
@@ -34,14 +35,14 @@ class StoreSummary:
     captioners: list[str]  # These captioners read the store.
 
 
-def items_left_out(corpus: Corpus, models: Mapping[str, TrainedCaptioner]) -> list[LeftOut]:
+def items_left_out(inputs: ReportInputs) -> list[LeftOut]:
     """List the items that were left out, test items first since they change what is scored."""
     causes = {
         name: {key: cause for store in model.stores for key, cause in read_left_out(store.folder).items()}
-        for name, model in models.items()
-    }
+        for name, model in inputs.models.items()
+    } | {name: read_left_out(output.predictions) for name, output in inputs.clip_captioners.items()}
     left_out = []
-    for item in sorted(corpus.items, key=lambda item: item.split != "test"):
+    for item in sorted(inputs.corpus.items, key=lambda item: item.split != "test"):
         captioners = defaultdict(list)
         for name, by_id in causes.items():
             if item.id in by_id or not item.captions:
@@ -56,7 +57,7 @@ def count_by_split(left_out: Sequence[LeftOut]) -> Counter[str]:
 
 def stage_times(outputs: Sequence[StageOutput], models: Mapping[str, TrainedCaptioner]) -> list[StageTime]:
     """Total the time of each stage, longest first. Training is broken down by captioner."""
-    parts = {}
+    parts: dict[Path, tuple[str, str]] = {}
     for name, model in models.items():
         parts |= {phase.folder: (phase.record.stage, name) for phase in model.phases.values()}
         parts[model.card.folder] = ("Train", name)

@@ -12,7 +12,7 @@ from pipeline.decoding.views import Source
 from pipeline.features.engines import EngineOptions
 from pipeline.features.extractor import Extractor
 from pipeline.features.recipes import Recipe
-from pipeline.retrieval.vectors import pooled
+from pipeline.grounding.embeddings import pooled
 from pipeline.settings.index import IndexSettings
 
 

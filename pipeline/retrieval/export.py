@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import os
 import shutil
 from collections import Counter
@@ -21,6 +22,7 @@ from pipeline.corpus.shots import scanning_decoder
 from pipeline.decoding.errors import DecodeError
 from pipeline.decoding.process import DecoderProcess
 from pipeline.decoding.views import Source
+from pipeline.grounding.score import GROUNDING
 from pipeline.retrieval import clip_encoding
 from pipeline.retrieval.export_folder import ExportFolder
 from pipeline.retrieval.footage import SOURCES_FILE, Footage, read_footage
@@ -29,10 +31,9 @@ from pipeline.runtime.errors import PipelineError
 from pipeline.runtime.progress import progress
 from pipeline.settings.general import General
 from pipeline.storage.files import digest
-from pipeline.storage.spreadsheets import write_spreadsheet
+from pipeline.storage.spreadsheets import SPREADSHEETS, write_spreadsheet
 
-SPREADSHEETS = (".csv", ".xlsx")
-HEADER = ("file", "start", "end", "caption", MARK, MODEL_CAPTION)
+HEADER = ("file", "start", "end", "caption", MARK, MODEL_CAPTION, GROUNDING)
 REPLACED = "%s has changed since it was indexed, so its shots are left out. Run `reelcap index` again."
 UNREADABLE = "%s cannot be read: %s. Restore it, or run `reelcap index` again."
 
@@ -48,6 +49,7 @@ class IndexedShot:
     width: int
     height: int
     fps: float
+    grounding: float | None = None  # A shot with no caption has none.
 
     @property
     def clip_name(self) -> str:
@@ -79,12 +81,13 @@ def _read_shots(path: Path) -> list[IndexedShot]:
     with path.open("rb") as file:
         table = pq.ParquetFile(file)
         upgrades.INDEX.upgrade(json.loads(table.schema_arrow.metadata[b"reelcap"]), path)
-        rows = table.read(list(IndexedShot.__annotations__)).to_pylist()
+        columns = [name for name in table.schema_arrow.names if name in IndexedShot.__annotations__]
+        rows = table.read(columns).to_pylist()
     return [IndexedShot(**row | {"file": real_name(row["file"])}) for row in rows]
 
 
 def write_sheet(shots: Sequence[IndexedShot], footage: Footage, path: Path) -> int:
-    """Write the shots of all files but the replaced ones, and return their number."""
+    """Write the shots of all files but the replaced ones, least grounded first, and return their number."""
     if os.path.lexists(path):
         raise PipelineError(f"{path} exists, and may hold your corrections. Name another file.")
     replaced = set()
@@ -98,9 +101,17 @@ def write_sheet(shots: Sequence[IndexedShot], footage: Footage, path: Path) -> i
 
     def cells(shot: IndexedShot) -> list[str | float | None]:
         times = (shot.start, shot.end) if shot.end else (None, None)
-        return [printable_name(str(footage.root / shot.file)), *times, shot.caption, None, shot.caption]
+        return [
+            printable_name(str(footage.root / shot.file)),
+            *times,
+            shot.caption,
+            None,
+            shot.caption,
+            shot.grounding,
+        ]
 
     if current := [shot for shot in shots if shot.file not in replaced]:
+        current.sort(key=lambda shot: -math.inf if shot.grounding is None else shot.grounding)
         path.parent.mkdir(parents=True, exist_ok=True)
         write_spreadsheet(path, HEADER, map(cells, current))
     return len(current)

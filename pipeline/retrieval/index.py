@@ -1,7 +1,7 @@
 """The IndexVideos stage: shots, features and captions joined into one table, and the files of its search."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -15,14 +15,18 @@ from data.corpus import Corpus
 from data.names import printable_name
 from data.readers.shots import MODEL_CAPTION
 from pipeline import upgrades
+from pipeline.cache.shards import Attempt
 from pipeline.corpus.catalogue import read_catalogue
 from pipeline.corpus.left_out import read_left_out, write_left_out
+from pipeline.executors.config import ExecutorConfig
 from pipeline.features.store import Store
+from pipeline.grounding.cached import ground_captions
+from pipeline.grounding.score import GROUNDING
+from pipeline.grounding.text_encoder import BANK_FILE
 from pipeline.retrieval.detection import THUMBNAILS_FILE, read_properties
 from pipeline.retrieval.footage import write_sources
 from pipeline.retrieval.page import write_page, write_thumbnails
 from pipeline.retrieval.published import TABLE_FILE
-from pipeline.retrieval.text_encoder import BANK_FILE
 from pipeline.retrieval.vectors import VectorWriter
 from pipeline.storage.outputs import Outcome
 
@@ -36,6 +40,7 @@ COLUMNS = {
     "height": pa.int32(),
     "fps": pa.float64(),
     "motion": pa.float64(),
+    GROUNDING: pa.float64(),
     MODEL_CAPTION: pa.string(),  # A caption that differs from this column was edited by the user.
 }
 
@@ -53,10 +58,10 @@ class IndexInputs:
     captioner: str
 
 
-def _rows(inputs: IndexInputs, store: Store) -> Iterator[dict[str, Any]]:
+def _rows(
+    inputs: IndexInputs, store: Store, captions: Mapping[str, str], grounding: Mapping[str, float]
+) -> Iterator[dict[str, Any]]:
     """Yield each shot that has features, with its row in the store and the offset of its thumbnail."""
-    lines = inputs.captions.read_bytes().splitlines() if inputs.captions else []
-    captions = {entry["id"]: entry["caption"] for entry in map(json.loads, lines)}
     offset = 0
     for item, shot in zip(inputs.corpus.items, read_properties(inputs.shots), strict=True):
         if item.id in store:
@@ -67,6 +72,7 @@ def _rows(inputs: IndexInputs, store: Store) -> Iterator[dict[str, Any]]:
                 | dict.fromkeys(("caption", MODEL_CAPTION), captions.get(item.id))
                 | {
                     "file": printable_name(item.media),
+                    GROUNDING: grounding.get(item.id),
                     "media": item.media,
                     "row": store.rows[item.id],
                     "offset": offset,
@@ -99,11 +105,17 @@ def _write_table(rows: Sequence[dict[str, Any]], store: Store, inputs: IndexInpu
             writer.write_table(pa.table({**columns, "embedding": embedding}, schema))
 
 
-def write_index(inputs: IndexInputs, folder: Path) -> Outcome:
-    store = Store(inputs.features)
-    rows = list(_rows(inputs, store))
+def write_index(
+    inputs: IndexInputs, executor_config: ExecutorConfig, attempt: Attempt, folder: Path
+) -> Outcome:
+    store, keys = Store(inputs.features), read_catalogue(inputs.shots, inputs.corpus.media_root).keys
+    lines = inputs.captions.read_bytes().splitlines() if inputs.captions else []
+    captions = {entry["id"]: entry["caption"] for entry in map(json.loads, lines)}
+    grounding, cache_name = ground_captions(
+        captions, keys, inputs.features, inputs.text_encoder, executor_config, attempt
+    )
+    rows = list(_rows(inputs, store, captions, grounding))
     _write_table(rows, store, inputs, folder)
-    keys = read_catalogue(inputs.shots, inputs.corpus.media_root).keys
     # An item's key is the digest of its file, followed by that of its times if it has any.
     write_sources({item.media: keys[item.id].partition("-")[0] for item in inputs.corpus.items}, folder)
     write_thumbnails(rows, inputs.shots / THUMBNAILS_FILE, folder)
@@ -117,5 +129,5 @@ def write_index(inputs: IndexInputs, folder: Path) -> Outcome:
     summary = f"{len(rows):,} shots of {files:,} files ({timedelta(seconds=round(seconds))})"
     needed = {"weights": inputs.weights, "text_encoder": inputs.text_encoder}
     details = {name: path.relative_to(inputs.work_dir).as_posix() for name, path in needed.items()}
-    details["precision"] = store.description["precision"]
+    details |= {"precision": store.description["precision"], "pool": cache_name}
     return Outcome(summary, {**details, "root": str(inputs.corpus.media_root), "left_out": len(causes)})

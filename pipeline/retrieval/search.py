@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from data.names import real_name
+from pipeline.grounding.text_encoder import NETWORK_FILE, TOKENIZER_FILE, TextEncoder
 from pipeline.retrieval.published import TABLE_FILE, check_whole, find_index
-from pipeline.retrieval.text_encoder import NETWORK_FILE, TOKENIZER_FILE, TextEncoder
 from pipeline.retrieval.vectors import Vectors
 from pipeline.runtime.errors import PipelineError
 

@@ -10,19 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
+from pipeline.grounding.embeddings import pooled, unit
+
 CANDIDATES = 100  # This many of the best shots are ranked again by their frames.
 TEMPERATURE = 0.02  # The temperature of the softmax over a shot's frames.
 NEIGHBOURS, HUB_WEIGHT = 16, 0.75
-
-
-def unit(vectors: np.ndarray) -> np.ndarray:
-    """Vectors of length 1. Padding stays zero."""
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
-
-
-def pooled(frames: np.ndarray) -> np.ndarray:
-    """Return a shot's embedding, from its frames' vectors of (..., frame, width)."""
-    return unit(unit(frames).sum(-2))
 
 
 def hubness(vectors: np.ndarray, bank: np.ndarray) -> np.ndarray:

@@ -3,12 +3,14 @@
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from data.names import real_name
 from data.readers import sheets
 from data.readers.cells import parse_captions
 from data.readers.entries import located_at
 from data.readers.files import read_text
+from data.readers.times import parse_time
 from pipeline.runtime.errors import PipelineError
 from pipeline.storage.spreadsheets import from_text
 
@@ -18,7 +20,24 @@ CAPTION_KEYS = ("caption", "sentence", "prediction", "pred", "hypothesis", "text
 LIST_KEYS = ("annotations", "predictions", "results")
 EXPECTED = 'Predictions are a JSON list such as [{"image_id": "video1", "caption": "a man is cooking"}].'
 
-Prediction = tuple[str, Any, Any]  # A prediction is its location in the file, its id and its caption.
+FILE_KEYS = ("file", "filename", "video", "path")
+
+
+class Prediction(NamedTuple):
+    location: str
+    id: Any
+    caption: Any
+    entry: Any = None  # The object or the row that it was read from.
+
+
+class TimedPrediction(NamedTuple):
+    """The caption of a part of a file. An image has no times."""
+
+    location: str
+    file: str
+    start: float | None
+    end: float | None
+    caption: str
 
 
 class Pairs(list[tuple[str, Any]]):
@@ -28,29 +47,52 @@ class Pairs(list[tuple[str, Any]]):
 def read_predictions(path: Path) -> dict[str, str]:
     """Return the captions by id. An id that the file gives as a number becomes a string."""
     predictions: dict[str, str] = {}
-    for location, item_id, caption in _read_entries(path):
+    for location, item_id, caption, _ in _read_entries(path):
         if isinstance(item_id, float) and item_id.is_integer():
             item_id = int(item_id)
         if type(item_id) not in (str, int):
             raise PipelineError(
                 f"{location}: the id {item_id!r} is neither text nor a whole number. {EXPECTED}"
             )
-        if type(caption) is list and len(caption) == 1:
-            [caption] = caption
-            if isinstance(caption, Pairs):
-                caption = _field(caption, CAPTION_KEYS, "caption", location)
-        if not isinstance(caption, str):
-            raise PipelineError(
-                f'{location}: the caption of {item_id!r} is not text. Give one sentence, or "" for none.'
-            )
         if str(item_id) in predictions:
             raise PipelineError(
                 f"{location}: {item_id!r} is predicted twice. Keep one caption for each item."
             )
-        predictions[str(item_id)] = caption
+        predictions[str(item_id)] = _text(caption, item_id, location)
     if not predictions:
         raise PipelineError(f"{path} holds no list of predictions. {EXPECTED}")
     return predictions
+
+
+def read_timed_predictions(path: Path) -> list[TimedPrediction]:
+    """Return the captions of a file that has `start` and `end` beside each file's name, and else none."""
+    entries, predictions = _read_entries(path), []
+    rows = [{sheets.column_key(key): value for key, value in entry or ()} for *_, entry in entries]
+    if not any("start" in row for row in rows):
+        return []
+    for (location, _, caption, entry), row in zip(entries, rows, strict=True):
+        file = real_name(str(_field(entry, FILE_KEYS, "file", location)))
+        with located_at(location):
+            start, end = (
+                parse_time(str(row.get(key) or ""), decimal_commas=True) for key in ("start", "end")
+            )
+        start = None if start is None and not end else start or 0.0
+        predictions.append(
+            TimedPrediction(location, file, start, end or None, _text(caption, file, location))
+        )
+    return predictions
+
+
+def _text(caption: Any, item_id: object, location: str) -> str:
+    if type(caption) is list and len(caption) == 1:
+        [caption] = caption
+        if isinstance(caption, Pairs):
+            caption = _field(caption, CAPTION_KEYS, "caption", location)
+    if not isinstance(caption, str):
+        raise PipelineError(
+            f'{location}: the caption of {item_id!r} is not text. Give one sentence, or "" for none.'
+        )
+    return caption
 
 
 def _read_entries(path: Path) -> list[Prediction]:
@@ -75,12 +117,12 @@ def _from_json(text: str, path: Path) -> Iterator[Prediction]:
         else:
             content = next((value for key, value in content if key in LIST_KEYS), content)
     if isinstance(content, Pairs):
-        yield from ((str(path), item_id, caption) for item_id, caption in content)
+        yield from (Prediction(str(path), item_id, caption) for item_id, caption in content)
     elif isinstance(content, list):
         for number, entry in enumerate(content, start=1):
             location = f"{path}, entry {number}"
             item_id = _field(entry, ID_KEYS, "image_id", location)
-            yield location, item_id, _field(entry, CAPTION_KEYS, "caption", location)
+            yield Prediction(location, item_id, _field(entry, CAPTION_KEYS, "caption", location), entry)
 
 
 def _from_table(text: str, path: Path) -> Iterator[Prediction]:
@@ -102,7 +144,8 @@ def _from_table(text: str, path: Path) -> Iterator[Prediction]:
         entry = Pairs(zip(sheet.header[1], map(from_text, cells), strict=True))
         with located_at(location):
             captions = parse_captions(_field(entry, CAPTION_KEYS, "caption", location), "")
-        yield location, _field(entry, ID_KEYS, "id", location), [text for texts in captions for text in texts]
+        texts = [text for texts in captions for text in texts]
+        yield Prediction(location, _field(entry, ID_KEYS, "id", location), texts, entry)
 
 
 def _is_header(keys: Sequence[str]) -> bool:

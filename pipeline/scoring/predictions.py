@@ -23,10 +23,12 @@ def score_file(
     references = {item.id: item.captions for item in corpus.split(split) if item.captions}
     if not references:
         captioned = sorted({item.split for item in corpus.items if item.captions})
-        advice = f"Choose one of: {', '.join(captioned)}." if captioned else "No other split has any either."
+        advice = (
+            f"Choose one of: {', '.join(captioned)}." if captioned else "Add --grounding, which needs none."
+        )
         raise PipelineError(f"The data set's {split!r} split has no reference captions. {advice}")
 
-    predictions = _by_item_id(path, corpus, split, aliases)
+    predictions = by_item_id(path, corpus, split, aliases)
     scorable = {item_id: caption for item_id, caption in predictions.items() if item_id in references}
     if not scorable:
         raise PipelineError(f"{path} predicts only items with no reference captions. Predict the others too.")
@@ -44,11 +46,12 @@ def score_file(
         return replace(scorer.score(scorable, references), left_out=len(left_out))
 
 
-def _by_item_id(path: Path, corpus: Corpus, split: str, aliases: Mapping[str, str]) -> dict[str, str]:
+def by_item_id(path: Path, corpus: Corpus, split: str, aliases: Mapping[str, str]) -> dict[str, str]:
+    """Return the file's captions by item id. All of them have to be for this split."""
     split_of = {item.id: item.split for item in corpus.items}
     predictions = read_predictions(path)
     id_of = {name: name if name in split_of else aliases.get(name, name) for name in predictions}
-    id_of |= _by_file_name(
+    id_of |= by_file_name(
         [name for name, item_id in id_of.items() if item_id not in split_of], corpus, split, path
     )
 
@@ -71,7 +74,7 @@ def _by_item_id(path: Path, corpus: Corpus, split: str, aliases: Mapping[str, st
     return {item_id: predictions[name] for item_id, name in name_of.items()}
 
 
-def _by_file_name(names: Sequence[str], corpus: Corpus, split: str, path: Path) -> dict[str, str]:
+def by_file_name(names: Sequence[str], corpus: Corpus, split: str, path: Path) -> dict[str, str]:
     """Map names that are media file paths to item ids. A name may have extra or missing leading folders."""
     by_stem, id_of = defaultdict(list), {}
     for item in corpus.items if names else ():

@@ -78,7 +78,7 @@ class EffectiveSettings:
 
     def _took_preset(self, name: str, key: str, value: object) -> bool:
         spec = self.specs.get(name.partition(".")[0])
-        is_for_others = spec is not None and bool(spec.pretrained_backbones()) and key != name
+        is_for_others = spec is not None and not (spec.is_word_level or spec.plugin) and key != name
         return not is_for_others and format_value(value) == format_value(self.values[name])
 
     def origin(self, name: str) -> str:

@@ -6,7 +6,7 @@ from models.captioners.spec import setting
 
 DEVICE_FORM = (r"auto|(cpu|mps|cuda)(:[0-9]+)?", "Write auto, cpu, mps, cuda or cuda:1.")
 # The settings that change results. The others change only how the work is done.
-RESULT_SETTINGS = ("decoder", "precision", "min_count", "svo", "java", "demo_clips")
+RESULT_SETTINGS = ("decoder", "precision", "min_count", "svo", "java", "grounding", "demo_clips")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +22,7 @@ class General:
     min_count: int = setting(0, "Minimum count of a vocabulary word; 0 chooses it to suit the corpus")
     svo: str = setting("rules", "Subject-verb-object extractor: rules or spacy", choices=("rules", "spacy"))
     java: bool = setting(True, "Score with Java if it is installed; METEOR needs it")
+    grounding: bool = setting(False, "Score how well the frames support each caption, by SigLIP")
     demo_clips: int = setting(320, "Number of clips in the demo data set", least=10, most=1_000_000)
 
     device: str = setting("auto", "Device to compute on: auto, cpu, mps, cuda or cuda:1", form=DEVICE_FORM)

@@ -2,9 +2,15 @@
 
 from dataclasses import dataclass
 
-from models.captioners.spec import MAX_RATE, MAX_SAMPLES, Stream, setting
+from models.captioners.spec import (
+    EMBEDDING_BACKBONE,
+    EMBEDDING_STREAM,
+    MAX_RATE,
+    MAX_SAMPLES,
+    Stream,
+    setting,
+)
 
-BACKBONE = "siglip-base"  # Its image tower embeds the shots, and its text tower the queries.
 # What the index and DetectShots start from. Footage is cut, and no number of bad files stops them.
 INDEXING = {"shots": True, "max_failures": 1}
 
@@ -16,12 +22,14 @@ class IndexSettings:
     max_shot: float = setting(30.0, "Seconds above which a shot is split into equal parts; 0 splits none")
     index_captions: bool = setting(True, "Caption each shot of the index")
     index_rate: float = setting(
-        0.5, "Frames a second that a shot's embedding is made of; 0 always takes index_frames", most=MAX_RATE
+        EMBEDDING_STREAM.rate,
+        "Frames a second that a shot's embedding is made of; 0 always takes index_frames",
+        most=MAX_RATE,
     )
     index_frames: int = setting(
-        8, "Most frames that a shot's embedding is made of", least=1, most=MAX_SAMPLES
+        EMBEDDING_STREAM.count, "Most frames that a shot's embedding is made of", least=1, most=MAX_SAMPLES
     )
 
     @property
     def stream(self) -> Stream:
-        return Stream(BACKBONE, "pooled", self.index_frames, self.index_rate)
+        return Stream(EMBEDDING_BACKBONE, "pooled", self.index_frames, self.index_rate)

@@ -15,6 +15,7 @@ FEW_ITEMS = 30  # Scores on fewer items are mostly noise, and their bootstrap in
 MBR_WORDS = 30  # `finetune` uses MBR up to this mean caption length. Longer samples seldom agree.
 MANY_CAPTIONS = 5  # With at least this many captions per clip, MBR draws more samples.
 INT8: Preset = {"precision": "int8"}  # `finetune`, the pretrained captioner and the index start from this.
+GROUNDED: Preset = {"grounding": True}
 TRIAL: Preset = {"min_steps": 10}  # Without this, a few items under --limit would train as long as many.
 
 
@@ -135,6 +136,7 @@ def best(data: DataKind) -> Preset:
     )
     return {
         **CPU,
+        **GROUNDED,
         **for_each("transformer", backbone="siglip-base", **by_media),
         **for_each("transformer", averaging=1, keep_last=True, halve_every=0, consensus=False),
         **for_each("transformer", feature_dropout=0.3, batch_size=20, captions_per_video=5),
@@ -168,6 +170,6 @@ PRESETS: dict[str, Callable[[DataKind], Preset]] = {
     "gpu": lambda _: GPU,
     "paper": lambda data: paper_preset(data.format),
     "best": best,
-    FINETUNE: lambda data: INT8 | finetune(data),
+    FINETUNE: lambda data: INT8 | GROUNDED | finetune(data),
 }
 PRESET_CAPTIONERS = {"best": "best", FINETUNE: "vlm"}  # These presets have a default captioner.

@@ -17,6 +17,7 @@ from models.captioners.registry import (
     spec_class,
     spec_from,
 )
+from models.captioners.server_spec import SERVER
 from models.captioners.spec import ClipSettings, FrameSettings, Spec, Stream, listed
 from models.errors import suggest
 from pipeline.runtime.errors import PipelineError
@@ -131,7 +132,9 @@ def groups_with(key: str, origin: str) -> tuple[list[str], str]:
         advice = suggest(section, [*captioner_names(), *PATH_SECTIONS, *SECTIONS])
         raise PipelineError(f"{origin}: '{section}' in '{key}' is not a captioner. {advice}")
     name = name.lower().replace("-", "_")
-    candidates = [section] if section else [*SHARED_GROUPS, *captioner_names()]
+    # A bare name is never the server's, since `frames` or `model` for the others would change what it costs.
+    everyone = [group for group in (*SHARED_GROUPS, *captioner_names()) if group != SERVER]
+    candidates = [section] if section else everyone
     if groups := [group for group in candidates if name in fields_of(group)]:
         return groups, name
     if name in fields_of("general"):
@@ -175,7 +178,7 @@ def resolve(layers: Mapping[str, Overrides], preset: Overrides | None = None) ->
     ours = {field for group in (*SHARED_GROUPS, *CAPTIONERS) for field in fields_of(group).values()}
     for name in set(captioner_names()) - set(CAPTIONERS):  # A plug-in's own default beats a preset.
         values[name] = {key: value for key, value in values[name].items() if fields_of(name)[key] in ours}
-    for name in (name for name, spec in CAPTIONERS.items() if spec().pretrained_backbones()):
+    for name in (name for name, spec in CAPTIONERS.items() if not spec.is_word_level):
         # A preset's bare settings are for networks that are trained from scratch.
         values[name] = {
             key: value for key, value in values[name].items() if f"{name}.{key}" in (preset or {})

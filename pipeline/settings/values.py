@@ -11,6 +11,8 @@ from pipeline.runtime.errors import PipelineError
 # Default upper limits, which leave room in torch's 64-bit seeds and 32-bit floats.
 MAX_INT, MAX_FLOAT = 2**63 - 1, 1e30
 
+URL_SECRETS = re.compile(r"(?<=//).*(?=@)|(?<=\?).*")  # A password or a query, which no message repeats.
+
 TRUE_WORDS, FALSE_WORDS = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
 
 
@@ -39,7 +41,8 @@ def parse_value(field: Field[Any], raw: object, label: str) -> Any:
     text = str(raw).strip()
 
     def invalid(cause: str) -> PipelineError:
-        return PipelineError(f"{label} cannot be '{text}'. {cause}")
+        shown = URL_SECRETS.sub("...", text) if "://" in text else text
+        return PipelineError(f"{label} cannot be '{shown}'. {cause}")
 
     if field.type is bool:
         if text.lower() not in TRUE_WORDS + FALSE_WORDS:

@@ -12,6 +12,8 @@ from pipeline.storage.files import replacing
 # A spreadsheet treats such a cell as a formula, even in quotes. Apostrophes match so escaping is reversible.
 FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r\n])")
 
+SPREADSHEETS = (".csv", ".xlsx")
+
 Cell = str | float | None
 
 

@@ -15,7 +15,7 @@ from torch.nn import functional
 from data.tokens import tokenize
 from models.captioners.batch import Videos
 from models.captioners.layers import floored
-from models.captioners.spec import Spec
+from models.captioners.spec import EMBEDDINGS, Spec
 from models.tensors import load_tensors, serialise
 from pipeline.features.neighbours import nearest_neighbours
 from pipeline.features.splits import BLOCK, Split
@@ -101,7 +101,9 @@ def build_datastore(split: Split, spec: Spec) -> Datastore:
     """Build it from the training split, or from evenly spaced items of a large one."""
     captions = sum(len(item.captions) for item in split.items)
     kept = np.arange(0, len(split), int(np.ceil(max(len(split) / MAX_ITEMS, captions / MAX_CAPTIONS))))
-    streams = [name for name, stream in spec.inputs().items() if stream.layer != "pixels"]
+    streams = [
+        name for name, stream in spec.inputs().items() if stream.layer != "pixels" and name != EMBEDDINGS
+    ]
     blocks = [
         means_of(split.videos(kept[start : start + BLOCK]), streams) for start in range(0, len(kept), BLOCK)
     ]

@@ -14,12 +14,14 @@ from typing import Any
 
 from models.backbones.card import CARD_FILE, BackboneCard
 from models.backbones.registry import RANDOM_WEIGHTS, known_backbone
+from models.captioners.clip_spec import ClipSpec
 from models.captioners.registry import EnsembleSpec, is_captioner, spec_class, spec_from
-from models.captioners.spec import WEIGHTS_FILE, Spec, Stream
+from models.captioners.spec import EMBEDDING_BACKBONE, EMBEDDINGS, WEIGHTS_FILE, Spec, Stream
 from models.errors import stage_command
 from pipeline.corpus.text import VOCABULARY_FILE
 from pipeline.features.recipes import Recipe, folder_name, precision_for
 from pipeline.features.weights import hash_weights
+from pipeline.grounding.text_encoder import BANK_FILE, TEXT_FOLDER, link_text_encoder
 from pipeline.runtime.errors import USER_ERRORS, PipelineError
 from pipeline.settings.resolve import check_together, fields_of
 from pipeline.settings.values import parse_value
@@ -95,6 +97,10 @@ def backbone_folder(model: Path, backbone: str) -> Path:
     return model / BACKBONES / folder_name(backbone)
 
 
+def text_tower_folder(model: Path) -> Path:
+    return backbone_folder(model, EMBEDDING_BACKBONE) / TEXT_FOLDER
+
+
 def _network_files(folder: Path) -> list[str]:
     """Return the files that the captioner saved, with its metadata and datastore."""
     skipped = (*NOT_THE_NETWORK, MODEL_FILE)
@@ -107,20 +113,24 @@ def has_same_network(model: Path, original: Path) -> bool:
     return filecmp.cmpfiles(model, original, names, shallow=False)[0] == names
 
 
-def write_model(card: ModelCard, trained: Path, backbones: Mapping[str, Path]) -> None:
+def write_model(
+    card: ModelCard, trained: Path, backbones: Mapping[str, Path], text_tower: Path | None
+) -> None:
     """Fill the card's folder from the last phase of training and the fetched backbones."""
     for name in _network_files(trained):
         (card.folder / name).parent.mkdir(parents=True, exist_ok=True)
         link_or_copy(trained / name, card.folder / name)
-    link_backbones(card, backbones)
+    link_backbones(card, backbones, text_tower)
     save_card(card)
 
 
-def link_backbones(card: ModelCard, backbones: Mapping[str, Path]) -> None:
+def link_backbones(card: ModelCard, backbones: Mapping[str, Path], text_tower: Path | None) -> None:
     ignored = shutil.ignore_patterns(*BOOKKEEPING, TOKEN_FILE)
     for backbone, fetched in backbones.items():
         target = backbone_folder(card.folder, backbone)
         shutil.copytree(fetched, target, copy_function=link_or_copy, ignore=ignored)
+    if text_tower:
+        link_text_encoder(text_tower, text_tower_folder(card.folder))
 
 
 def save_card(card: ModelCard) -> None:
@@ -147,6 +157,8 @@ def read_model(folder: Path) -> ModelCard:
     for name in (saved["captioner"], *(key.rpartition(".")[0] for key in saved["settings"])):
         if name and not is_captioner(name):
             raise _unknown(folder, "captioner", name)
+        if name and issubclass(spec_class(name), ClipSpec):  # A folder must never choose a server to call.
+            raise PipelineError(f"{path} names {name}, which has no model folder. Use --captioner {name}.")
     try:
         spec = _checked_spec(saved["captioner"], saved["settings"])
         decoder, precision = (
@@ -223,6 +235,8 @@ def weights_digest(card: ModelCard) -> str:
 def model_digests(card: ModelCard) -> list[str]:
     """Digests of all that decides the model's captions. They are equal for a copy of the folder."""
     names = [MODEL_FILE, METADATA_FILE, *([VOCABULARY_FILE] if card.spec.is_word_level else [])]
+    if EMBEDDINGS in card.spec.inputs():  # This small file changes with the text tower.
+        names.append(str(text_tower_folder(Path()) / BANK_FILE))
     cards = sorted(card.folder.glob(f"{BACKBONES}/*/{CARD_FILE}"))  # Each has the hash of its weights.
     specs = (card.spec, *(member.spec for member in card.spec.members().values()))
     plugins = (spec.plugin for spec in (*specs, *map(known_backbone, card.backbones)) if spec)

@@ -1,6 +1,6 @@
 """The one way from features to text, for validation, prediction, new files and streams."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -14,6 +14,7 @@ from pipeline.runtime.devices import AdaptiveBatch
 from pipeline.runtime.errors import PipelineError
 from pipeline.trained.datastore import Datastore
 from pipeline.trained.mbr import TEMPERATURES, Candidates, rank_candidates
+from pipeline.trained.reranking import Reranker
 
 T = TypeVar("T")
 Result = TypeVar("Result")
@@ -35,14 +36,33 @@ def _generate(network: Captioner, videos: Videos, options: GenerationOptions) ->
 
 
 def generate_captions(
-    network: Captioner, videos: Videos, datastore: Datastore | None = None, greedy: bool = False
+    network: Captioner,
+    videos: Videos,
+    datastore: Datastore | None = None,
+    reranker: Reranker | None = None,
+    greedy: bool = False,
 ) -> list[Caption]:
-    """Caption each video: by MBR decoding if there is a datastore, and else by beam or greedy search."""
+    """Caption each video: by MBR decoding if there is a datastore, and else by beam or greedy search.
+
+    A reranker chooses among MBR's best candidates, or among the network's alternatives if it has any.
+    """
     if datastore:
-        how = (datastore.neighbour_weight, datastore.whole_sentences)
-        return [candidates.best(*how) for candidates in mbr_candidates(network, videos, datastore)]
+        return choose_candidates(mbr_candidates(network, videos, datastore), videos, datastore, reranker)
+    with torch.no_grad():
+        if reranker and (alternatives := network.eval().alternatives(videos)):
+            return list(map(reranker.choose_answer, alternatives, reranker.frames_of(videos)))
     options = GenerationOptions(1 if greedy else network.spec.beam_size, network.spec.length_penalty)
     return [captions[0] for captions in _generate(network, videos, options)]
+
+
+def choose_candidates(
+    candidates: Iterable[Candidates], videos: Videos, datastore: Datastore, reranker: Reranker | None
+) -> list[Caption]:
+    """Return the best of each video's candidates."""
+    rankings = [video.ranked(datastore.neighbour_weight, datastore.whole_sentences) for video in candidates]
+    if reranker:
+        return list(map(reranker.choose_sample, rankings, reranker.frames_of(videos)))
+    return [ranking[0][0] for ranking in rankings]
 
 
 def mbr_candidates(network: Captioner, videos: Videos, datastore: Datastore) -> Iterator[Candidates]:
@@ -74,10 +94,13 @@ def caption_split(
     split: Split,
     batch: AdaptiveBatch,
     datastore: Datastore | None = None,
+    reranker: Reranker | None = None,
     greedy: bool = False,
 ) -> Iterator[Caption]:
     return in_batches(
         range(len(split)),
         batch,
-        lambda indices: generate_captions(network, split.videos(np.array(indices)), datastore, greedy),
+        lambda indices: generate_captions(
+            network, split.videos(np.array(indices)), datastore, reranker, greedy
+        ),
     )

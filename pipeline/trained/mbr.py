@@ -7,7 +7,6 @@ the captions of the nearest training items. The weight of each kind is fitted on
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
 
 import numpy as np
 
@@ -35,12 +34,17 @@ class Candidates:
     def expected(self, neighbour_weight: float) -> np.ndarray:
         return (1 - neighbour_weight) * self.by_samples + neighbour_weight * self.by_neighbours
 
-    def best(self, neighbour_weight: float, whole_sentences: bool = False) -> Caption:
-        """Return the caption with the best expected score that does not loop and, if asked, is a sentence."""
-        ranked = np.argsort(-self.expected(neighbour_weight), kind="stable")
-        sound = [self.captions[index] for index in ranked if not has_loop(self.tokens[index])]
-        preferred = (caption for caption in sound if not whole_sentences or is_sentence(caption.text))
-        return next(chain(preferred, sound), self.captions[ranked[0]])
+    def ranked(self, neighbour_weight: float, whole_sentences: bool = False) -> list[tuple[Caption, float]]:
+        """Return the captions with their expected scores, best first.
+
+        Those that loop are left out and, if asked, those that are not sentences, unless none would be left.
+        """
+        expected = self.expected(neighbour_weight)
+        order = np.argsort(-expected, kind="stable").tolist()
+        order = [index for index in order if not has_loop(self.tokens[index])] or order[:1]
+        if whole_sentences:
+            order = [index for index in order if is_sentence(self.captions[index].text)] or order
+        return [(self.captions[index], float(expected[index])) for index in order]
 
 
 def rank_candidates(captions: Sequence[Caption], cider: CiderD, neighbours: Neighbours | None) -> Candidates:

@@ -1,19 +1,22 @@
 """The pretrained captioner as a model's folder, for captioning with no training."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from models.backbones.registry import find_backbone
+from models.captioners.spec import EMBEDDING_BACKBONE, EMBEDDINGS
 from models.captioners.vlm_spec import VlmSpec
 from pipeline.corpus.user_files import files_at
 from pipeline.features.weights import fetch_weights
+from pipeline.grounding.text_encoder import write_text_encoder
 from pipeline.settings.presets import FINETUNE, PRESET_CAPTIONERS
 from pipeline.settings.resolve import Settings, check_together
 from pipeline.storage.files import digest
 from pipeline.storage.locks import locked
-from pipeline.storage.outputs import Draft, read_record
-from pipeline.trained.folder import ModelCard, save_card
+from pipeline.storage.outputs import Draft, Outcome, read_record
+from pipeline.trained.folder import ModelCard, backbone_folder, save_card, text_tower_folder
 from pipeline.trained.metadata import Metadata
 
 CAPTIONER = PRESET_CAPTIONERS[FINETUNE]
@@ -30,7 +33,7 @@ def pretrained_card(settings: Settings, folder: Path) -> ModelCard:
 
 
 def write_pretrained(card: ModelCard) -> None:
-    """Complete a model's folder that holds only its backbone."""
+    """Complete a model's folder that holds only its backbones."""
     from pipeline.trained.networks import new_network, save_network
 
     metadata = Metadata(None, (), {})
@@ -38,25 +41,32 @@ def write_pretrained(card: ModelCard) -> None:
     save_card(card)
 
 
+def _fetch_pretrained(card: ModelCard, sources: Mapping[str, str]) -> None:
+    for name, source in sources.items():
+        backbone_folder(card.folder, name).mkdir(parents=True)
+        fetch_weights(name, source, backbone_folder(card.folder, name))
+    if EMBEDDINGS in card.spec.inputs():
+        text_tower_folder(card.folder).mkdir()
+        write_text_encoder(sources[EMBEDDING_BACKBONE], text_tower_folder(card.folder))
+    write_pretrained(card)
+
+
 def cached_pretrained(settings: Settings) -> ModelCard:
     """Return the model in the user's cache, with these settings. Only its first use needs the network."""
     from huggingface_hub import cached_assets_path
 
     card = pretrained_card(settings, Path())
-    [backbone] = card.spec.pretrained_backbones()
-    source = settings.weights.get(backbone) or find_backbone(backbone).weights
-    made_from: dict[str, Any] = {"version": VERSION, "backbone": backbone, "source": source}
-    if (local := Path(source).expanduser().absolute()).exists():  # A change to any of its files is noticed.
-        made_from |= {"source": str(local), "files": files_at(local, local).stats}
+    sources = {name: settings.weights.get(name) or find_backbone(name).weights for name in card.backbones}
+    made_from: dict[str, Any] = {"version": VERSION, **sources}
+    for name, source in sources.items():
+        if (local := Path(source).expanduser().absolute()).exists():  # A change to any file is noticed.
+            made_from[name] = {"source": str(local), "files": files_at(local, local).stats}
 
     folder = cached_assets_path("reelcap", "default", "models") / f"{CAPTIONER}-{digest(made_from)}"
     if not read_record(folder):
         with locked(folder):
             if not read_record(folder):  # Another process may have made it while this one waited.
                 draft = Draft(folder, resumable=False, rerun_token="")
-                unfinished = replace(card, folder=draft.path)
-                unfinished.pretrained[backbone].mkdir(parents=True)
-                outcome = fetch_weights(backbone, source, unfinished.pretrained[backbone])
-                write_pretrained(unfinished)
-                draft.publish("FetchWeights", made_from, outcome)
+                _fetch_pretrained(replace(card, folder=draft.path), sources)
+                draft.publish("FetchWeights", made_from, Outcome("as it was pretrained"))
     return replace(card, folder=folder)

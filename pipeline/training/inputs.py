@@ -22,5 +22,6 @@ class TrainInputs:
     previous: Path | None = None  # The folder of the phase before this one.
     members: Mapping[str, Path] = field(default_factory=dict)  # The last phases of an ensemble's members.
     pretrained: Mapping[str, Path] = field(default_factory=dict)  # The backbones that the network reads.
+    text_tower: Path | None = None  # Only a phase that decodes by grounding has one.
     start: Path | None = None  # A trained model to start from.
     start_member: str = ""  # The member to start from, if that model is an ensemble.

@@ -23,10 +23,11 @@ from pipeline.storage.files import remove_folder
 from pipeline.storage.locks import locked
 from pipeline.storage.outputs import Outcome
 from pipeline.trained.datastore import build_datastore
-from pipeline.trained.generation import in_batches, mbr_candidates
+from pipeline.trained.generation import choose_candidates, in_batches, mbr_candidates
 from pipeline.trained.mbr import DEFAULT_WEIGHT, Candidates, fit_neighbour_weight
 from pipeline.trained.metadata import MEMORY_STORE
 from pipeline.trained.networks import save_network
+from pipeline.trained.reranking import load_reranker
 from pipeline.training.batches import CaptionDataset
 from pipeline.training.checkpoints import remove_checkpoints
 from pipeline.training.initialisation import initial_network
@@ -157,11 +158,12 @@ def prepare_mbr(run: PhaseRun) -> Outcome:
         for item, video in zip(items.tolist(), candidates, strict=True)
     ]
     weight = fit_neighbour_weight(candidates, scores) if run.spec.neighbours else 0.0
-    replace(datastore, neighbour_weight=weight).save(run.folder)
-    chosen = (
-        true[video.captions.index(video.best(weight, datastore.whole_sentences))]
-        for video, true in zip(candidates, scores, strict=True)
-    )
+    datastore = replace(datastore, neighbour_weight=weight)
+    datastore.save(run.folder)
+    reranker, chosen = load_reranker(run.spec, run.inputs.text_tower), []
+    for item, video, true in zip(items, candidates, scores, strict=True):
+        [caption] = choose_candidates([video], validation.split.videos(np.array([item])), datastore, reranker)
+        chosen.append(true[video.captions.index(caption)])
     cider, size = 100 * fmean(chosen), len(datastore.captions)
     summary = f"{size:,} items in the datastore, with a weight of {weight:.2f}; validation CIDEr {cider:.1f}"
     return Outcome(summary, {"share": weight, "val_cider": cider})

@@ -18,6 +18,7 @@ from pipeline.captioning.clips import (
     UnreadableFile,
     create_captioner,
     named_clip_captioner,
+    server_assignments,
 )
 from pipeline.decoding.errors import Cause, DecodeError
 from pipeline.decoding.views import Source
@@ -52,6 +53,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--model", type=Path, metavar="DIR", help="such as work/models/vlm; pretrained if left out"
     )
+    parser.add_argument("--server", default="", metavar="URL", help="ask a model behind OpenAI's chat API")
+    parser.add_argument("--server-model", default="", metavar="NAME", help="if it has more than one")
     parser.add_argument("--prompt", default="", metavar="TEXT", help="what to ask, in place of one sentence")
     parser.add_argument(
         "--set", action="append", default=[], metavar="K=V", help="with no --model, as in vlm.frames=4"
@@ -76,6 +79,7 @@ def check(arguments: Namespace, file_count: int) -> None:
     """Refuse flags that do not fit together before the model is loaded, which takes some seconds."""
     if (arguments.every or arguments.shots) and not arguments.json and file_count > 1:
         raise PipelineError(f"WebVTT holds one video, and there are {file_count}. Name one, or add --json.")
+    server_assignments(arguments.server, arguments.server_model)  # This refuses a model without a server.
     if arguments.rate and not arguments.stream:
         raise PipelineError("--rate is the rate of --stream. Give both or neither.")
     if arguments.stream and arguments.category:
@@ -108,7 +112,10 @@ def lasting_objects() -> Iterator[None]:
 
 def open_clip_captioner(name: str, arguments: Namespace) -> ClipCaptioner:
     prompt = {f"{name}.prompt": arguments.prompt} if arguments.prompt.strip() else {}
-    settings = resolve({"--set": parse_assignments(",".join(arguments.set)), "--prompt": prompt})
+    server = parse_assignments(",".join(server_assignments(arguments.server, arguments.server_model)))
+    settings = resolve(
+        {"--set": parse_assignments(",".join(arguments.set)), "--server": server, "--prompt": prompt}
+    )
     check_together(name, settings.captioners[name])
     return create_captioner(cast(ClipSpec, settings.captioners[name]))
 
@@ -187,7 +194,7 @@ def run(arguments: Namespace) -> int:
         return 1
 
     failed = len(absent)
-    name = named_clip_captioner(",".join(arguments.captioner), has_model=bool(arguments.model))
+    name = named_clip_captioner(",".join(arguments.captioner), bool(arguments.model), bool(arguments.server))
     with closing(open_clip_captioner(name, arguments) if name else open_model(arguments)) as captioner:
         for line in output(captioner, [file for file in files if file not in absent], arguments):
             if isinstance(line, Exception):

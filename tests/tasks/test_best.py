@@ -19,7 +19,7 @@ from tests.conftest import TINY
 from tests.pipeline.decoding.clips import numbered, tone, write_video, write_with_sound
 from tests.tasks.folders import build, copy_of, newest, read, stages_in
 
-SMALL = f"{TINY},backbone=dinov2-small,frame_size=56,best.samples=12"
+SMALL = f"{TINY},backbone=dinov2-small,frame_size=56,best.samples=12,grounding=false"
 
 
 def best(dataset, work, *more):

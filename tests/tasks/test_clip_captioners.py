@@ -33,9 +33,11 @@ def test_caption_files_lists_a_clip_that_it_fails_on(pictures, luigi, folder):
     assert "It refused." in pictures.only("captions/*/left-out.tsv").read_text()
 
 
-def test_predict_takes_it_and_run_all_says_that_it_has_no_model(pictures, luigi, folder):
-    flags = ["--dataset", pictures.dataset, "--captioners", PLUGIN]
-    luigi("Predict", *flags, cwd=folder)
-    predictions = read(pictures.only("predictions/*/predictions.json"))
+def test_run_all_scores_it_and_train_says_that_it_has_no_model(pictures, luigi, folder):
+    flags = ["--dataset", pictures.dataset, "--captioners", PLUGIN, "--set", "java=false"]
+    luigi("RunAll", *flags, cwd=folder)
+    predictions = read(pictures.only("*.predictions.json"))
     assert predictions == [{"image_id": name, "caption": name} for name in ("p12", "p13", "p14")]
-    assert "has no model to train" in luigi("RunAll", *flags, cwd=folder, check=False).stderr
+    [row] = read(pictures.work / "results.json")["captioners"].values()
+    assert (row["items"], row["CIDEr"]) == (3, 0)
+    assert "has no model to train" in luigi("Train", *flags, cwd=folder, check=False).stderr

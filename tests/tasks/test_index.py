@@ -18,7 +18,9 @@ from PIL import Image, ImageDraw
 
 from benchmarks.footage import encode, pan
 from data.readers import read_corpus
+from models.captioners.spec import EMBEDDING_BACKBONE
 from pipeline.cache.shards import MANIFEST_FILE
+from pipeline.captioning import load_model
 from pipeline.corpus.left_out import read_left_out
 from pipeline.decoding.process import DecoderProcess
 from pipeline.decoding.sound import read_wave
@@ -27,9 +29,9 @@ from pipeline.retrieval import detection
 from pipeline.retrieval.published import find_index
 from pipeline.retrieval.search import open_index
 from pipeline.runtime.errors import PipelineError
-from pipeline.settings.index import BACKBONE
-from tasks import CaptionFiles, DetectShots, ExtractFeatures, IndexVideos, RunAll
+from tasks import CaptionFiles, DetectShots, ExtractFeatures, IndexVideos, RunAll, Train
 from tasks.commands import main
+from tests.chat_server import answer, chat_server
 from tests.pipeline.decoding.clips import tone, write_with_sound
 from tests.tasks.pictures import captured, damage
 from tests.tasks.test_kills import kill_when, start
@@ -236,6 +238,77 @@ def test_a_captioner_of_clips_captions_the_shots(archive, reelcap):
     assert [row["caption"] for row in archive.rows] == ["=sound", "shapes", "shapes", "shapes"]
 
 
+def test_a_server_captions_the_shots_and_a_false_caption_is_exported_first(archive, tmp_path):
+    said = iter(["a grey picture", "a red circle", "a man riding a horse", "a green triangle"])
+    with chat_server() as server:
+        server.respond = lambda _: answer(next(said))
+        archive.run(settings="server.concurrency=1", server=server.url)
+    assert archive.reelcap("export", "--index", "--to", sheet := tmp_path / "review.csv").succeeded
+    captions = [row["caption"] for row in csv.DictReader(sheet.read_text(encoding="utf-8-sig").splitlines())]
+    assert captions[0] == "a man riding a horse" and set(captions[2:]) == {"a red circle", "a green triangle"}
+
+
+def test_footage_with_no_references_is_scored_from_the_stored_features(archive, tmp_path, monkeypatch):
+    def score(*captions):
+        shots = zip((0, 1.5, 3), captions, strict=True)
+        lines = [f"shapes.mp4,{start},{start + 1.5},{caption}" for start, caption in shots]
+        (tmp_path / "theirs.csv").write_text("\n".join(["file,start,end,caption", *lines]))
+        (sheet := tmp_path / "scores.csv").unlink(missing_ok=True)
+        flags = ["--dataset", archive.footage, "--grounding", "--per-item", sheet, "--json"]
+        overall = json.loads(archive.reelcap("score", tmp_path / "theirs.csv", *flags).log)
+        return overall, list(csv.DictReader(sheet.read_text(encoding="utf-8-sig").splitlines()))
+
+    monkeypatch.setattr(DecoderProcess, "decode", None)
+    true, true_rows = score(*(f"{name} on a white background" for name in SHAPES))
+    assert (true["self-retrieval"], true["distinct"]) == (100, 100) and "|items:3|" in true[
+        "grounding_signature"
+    ]
+    assert true["grounding_interval"][0] <= true["grounding"] <= true["grounding_interval"][1]
+    assert list(true_rows[1].items())[:2] == [
+        ("id", "shapes@1.5"),
+        ("caption", "a blue square on a white background"),
+    ]
+
+    _, false_rows = score(*(f"{name} on a sandy beach" for name in SHAPES))
+    assert all(
+        float(f["grounding"]) < float(t["grounding"]) for f, t in zip(false_rows, true_rows, strict=True)
+    )
+    vague, _ = score(*["a shape"] * 3)
+    assert vague["self-retrieval"] == vague["distinct"] == pytest.approx(100 / 3)
+
+
+def test_fine_tuning_is_scored_and_decoded_by_grounding(archive, tmp_path):
+    rows = [
+        f"{name} {split},shapes.mp4,{1.5 * number},{1.5 * number + 1.5},{name},{split}"
+        for number, name in enumerate(SHAPES)
+        for split in ("train", "val", "test")
+    ]
+    (table := archive.footage / "mine.csv").write_text("\n".join(["id,file,start,end,caption,split", *rows]))
+    settings = "vlm.learning_rate=0.01,vlm.min_steps=100"
+    archive.run(RunAll, settings, dataset=table, preset="finetune")
+    results = json.loads((archive.work / "results.json").read_text())
+    row, constant = results["captioners"]["vlm"], results["baselines"]["constant sentence"]
+    assert row["self-retrieval"] == 100 and row["grounding"] > constant["grounding"]
+    assert row["grounding_interval"][0] <= row["grounding"] <= row["grounding_interval"][1]
+    page = (archive.work / "report.html").read_text()
+    assert "Least supported captions" in page and row["grounding_signature"] in page
+
+    flags = ["--dataset", table, "--grounding", "--json"]
+    scored = json.loads(
+        archive.reelcap("score", archive.work / "vlm.predictions.json", *flags).log.splitlines()[-1]
+    )
+    assert scored["grounding"] == pytest.approx(row["grounding"]) and scored["CIDEr"] == pytest.approx(
+        row["CIDEr"]
+    )
+
+    model = archive.work / "models/vlm"
+    with load_model(model) as loaded:
+        assert loaded.reranker and loaded.caption(archive.footage / "shapes.mp4", 1.5, 3) == "a blue square"
+    again = archive.run(Train, f"{settings},vlm.grounding_weight=0", dataset=table, preset="finetune")
+    assert again.stages == ["Train vlm-choice", "Train vlm"]
+    archive.run(Train, "vlm.model=,vlm.min_steps=1", dataset=table, preset="finetune", init_from=model)
+
+
 def test_the_help_of_index_lists_its_flags_and_settings_and_none_of_training(reelcap):
     text = reelcap("index", "--help").stdout
     assert all(name in text for name in ("--work-dir", "--model", "index_captions=true", "min_shot="))
@@ -244,7 +317,10 @@ def test_the_help_of_index_lists_its_flags_and_settings_and_none_of_training(ree
 
 def test_a_killed_index_goes_on_from_its_last_shard(archive):
     encode(archive.footage / "new.mp4", chain.from_iterable(pan(seed, 36) for seed in range(10, 18)))
-    shards, settings = f"shards/{BACKBONE}-*/[!.]*/{MANIFEST_FILE}", "index_captions=false,shard_size=1"
+    shards, settings = (
+        f"shards/{EMBEDDING_BACKBONE}-*/[!.]*/{MANIFEST_FILE}",
+        "index_captions=false,shard_size=1",
+    )
     before, flags = (
         len(list(archive.work.glob(shards))),
         ["--dataset", archive.footage, "--work-dir", archive.work],
@@ -295,8 +371,11 @@ def test_a_users_page_is_kept_and_a_damaged_index_is_made_again(archive):
 def test_the_loop_from_a_corrected_spreadsheet_to_a_new_index(archive, tmp_path):
     assert archive.reelcap("export", "--index", "--to", sheet := tmp_path / "elsewhere/checked.csv").succeeded
     header, *rows = csv.reader(sheet.read_text(encoding="utf-8-sig").splitlines(keepends=True))
-    for row in rows[1:]:
-        row[header.index("caption")] = "a red picture"
+    grounding = [float(row[header.index("grounding")]) for row in rows]
+    assert grounding == sorted(row["grounding"] for row in archive.rows) and len(set(grounding)) == 4
+    for row in rows:
+        if row[header.index("file")].endswith("shapes.mp4"):
+            row[header.index("caption")] = "a red picture"
     with sheet.open("w", newline="") as file:
         csv.writer(file).writerows([header, *rows])
     assert "may hold your corrections" in archive.reelcap("export", "--index", "--to", sheet).log

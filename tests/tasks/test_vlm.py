@@ -23,7 +23,10 @@ from tests.tasks.folders import read
 from tests.tasks.pictures import SHADES, captured, damage
 from tests.tiny_vlm import write_checkpoint
 
-SMALL = "java=false,engine=torch,vlm.max_tokens=8,vlm.learning_rate=0.01,vlm.min_steps=100,vlm.batch_size=5"
+SMALL = (
+    "java=false,engine=torch,vlm.max_tokens=8,vlm.learning_rate=0.01,vlm.min_steps=100,vlm.batch_size=5,"
+    "grounding=false,vlm.grounding_weight=0"  # test_index.py has grounding, since it has the real SigLIP.
+)
 
 
 @pytest.fixture(autouse=True)
@@ -199,7 +202,7 @@ def test_every_route_with_no_model_gives_the_same_captions(
     (folder := tmp_path / "media").mkdir()
     encode(draw_scene(1), folder / "a.mp4")
     Image.new("RGB", (50, 20), "red").save(folder / "b.png")
-    settings = f"vlm.model={tiny_vlm},vlm.max_tokens=8"
+    settings = f"vlm.model={tiny_vlm},vlm.max_tokens=8,vlm.grounding_weight=0"
     lines = reelcap("caption", folder, "--json", "--set", settings).stdout.splitlines()
     captions = [json.loads(line)["caption"] for line in lines]
     assert len(set(captions)) == 2
@@ -218,10 +221,10 @@ def test_every_route_with_no_model_gives_the_same_captions(
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        (["--set", "vlm.model=./absent"], "Set vlm.model"),
+        (["--set", "vlm.model=./absent,vlm.grounding_weight=0"], "Set vlm.model"),
         (["--set", "vlm.frams=2"], "Did you mean 'frames'"),
         (["--set", "vlm.family=resnet50"], "not a family"),
-        (["--prompt", "x" * 5000, "--set", "vlm.model=MODEL"], "Shorten it"),
+        (["--prompt", "x" * 5000, "--set", "vlm.model=MODEL,vlm.grounding_weight=0"], "Shorten it"),
         (["--set", "vlm.frames=128"], "Set vlm.frames to 121 or less"),
         (["--stream"], "no --stream"),
         (["--model", "m", "--set", "vlm.frames=1"], "not both"),
@@ -250,9 +253,8 @@ def test_the_default_model_says_what_stock_transformers_says(tmp_path):
     picture.paste("red", (100, 100, 400, 400))
     picture.save(tmp_path / "square.png")
     try:
-        model = load_model(
-            prompt=prompt, settings="vlm.frames=1,vlm.beam_size=1,vlm.max_tokens=40,precision=float32"
-        )
+        settings = "vlm.frames=1,vlm.beam_size=1,vlm.max_tokens=40,precision=float32,vlm.grounding_weight=0"
+        model = load_model(prompt=prompt, settings=settings)
     except ModelError as error:
         if "hub cannot be reached" not in str(error):
             raise

@@ -50,7 +50,11 @@ def scored_run(folder, models, items=(*TRAINING, *TEST), left_out=None):
         entries = [{"image_id": item_id, "caption": caption} for item_id, caption in captions.items()]
         for variant in ["", *spec.variants()]:
             (card.folder / predictions_file(variant)).write_text(json.dumps(entries))
-        predicted.append(Predicted(card, card.folder, validation))
+        predicted.append(
+            Predicted(
+                card.captioner, card.folder, list(card.spec.variants()), validation, card.random_weights
+            )
+        )
         trained[name] = TrainedCaptioner(card, {"cross-entropy": phase}, [store])
     (folder / "scores").mkdir()
     score_run(ScoreInputs(predicted, corpus, None, store.folder, False), folder / "scores")

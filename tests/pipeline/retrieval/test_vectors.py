@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from pipeline.retrieval.vectors import Vectors, VectorWriter, pooled, unit
+from pipeline.grounding.embeddings import pooled, unit
+from pipeline.retrieval.vectors import Vectors, VectorWriter
 
 AXES = np.eye(8, dtype=np.float32)
 

@@ -20,7 +20,7 @@ def test_the_samples_favour_the_networks_usual_sentence_and_the_neighbours_their
         network.loss(batch).backward()
         optimiser.step()
     first, second, *_ = mbr_candidates(network, videos, datastore_of(videos))
-    chosen = [[video.best(weight).text for weight in (0, 1)] for video in (first, second)]
+    chosen = [[video.ranked(weight)[0][0].text for weight in (0, 1)] for video in (first, second)]
     assert chosen == [["a b c", "a b c"], ["a b c", "d e f"]]
 
 
@@ -36,7 +36,7 @@ def test_the_samples_favour_the_networks_usual_sentence_and_the_neighbours_their
 def test_a_whole_sentence_is_preferred_where_there_is_one(texts, whole_sentences, expected):
     scores = np.array([3.0, 2.0, 1.0])
     candidates = Candidates(list(map(Caption, texts)), list(map(str.split, texts)), scores, scores)
-    assert candidates.best(0.5, whole_sentences).text == texts[expected]
+    assert candidates.ranked(0.5, whole_sentences)[0][0].text == texts[expected]
 
 
 def test_a_sample_that_never_ends_is_no_candidate():

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from pipeline.features import onnx_export
-from pipeline.retrieval.text_encoder import TOKENIZER_FILE, TextEncoder, write_text_encoder
+from pipeline.grounding.text_encoder import TOKENIZER_FILE, TextEncoder, write_text_encoder
 from pipeline.runtime.errors import PipelineError
 from tests.tiny_siglip import write_checkpoint
 

@@ -1,4 +1,4 @@
-"""Embeds queries with SigLIP's text tower, which is exported once so that a search needs no torch."""
+"""Embeds queries and captions with SigLIP's text tower, which is exported once so that it needs no torch."""
 
 import logging
 from collections.abc import Iterable
@@ -8,17 +8,20 @@ from typing import Any
 import numpy as np
 from tokenizers import Tokenizer, normalizers
 
+from models.backbones.registry import RANDOM_WEIGHTS
+from models.captioners.spec import EMBEDDING_BACKBONE
 from models.errors import ModelError
-from pipeline.retrieval.query_bank import QUERY_BANK
-from pipeline.retrieval.vectors import unit
+from pipeline.grounding.embeddings import unit
+from pipeline.grounding.query_bank import QUERY_BANK
 from pipeline.runtime.errors import PipelineError
 from pipeline.runtime.onnx import open_session
 from pipeline.runtime.processes import cores
 from pipeline.runtime.progress import progress
-from pipeline.settings.index import BACKBONE
+from pipeline.storage.files import link_or_copy
 from pipeline.storage.outputs import Outcome
 
 NETWORK_FILE, TOKENIZER_FILE, BANK_FILE = "text.onnx", "tokenizer.json", "bank.npy"
+TEXT_FOLDER = "text"  # In a model's folder, the backbone has the text tower under this name.
 TOKENIZER_CONFIG = "tokenizer_config.json"
 TOKENS, DEFAULT_PAD_TOKEN = 64, "</s>"
 MAX_THREADS = 8  # More threads do not speed up one short sentence.
@@ -65,11 +68,27 @@ def _load_tokenizer(folder: Path, config: dict[str, Any]) -> Tokenizer:
     return tokenizer
 
 
+def has_text_tower(source: str) -> bool:
+    """Return whether weights may have a text tower. A single file, or random weights, have none."""
+    if (path := Path(source)).is_absolute():
+        return (path / TOKENIZER_FILE).is_file() or (path / TEXT_FOLDER).is_dir()
+    return source != RANDOM_WEIGHTS and "://" not in source
+
+
+def link_text_encoder(exported: Path, folder: Path) -> None:
+    folder.mkdir(exist_ok=True)
+    for name in (NETWORK_FILE, TOKENIZER_FILE, BANK_FILE):
+        link_or_copy(exported / name, folder / name)
+
+
 def write_text_encoder(source: str, folder: Path) -> Outcome:
     """Export the text tower of a hub repository, or of a copy of one, and embed the query bank with it."""
     from models.backbones.sources import read_config, read_repository
     from pipeline.features.onnx_export import ExportError
 
+    if (exported := Path(source, TEXT_FOLDER)).is_dir():  # The source is the backbone of a trained model.
+        link_text_encoder(exported, folder)
+        return Outcome(f"from {source}")
     try:
         checkpoint = read_repository(source)
         if not (checkpoint.folder and (checkpoint.folder / TOKENIZER_FILE).is_file()):
@@ -79,8 +98,9 @@ def write_text_encoder(source: str, folder: Path) -> Outcome:
         outcome = _export(checkpoint.tensors, tokenizer, folder)
     except ModelError as error:
         raise PipelineError(
-            f"A search needs the text tower of {BACKBONE}, which cannot be loaded from {source}: {error} Set "
-            f"weights.{BACKBONE} to a hub name or a whole copy of the repository, or remove that setting."
+            f"Search and grounding need the text tower of {EMBEDDING_BACKBONE}, which cannot be loaded from "
+            f"{source}: {error} Set weights.{EMBEDDING_BACKBONE} to a hub name or a whole copy of the "
+            "repository. To caption and score without it, set vlm.grounding_weight=0,grounding=false."
         ) from error
     except ExportError as error:
         raise PipelineError(

@@ -1,0 +1,1 @@
+"""How well frames support a caption, by SigLIP's image and text towers."""

@@ -1,0 +1,80 @@
+"""Grounding and self-retrieval: scores of captions that need no references."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from data.tokens import tokenize
+from pipeline.features.store import Store
+from pipeline.grounding.embeddings import pooled, unit
+from pipeline.grounding.phrases import phrases_of
+from pipeline.grounding.text_encoder import MAX_CHARACTERS, TextEncoder
+from pipeline.runtime.progress import progress
+
+VERSION = 1  # Raise this when the same caption and frames would get another score.
+GROUNDING, SELF_RETRIEVAL, DISTINCT = "grounding", "self-retrieval", "distinct"
+TEMPERATURE = 0.04  # The temperature of the soft minimum over a caption's phrases.
+CACHED_TEXTS = 10_000  # Captions share many phrases.
+BLOCK = 1024  # This many captions are compared with all items at a time.
+
+
+class Grounding:
+    """Scores captions against frames. `frames` always holds one item's SigLIP vectors, as (frame, width)."""
+
+    def __init__(self, text_tower: Path) -> None:
+        self._encode = lru_cache(CACHED_TEXTS)(TextEncoder(text_tower))
+
+    def embed(self, text: str) -> np.ndarray:
+        return self._encode(text[:MAX_CHARACTERS].lower().encode(errors="replace").decode())
+
+    def score(self, caption: str, frames: np.ndarray) -> float:
+        """Return the mean of the whole caption's cosine with the item, and that of its weakest phrases.
+
+        A phrase is compared with the frame that suits it best, since a thing need not be in every frame.
+        """
+        if not (phrases := phrases_of(caption[:MAX_CHARACTERS])):
+            return 0.0
+        frames = unit(frames.astype(np.float32))
+        # `@` would leave the threads of BLAS spinning, which slows the text tower.
+        cosines = np.einsum("pw,fw->pf", np.stack([self.embed(phrase) for phrase in phrases]), frames).max(1)
+        weakest = -TEMPERATURE * np.log(np.exp(-cosines / TEMPERATURE).mean())
+        return float((pooled(frames) * self.embed(caption)).sum() + weakest) / 2
+
+    def score_items(self, captions: Mapping[str, str], store: Store) -> dict[str, dict[str, float]]:
+        """Return each item's grounding and self-retrieval, x100. Items that the store lacks are left out."""
+        ids = [item_id for item_id in captions if item_id in store]
+        scores, texts, items = [], [], []
+        for item_id in progress(ids, "Grounding", "caption"):
+            frames = store[item_id]
+            scores.append(self.score(captions[item_id], frames))
+            texts.append(self.embed(captions[item_id]))
+            items.append(pooled(frames.astype(np.float32)))
+        found = finds_own_item(np.stack(texts), np.stack(items)) if ids else []
+        return {
+            item_id: {GROUNDING: 100 * score, SELF_RETRIEVAL: 100.0 * is_found}
+            for item_id, score, is_found in zip(ids, scores, found, strict=True)
+        }
+
+
+def finds_own_item(texts: np.ndarray, items: np.ndarray) -> list[bool]:
+    """Return whether each text's embedding is nearer to the item in its own row than to any other."""
+    blocks = (texts[start : start + BLOCK] for start in range(0, len(texts), BLOCK))
+    nearest = np.concatenate([(block @ items.T).argmax(1) for block in blocks])
+    return (nearest == np.arange(len(texts))).tolist()
+
+
+def distinct_share(captions: Sequence[str]) -> float:
+    """Return the number of different captions per 100."""
+    return 100 * len({" ".join(tokenize(caption)) for caption in captions}) / len(captions)
+
+
+def signature(recipe: Mapping[str, Any], items: int) -> str:
+    """Return all that the scores depend on. `recipe` is the description of the store."""
+    model, sampling = f"{recipe['backbone']}-{recipe['weights_sha256'][:8]}", recipe["sampling"]
+    return (
+        f"grounding:{VERSION}|model:{model}|precision:{recipe['precision']}|frames:{sampling['count']}"
+        f"|rate:{sampling['rate']:g}|items:{items}|scale:100"
+    )

@@ -1,0 +1,98 @@
+"""The score and the choice among captions, with a text tower in which each word has its own axis."""
+
+import numpy as np
+import pytest
+
+from models.captioners.batch import Caption
+from pipeline.grounding.embeddings import unit
+from pipeline.grounding.phrases import phrases_of, plainer_forms
+from pipeline.grounding.score import Grounding, distinct_share
+from pipeline.trained.reranking import Reranker
+
+WORDS = ["other", "dog", "cat", "beach", "ball", "river", "valley", "people", "microphone"]
+
+
+def embedding(text):
+    return unit(np.array([0.1 if word == "other" else float(word in text) for word in WORDS], np.float32))
+
+
+def frames(*texts):
+    return np.stack([*map(embedding, texts)]) * 7  # Stored vectors do not have length 1.
+
+
+@pytest.fixture
+def grounding(monkeypatch):
+    monkeypatch.setattr("pipeline.grounding.score.TextEncoder", lambda _: embedding)
+    return Grounding(None)
+
+
+@pytest.mark.parametrize(
+    ("caption", "phrases"),
+    [
+        ("A brown dog is chasing a ball on the beach.", ["a brown dog", "chasing", "a ball", "the beach"]),
+        ("a close-up of a man's hand, with 2.5 kg", ["a close-up", "a man's hand", "2.5 kg"]),
+        ("海辺の犬", ["海辺の犬"]),
+        (" ... ", []),
+    ],
+)
+def test_phrases(caption, phrases):
+    assert phrases_of(caption) == phrases
+
+
+@pytest.mark.parametrize(
+    ("sentence", "forms"),
+    [
+        (
+            "A man is singing into a microphone on stage.",
+            ["A man is singing.", "A man is singing into a microphone."],
+        ),
+        ("A dog runs fast, with a large, red ball.", ["A dog runs fast."]),
+        ("A tall diver is in the water.", []),
+        ('A big sign says "Made in Spain".', []),
+        ("A man in a suit.", []),
+    ],
+)
+def test_plainer_forms_are_whole(sentence, forms):
+    assert plainer_forms(sentence) == forms
+
+
+def test_one_false_phrase_lowers_a_caption_below_the_one_that_leaves_it_out(grounding):
+    scene = frames("dog beach ball")
+    true, short, false = (
+        grounding.score(caption, scene)
+        for caption in ("a dog on a beach with a ball", "a dog", "a dog on a beach with a ball and a cat")
+    )
+    assert true > short > false > grounding.score("", scene) == 0
+
+
+def test_a_phrase_may_be_in_any_frame(grounding):
+    caption = "a dog and a cat"
+    assert (
+        grounding.score(caption, frames("dog", "cat")) > 0.95 > 0.5 > grounding.score(caption, frames("dog"))
+    )
+
+
+def test_a_caption_that_fits_several_items_finds_only_one(grounding):
+    store = {"a": frames("dog beach"), "b": frames("dog ball"), "c": frames("cat")}
+    captions = {"a": "a dog", "b": "A dog.", "c": "a cat", "undecodable": "a river"}
+    scores = grounding.score_items(captions, store)
+    assert {name: row["self-retrieval"] for name, row in scores.items()} == {"a": 100, "b": 0, "c": 100}
+    assert distinct_share(list(captions.values())) == 75
+
+
+def test_an_invented_actor_or_detail_is_dropped(grounding):
+    def choose(*answers):
+        return Reranker(grounding, 1).choose_answer([*map(Caption, answers)], frames("river valley")).text
+
+    assert choose("A group of people are dancing.", "A river in a valley.") == "A river in a valley."
+    assert choose("A river in a valley with a dog.", "People are talking.") == "A river in a valley."
+
+
+def test_mbr_gives_up_a_little_cider_for_truth_but_not_much_and_not_in_another_language(grounding):
+    def choose(first, second, lead, weight=0.1):
+        ranked = [(Caption(first), 1 + lead), (Caption(second), 1.0)]
+        return Reranker(grounding, weight).choose_sample(ranked, frames("dog")).text
+
+    assert choose("a cat is running", "a dog is running", lead=0.1) == "a dog is running"
+    assert choose("a cat is running", "a dog is running", lead=5) == "a cat is running"
+    assert choose("eine katze läuft schnell", "ein dog läuft", lead=0.1) == "eine katze läuft schnell"
