@@ -9,11 +9,9 @@ from statistics import mean
 from typing import NamedTuple
 
 from data.corpus import Corpus
-from models.captioners.spec import EMBEDDING_BACKBONE
 from pipeline.corpus.catalogue import Catalogue, keys_of
 from pipeline.corpus.user_files import media_of
 from pipeline.features.extraction import extract_store
-from pipeline.features.recipes import Recipe
 from pipeline.features.store import Store
 from pipeline.grounding.score import (
     DISTINCT,
@@ -28,8 +26,9 @@ from pipeline.planning.flags import Flags, Purpose
 from pipeline.scoring.significance import intervals
 from pipeline.scoring.statistics import Statistics, mean_counts
 from tasks.config_file import config_sections
+from tasks.features import StoreSpec, extraction_stages
 from tasks.stage import verified
-from tasks.weights import TextTowerStage, WeightsStage
+from tasks.weights import TextTowerStage
 
 
 class GroundingScores(NamedTuple):
@@ -47,13 +46,12 @@ def embedded(corpus: Corpus, work_dir: Path, settings: str = "") -> Iterator[tup
         Purpose(reads_captions=False, prefers_int8=True),
     )
     config = RunConfig("score", flags, purpose, config_sections(), invocation=uuid.uuid4().hex)
-    text_tower = TextTowerStage(config=config)
-    weights = WeightsStage(config=config, backbone=EMBEDDING_BACKBONE)
+    [extraction] = extraction_stages(config, [StoreSpec(config.settings.index.stream)])
+    weights, text_tower = extraction.weights, TextTowerStage(config=config)
     for stage in (text_tower, weights):
         if not stage.is_done():
             stage.run()
-    general, executor_config = config.settings.general, config.executor_config
-    recipe = Recipe(config.settings.index.stream, weights.folder, general.decoder, general.precision)
+    recipe, executor_config = extraction.recipe, config.executor_config
     catalogue = Catalogue(corpus, keys_of(corpus, media_of(corpus, work_dir).digests(executor_config)))
     with verified([text_tower, weights]), tempfile.TemporaryDirectory() as folder:
         extract_store([recipe], catalogue, executor_config, weights.attempt, Path(folder))

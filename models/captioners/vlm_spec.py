@@ -82,7 +82,7 @@ class VlmSpec(Spec):
     beam_size: int = setting(3, "Beam size; 1 is greedy search", phase=SEARCH, least=1, most=1000)
     grounding_weight: float = setting(
         1.0,
-        "Weight of grounding in the choice of a caption; 0 needs no SigLIP, and is best on CIDEr",
+        "Weight of grounding in the choice of a caption; 0 needs no SigLIP, and favours CIDEr",
         phase=MBR_PHASE,
         most=100,
     )
