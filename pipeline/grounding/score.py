@@ -11,12 +11,12 @@ from data.tokens import tokenize
 from pipeline.features.store import Store
 from pipeline.grounding.embeddings import pooled, unit
 from pipeline.grounding.phrases import phrases_of
-from pipeline.grounding.text_encoder import MAX_CHARACTERS, TextEncoder
+from pipeline.grounding.text_encoder import BANK_FILE, MAX_CHARACTERS, TextEncoder
 from pipeline.runtime.progress import progress
 
 VERSION = 1  # Raise this when the same caption and frames would get another score.
 GROUNDING, SELF_RETRIEVAL, DISTINCT = "grounding", "self-retrieval", "distinct"
-TEMPERATURE = 0.04  # The temperature of the soft minimum over a caption's phrases.
+BIAS_WEIGHT = 0.5  # This was tuned on validation images of Flickr8k.
 CACHED_TEXTS = 10_000  # Captions share many phrases.
 BLOCK = 1024  # This many captions are compared with all items at a time.
 
@@ -26,22 +26,29 @@ class Grounding:
 
     def __init__(self, text_tower: Path) -> None:
         self._encode = lru_cache(CACHED_TEXTS)(TextEncoder(text_tower))
+        self._mean_query = np.load(text_tower / BANK_FILE).mean(0)
 
     def embed(self, text: str) -> np.ndarray:
         return self._encode(text[:MAX_CHARACTERS].lower().encode(errors="replace").decode())
 
-    def score(self, caption: str, frames: np.ndarray) -> float:
-        """Return the mean of the whole caption's cosine with the item, and that of its weakest phrases.
+    def cosines(self, caption: str, frames: np.ndarray) -> tuple[float, np.ndarray]:
+        """Return the whole caption's cosine with the item, and each phrase's with its best frame.
 
-        A phrase is compared with the frame that suits it best, since a thing need not be in every frame.
+        A thing need not be in every frame.
         """
-        if not (phrases := phrases_of(caption[:MAX_CHARACTERS])):
-            return 0.0
         frames = unit(frames.astype(np.float32))
+        phrases = np.stack([*map(self.embed, phrases_of(caption[:MAX_CHARACTERS]) or [caption])])
         # `@` would leave the threads of BLAS spinning, which slows the text tower.
-        cosines = np.einsum("pw,fw->pf", np.stack([self.embed(phrase) for phrase in phrases]), frames).max(1)
-        weakest = -TEMPERATURE * np.log(np.exp(-cosines / TEMPERATURE).mean())
-        return float((pooled(frames) * self.embed(caption)).sum() + weakest) / 2
+        by_phrase = np.einsum("pw,fw->pf", phrases, frames).max(1)
+        return float((pooled(frames) * self.embed(caption)).sum()), by_phrase
+
+    def score(self, caption: str, frames: np.ndarray) -> float:
+        """Return the mean of the whole caption's cosine and its phrases', less the item's bias."""
+        if not any(map(str.isalnum, caption)):
+            return 0.0
+        whole, by_phrase = self.cosines(caption, frames)
+        bias = (pooled(frames.astype(np.float32)) * self._mean_query).sum()  # Some pictures suit any text.
+        return float((whole + by_phrase.mean()) / 2 - BIAS_WEIGHT * bias)
 
     def score_items(self, captions: Mapping[str, str], store: Store) -> dict[str, dict[str, float]]:
         """Return each item's grounding and self-retrieval, x100. Items that the store lacks are left out."""

@@ -14,7 +14,8 @@ from pipeline.grounding.phrases import content_words, plainer_forms
 from pipeline.grounding.score import Grounding
 from pipeline.labels.words import is_english, read_words
 
-# The constants were tuned on validation clips. docs/results.md has the method.
+# The constants were tuned on validation clips of MSR-VTT, and on shots of other footage.
+TEMPERATURE = 0.04  # The temperature of the soft minimum over a caption's phrases.
 UNCONFIRMED_WORD_COST = 0.004  # A word that only one answer has must add this much grounding.
 STEM_LETTERS = 5  # Words with this many first letters in common confirm each other: "flows" and "flowing".
 SHORTLIST = 12  # This many of MBR's best candidates are ranked again.
@@ -32,6 +33,12 @@ class Reranker:
         values, mask, _ = videos.inputs[EMBEDDINGS]
         return [frames[is_real].numpy() for frames, is_real in zip(values.cpu(), mask.cpu(), strict=True)]
 
+    def support(self, caption: Caption, frames: np.ndarray) -> float:
+        """Return a weighted grounding by the weakest phrases, since one false phrase spoils a caption."""
+        whole, by_phrase = self.grounding.cosines(caption.text, frames)
+        weakest = -TEMPERATURE * np.log(np.exp(-by_phrase / TEMPERATURE).mean())
+        return self.weight * float(whole + weakest) / 2
+
     def choose_answer(self, answers: Sequence[Caption], frames: np.ndarray) -> Caption:
         """Return the best of a pretrained model's answers to several prompts, or the beginning of one."""
 
@@ -42,8 +49,7 @@ class Reranker:
 
         def score(caption: Caption) -> float:
             unconfirmed = sum(votes[stem] == 1 for stem in stems(caption.text))
-            grounding = self.grounding.score(caption.text, frames)
-            return self.weight * grounding - UNCONFIRMED_WORD_COST * unconfirmed
+            return self.support(caption, frames) - UNCONFIRMED_WORD_COST * unconfirmed
 
         plainer = [Caption(text) for answer in answers for text in plainer_forms(answer.text)]
         return max([*answers, *plainer], key=score)
@@ -52,8 +58,10 @@ class Reranker:
         """Return the best of MBR's candidates, which come best first with their expected CIDEr-D."""
         if not is_english(read_words(ranked[0][0].text)):  # The text tower knows no other language.
             return ranked[0][0]
-        weight = self.weight * CIDER_PER_GROUNDING
-        scores = [cider + weight * self.grounding.score(c.text, frames) for c, cider in ranked[:SHORTLIST]]
+        scores = [
+            cider + CIDER_PER_GROUNDING * self.support(caption, frames)
+            for caption, cider in ranked[:SHORTLIST]
+        ]
         return ranked[int(np.argmax(scores))][0]
 
 

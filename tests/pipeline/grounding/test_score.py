@@ -7,6 +7,7 @@ from models.captioners.batch import Caption
 from pipeline.grounding.embeddings import unit
 from pipeline.grounding.phrases import phrases_of, plainer_forms
 from pipeline.grounding.score import Grounding, distinct_share
+from pipeline.grounding.text_encoder import BANK_FILE
 from pipeline.trained.reranking import Reranker
 
 WORDS = ["other", "dog", "cat", "beach", "ball", "river", "valley", "people", "microphone"]
@@ -21,9 +22,10 @@ def frames(*texts):
 
 
 @pytest.fixture
-def grounding(monkeypatch):
+def grounding(monkeypatch, tmp_path):
+    np.save(tmp_path / BANK_FILE, frames("people") / 7)
     monkeypatch.setattr("pipeline.grounding.score.TextEncoder", lambda _: embedding)
-    return Grounding(None)
+    return Grounding(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -56,20 +58,22 @@ def test_plainer_forms_are_whole(sentence, forms):
     assert plainer_forms(sentence) == forms
 
 
-def test_one_false_phrase_lowers_a_caption_below_the_one_that_leaves_it_out(grounding):
-    scene = frames("dog beach ball")
-    true, short, false = (
-        grounding.score(caption, scene)
-        for caption in ("a dog on a beach with a ball", "a dog", "a dog on a beach with a ball and a cat")
-    )
-    assert true > short > false > grounding.score("", scene) == 0
+def test_one_false_phrase_lowers_a_good_caption_by_more_than_it_lowers_the_cosine(grounding):
+    scene, true = frames("dog beach ball"), "a dog on a beach with a ball"
+    false = f"{true} and a cat"
+    cosine_loss = grounding.cosines(true, scene)[0] - grounding.cosines(false, scene)[0]
+    assert grounding.score(true, scene) - grounding.score(false, scene) > cosine_loss > 0
+    assert grounding.score(" ", scene) == 0
+
+
+def test_a_picture_that_suits_any_text_supports_a_caption_less(grounding):
+    assert grounding.score("a dog", frames("dog people")) < grounding.score("a dog", frames("dog cat")) - 0.1
 
 
 def test_a_phrase_may_be_in_any_frame(grounding):
-    caption = "a dog and a cat"
-    assert (
-        grounding.score(caption, frames("dog", "cat")) > 0.95 > 0.5 > grounding.score(caption, frames("dog"))
-    )
+    _, in_two_frames = grounding.cosines("a dog and a cat", frames("dog", "cat"))
+    _, in_one_frame = grounding.cosines("a dog and a cat", frames("dog"))
+    assert in_two_frames == pytest.approx([1, 1]) and in_one_frame == pytest.approx([1, 0], abs=0.02)
 
 
 def test_a_caption_that_fits_several_items_finds_only_one(grounding):
