@@ -1,10 +1,10 @@
-"""Caption videos and images."""
+"""Caption videos, images or folders of them."""
 
 import gc
 import math
 import os
 import sys
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict
@@ -47,9 +47,7 @@ def positive(text: str) -> float:
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "files", nargs="+", type=Path, metavar="FILE", help="videos, images or folders of them"
-    )
+    parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help=SUPPRESS)
     parser.add_argument(
         "--model", type=Path, metavar="DIR", help="such as work/models/vlm; pretrained if left out"
     )

@@ -14,7 +14,7 @@ def add_dataset(parser: ArgumentParser, metavar: str, about: str, luigi_command:
     parser.add_argument("flags", nargs=REMAINDER)
     parser.set_defaults(if_empty=f"{metavar} is empty. Name {about}.")
     heading = [f"usage: {parser.prog} {metavar} [flags]", parser.description, f"  {metavar:19}{about}"]
-    lines = [*heading, *flag_lines(luigi_command, left_out=["dataset"]), "", parser.epilog]
+    lines = [*heading, *flag_lines(luigi_command, left_out=["dataset"]), parser.epilog]
     parser.format_help = lambda: "".join(f"{line}\n" for line in lines)  # type: ignore[method-assign]
 
 
