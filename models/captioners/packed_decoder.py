@@ -61,18 +61,25 @@ class PackedDecoder:
         repeatable = [not piece.startswith(" ") for piece in pieces]
         self.repeatable = torch.tensor([True] * FIRST_WORD + repeatable, device=device)
 
-    def encode(self, prefix: Tensor, is_real: Tensor) -> State:
-        """Cache these videos' prefixes except for the last token, which the first step reads."""
-        prefix, self.is_real, self.cache = prefix[:, :-1], is_real[:, :-1], DynamicCache()
-        mask = self.is_real[:, None].expand(-1, prefix.shape[1], -1).tril()
-        self.language(prefix, self.is_real.cumsum(1) - 1, mask, self.cache)
+    def encode(self, prefix: Tensor, is_real: Tensor, branches: Tensor | None = None) -> State:
+        """Cache these videos' prefixes except for the last token, which the first step reads.
+
+        A prefix may end in several prompts, which do not see one another and each get a row. `branches` is
+        then a mask (prompt, token) of the tokens that belong with each.
+        """
+        prefix, is_real, self.cache = prefix[:, :-1], is_real[:, :-1], DynamicCache()
+        branches = torch.ones_like(is_real[:1]) if branches is None else branches[:, :-1]
+        in_one_branch = (branches[:, :, None] & branches[:, None]).any(0)
+        mask = (is_real[:, None] & in_one_branch).tril()
+        self.language(prefix, mask.sum(2) - 1, mask, self.cache)
+        self.sees = (is_real[:, None] & branches).flatten(0, 1)
         self.cached_videos = torch.arange(len(prefix), device=prefix.device)
-        return {"video": self.cached_videos}
+        return {"video": self.cached_videos[:, None].expand(-1, len(branches)).flatten()}
 
     def start(self, encoded: State) -> State:
         """Return the first state. Its mask `sees` is (row, cached token)."""
         zeros = torch.zeros_like(encoded["video"])
-        return {"sees": self.is_real, "quote_depth": zeros, "previous": zeros}
+        return {"sees": self.sees, "quote_depth": zeros, "previous": zeros}
 
     def drop_finished(self, video: Tensor) -> tuple[Tensor, int]:
         """Drop the videos that have no row from the cache.

@@ -135,34 +135,56 @@ class Vlm(Captioner):
         return (self.variant == ZERO_SHOT or not self.language.has_adapter) and not self.spec.prompt
 
     def generate(self, videos: Videos, options: GenerationOptions) -> list[list[Caption]]:
-        return self.ask(videos, "", options)
-
-    def alternatives(self, videos: Videos) -> list[list[Caption]] | None:
-        """Return the pretrained model's answers to two prompts. One gives the scene, and one the action."""
-        if not self.writes_one_sentence:
-            return None
-        prompts = (self.spec.neutral_prompt, self.spec.caption_prompt)
-        scenes, actions = (self.ask(videos, prompt, GenerationOptions()) for prompt in prompts)
-        return [scene + action for scene, action in zip(scenes, actions, strict=True)]
-
-    def ask(self, videos: Videos, prompt: str, options: GenerationOptions) -> list[list[Caption]]:
-        """Return the answers to a prompt, or to that of the settings if it is empty."""
         decoder = PackedDecoder(self.language, self.writes_one_sentence)
-        captions = self.answer(decoder, *self.prefix(videos, prompt), options)
-        if not decoder.stop or options.temperatures:
-            return captions
-        if rows := [row for row, [caption] in enumerate(captions) if is_label(caption.text)]:
-            prefix, is_real = self.prefix(videos, SECOND_PROMPT)
-            for row, answer in zip(
-                rows, self.answer(decoder, prefix[rows], is_real[rows], options), strict=True
-            ):
-                captions[row] = answer
+        captions = self.answer(decoder, *self.prefix(videos), options)
+        if decoder.stop and not options.temperatures:
+            return self.without_labels(decoder, videos, captions, options)
         return captions
 
-    def answer(
-        self, decoder: PackedDecoder, prefix: Tensor, is_real: Tensor, options: GenerationOptions
+    def alternatives(self, videos: Videos) -> list[list[Caption]] | None:
+        """Return the pretrained model's answers to two prompts. One gives the scene, and one the action.
+
+        The frames are read once, since the second prompt follows the first in the same sequence.
+        """
+        if not self.writes_one_sentence:
+            return None
+        first, is_real = self.prefix(videos, self.spec.neutral_prompt)
+        first_start = first.shape[1] - len(self.language.template(self.spec.neutral_prompt)[-1])
+        second = self.language.template(self.spec.caption_prompt)[-1]
+        # Both end in the template's last token, which the decoder reads in its first step.
+        prefix = torch.cat([first[:, :-1], second.expand(len(videos), -1, -1)], 1)
+        is_real = functional.pad(is_real[:, :-1], (0, len(second)), value=True)
+        tokens = torch.arange(prefix.shape[1], device=prefix.device)
+        is_second = tokens >= first.shape[1] - 1
+        branches = torch.stack([~is_second, is_second | (tokens < first_start)])
+
+        decoder, greedy = PackedDecoder(self.language, one_sentence=True), GenerationOptions()
+        answers = self.answer(decoder, prefix, is_real, greedy, branches)
+        return self.without_labels(decoder, videos, answers, greedy)
+
+    def without_labels(
+        self, decoder: PackedDecoder, videos: Videos, answers: list[list[Caption]], options: GenerationOptions
     ) -> list[list[Caption]]:
-        """Return the captions that follow each prefix."""
+        """Replace each answer that is only a name or a title by the answer to SECOND_PROMPT."""
+        rows = [row for row, captions in enumerate(answers) if any(is_label(c.text) for c in captions)]
+        if rows:
+            prefix, is_real = self.prefix(videos, SECOND_PROMPT)
+            descriptions = self.answer(decoder, prefix[rows], is_real[rows], options)
+            for row, [description] in zip(rows, descriptions, strict=True):
+                answers[row] = [
+                    description if is_label(caption.text) else caption for caption in answers[row]
+                ]
+        return answers
+
+    def answer(
+        self,
+        decoder: PackedDecoder,
+        prefix: Tensor,
+        is_real: Tensor,
+        options: GenerationOptions,
+        branches: Tensor | None = None,
+    ) -> list[list[Caption]]:
+        """Return the captions that follow each prefix. `branches` is as for `PackedDecoder.encode`."""
         device = prefix.device
         video_tokens = prefix.shape[1] + SAMPLE_TOKENS * len(options.temperatures)
         size = max(1, BATCH_TOKENS[device.type] // video_tokens)
@@ -175,15 +197,20 @@ class Vlm(Captioner):
                 stack.enter_context(self.language.without_adapter())
             stack.enter_context(self.autocast(device))
             for embeddings, mask in zip(prefix.split(size), is_real.split(size), strict=True):
-                captions += self.decode(decoder, embeddings, mask, options)
+                captions += self.decode(decoder, embeddings, mask, options, branches)
         return captions
 
     def decode(
-        self, decoder: PackedDecoder, prefix: Tensor, is_real: Tensor, options: GenerationOptions
+        self,
+        decoder: PackedDecoder,
+        prefix: Tensor,
+        is_real: Tensor,
+        options: GenerationOptions,
+        branches: Tensor | None,
     ) -> list[list[Caption]]:
         """Return the captions of videos that fit into the device's memory together."""
         limits = [min(self.spec.max_tokens, free) for free in self.free_tokens(is_real)]
-        encoded, repeatable = decoder.encode(prefix, is_real), decoder.repeatable
+        encoded, repeatable = decoder.encode(prefix, is_real, branches), decoder.repeatable
         # Beam search and sampling write one token past the limit, which shows whether the last word is whole.
         if options.temperatures:
             temperatures = prefix.new_tensor(options.temperatures)

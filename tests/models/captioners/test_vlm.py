@@ -431,3 +431,15 @@ def test_a_model_that_cannot_be_used_is_refused(tiny_vlm, tmp_path, spoil, cause
 def test_random_weights_are_refused(tmp_path):
     with pytest.raises(ModelError, match="random weights can write nothing"):
         fetch_backbone("smolvlm", "random", tmp_path)
+
+
+@torch.no_grad()
+def test_two_prompts_that_share_the_frames_are_answered_as_each_is_alone(fetched, monkeypatch):
+    videos, network = videos_of([2, 1, 3]), network_of(fetched, prompt="", epochs=0)
+    together = [[caption.text for caption in answers] for answers in network.alternatives(videos)]
+    actions = written(network, videos)
+    monkeypatch.setattr(VlmSpec, "caption_prompt", VlmSpec.neutral_prompt)
+    assert together == [
+        scene + action for scene, action in zip(written(network, videos), actions, strict=True)
+    ]
+    assert any(scene != action for scene, action in together)
