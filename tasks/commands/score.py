@@ -38,7 +38,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 @dataclass
 class Results:
-    captions: dict[str, str]
+    captions: dict[str, str] = field(default_factory=dict)
     overall: dict[str, float] = field(default_factory=dict)
     per_item: dict[str, dict[str, float]] = field(default_factory=dict)
     signatures: dict[str, str] = field(default_factory=dict)
@@ -54,7 +54,7 @@ class Results:
         return list(dict.fromkeys(metric for scores in self.per_item.values() for metric in scores))
 
 
-def score(arguments: Namespace) -> Results:
+def score(arguments: Namespace, with_captions: bool) -> Results:
     from data.readers import id_aliases, read_corpus
     from pipeline.scoring.grounding_items import predicted_items
     from pipeline.scoring.predictions import score_file
@@ -65,12 +65,15 @@ def score(arguments: Namespace) -> Results:
     corpus = read_corpus(arguments.dataset, None, data_format)
     matching = (arguments.predictions, corpus, arguments.split, id_aliases(arguments.dataset, data_format))
     has_references = any(item.captions for item in corpus.split(arguments.split))
-    scores = score_file(*matching) if has_references or not arguments.grounding else None
-    predicted = predicted_items(*matching)
-    results = Results({item.id: item.captions[0] for item in predicted.items})
-    if scores:
+    results = Results()
+    if has_references or not arguments.grounding:
+        scores = score_file(*matching)
         results.add(scores.overall, scores.per_item)
         results.signatures["signature"] = scores.signature
+    if not (arguments.grounding or with_captions):
+        return results
+    predicted = predicted_items(*matching)
+    results.captions = {item.id: item.captions[0] for item in predicted.items}
     if arguments.grounding:
         grounded = score_grounding(predicted, arguments.work_dir, arguments.set)
         results.add(grounded.overall, grounded.per_item)
@@ -124,7 +127,7 @@ def run(arguments: Namespace) -> int:
     sheet = None if arguments.per_item in (None, PRINT) else Path(arguments.per_item)
     if sheet:
         check_sheet(sheet)
-    results = score(arguments)
+    results = score(arguments, with_captions=bool(sheet))
     if sheet:
         write_sheet(results, sheet)
     if arguments.json:
