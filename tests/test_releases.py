@@ -160,7 +160,10 @@ def test_a_new_run_replaces_its_run_and_clean_spares_the_users_files(release, tm
     assert old_run.name in reelcap("status", "--work-dir", work).stdout
     shutil.rmtree(work / "journals", ignore_errors=True)  # A journal keeps its command's outputs in use.
     old_outputs = [path for name in ("shards", "features", "trained") for path in work.glob(f"{name}/[!.]*")]
-    notes = [folder / "notes.txt" for folder in (work, work / "models/marn", old_outputs.pop())]
+    # The same file is in the published model and in the output that it is a copy of.
+    [old_model] = work.glob("trained/marn-*")
+    old_outputs.remove(old_model)
+    notes = [folder / "notes.txt" for folder in (work, work / "models/marn", old_model)]
     for path in notes:
         path.write_text("mine")
 

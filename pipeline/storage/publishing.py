@@ -22,7 +22,7 @@ from pipeline.storage.files import (
     sweep,
     write_json,
 )
-from pipeline.storage.outputs import load_record
+from pipeline.storage.outputs import output_files
 from pipeline.storage.ownership import is_within, keep_as_backup, remove_files
 
 log = logging.getLogger("reelcap")
@@ -106,8 +106,9 @@ class PublishedFolder:
         write_json(self.manifest_path, self.manifest)
 
     def _is_in_output(self, path: Path) -> bool:
-        subdirectory, output, *_ = path.relative_to(self.work_dir).parts
-        return load_record(self.work_dir / subdirectory / output) is not None
+        """Return whether a stage wrote this file. The user may have put others into its output."""
+        subdirectory, output, *name = path.relative_to(self.work_dir).parts
+        return "/".join(name) in output_files(self.work_dir / subdirectory / output)
 
     def _split(self, name: str) -> tuple[Path, str]:
         """Split off a name's first folder, such as models/. It alone may be a symbolic link."""
