@@ -44,9 +44,10 @@ _PATTERNS = {cause: re.compile(rf"/({'|'.join(ends)})\Z", re.I) for cause, ends 
 _COPIES_FOLDER = re.compile(r"prox(y|ies)|thumb(nail)?s", re.IGNORECASE)
 _COPY_ENDING = re.compile(r"[ _.-]?(proxy|thumb(nail)?)\Z", re.IGNORECASE)
 
+ONLY_SOUND = "it has only sound"
 _SUFFIXES = {
     "it is a camera's thumbnail or proxy": "lrf lrv thm",
-    "it has only sound": "aac aif aiff flac m4a mp3 oga ogg opus wav wma",
+    ONLY_SOUND: "aac ac3 aif aifc aiff amr bwf caf flac m4a mka mp3 oga ogg opus wav wma",
     "raw photographs cannot be decoded; export it as JPEG": (
         "3fr arw cr2 cr3 crw dcr dng erf fff gpr iiq kdc mos mrw nef nrw orf pef raf raw rw2 rwl sr2 srf "
         "srw x3f"

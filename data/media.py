@@ -13,7 +13,15 @@ from functools import cached_property
 from pathlib import Path
 
 from data.errors import DataError
-from data.litter import EXPORT_FILE, OUTPUT_MARKER, SUFFIX_CAUSES, exported_files, is_copy, litter_cause
+from data.litter import (
+    EXPORT_FILE,
+    ONLY_SOUND,
+    OUTPUT_MARKER,
+    SUFFIX_CAUSES,
+    exported_files,
+    is_copy,
+    litter_cause,
+)
 from data.names import printable_name
 from data.splits import split_in_name
 
@@ -150,6 +158,13 @@ def _has_video_signature(path: str) -> bool:
     with suppress(OSError), Path(path).open("rb") as file:
         return bool(_VIDEO_SIGNATURE.match(file.read(512)))
     return False
+
+
+def sound_files(left_out: Mapping[str, str]) -> list[str]:
+    """Return the files that a listing left out for having no picture. Their speech can still be indexed."""
+    return [
+        path for path, cause in left_out.items() if cause == ONLY_SOUND and not is_hidden(Path(path).name)
+    ]
 
 
 def summarize_left_out(left_out: Mapping[str, str]) -> str:

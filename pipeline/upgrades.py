@@ -7,10 +7,12 @@ to its `Format`. The step takes the content of the previous version and returns 
 import hashlib
 import json
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from data.names import real_name
 from pipeline.runtime.errors import PipelineError
 
 Content = dict[str, Any]
@@ -110,6 +112,15 @@ def _upgrade_index_manifest(manifest: Content) -> Content:
     return {**manifest, "stamp": "", "sizes": {}, "checksums": checksums}
 
 
+def _upgrade_index_table(index: Content) -> Content:
+    """Add the columns that version 1 lacks. Its one table is both the pictures and the captions."""
+    table = index["table"]
+    empty = [None] * len(table)
+    for name, values in {"id": index["shot_ids"](), "recorded": empty, "grounding": empty}.items():
+        table = table.append_column(name, [values])
+    return {**index, "table": table}
+
+
 # From version 2 on, a record, a shard and a model always have a SHA256SUMS file beside them.
 RECORD = Format([_unchanged])
 SHARD = Format([_upgrade_shard])
@@ -117,7 +128,7 @@ MODEL = Format([_upgrade_model])
 RUN = Format([_upgrade_run])
 CHECKPOINT = Format([_unchanged])  # Version 2 added the EMA and the mid-epoch state, which are both optional.
 STORE = Format()
-INDEX = Format()
+INDEX = Format([_upgrade_index_table])
 _JSON_FORMATS = {
     "record.json": RECORD,
     "receipt.json": SHARD,
@@ -164,13 +175,33 @@ def is_unmarked_output(folder: Path) -> bool:
     return folder.name.rpartition("-")[2] == fingerprint[:12]
 
 
-def index_sources(made_from: Content, work_dir: Path) -> dict[str, str]:
+def add_index_folders(manifest: Content, work_dir: Path) -> None:
+    """Give the manifest of an index of reelcap 0.2 the list of folders, in which it is the only one."""
+    if "folders" not in manifest:
+        output = manifest["output"]
+        root = _read_version_1(work_dir / output / "record.json").get("details", {}).get("root")
+        folder = {"dataset": root, "root": root, "layers": {"pictures": output, "captions": output}}
+        manifest["folders"] = [folder] if root else []
+
+
+def index_sources(index: Path) -> dict[str, str]:
     """Return the digest of each media file of an index of reelcap 0.2, which stored no sources.json.
 
-    The digests are in the shots that the index was made from. The result is empty if those were removed.
+    The digests are in the shots that the index was made from. Without those, the files are read again.
     """
-    for folder in work_dir.glob("shots/*/"):
-        if _read_version_1(folder / "record.json").get("stamp") in made_from["inputs"]:
+    record = _read_version_1(index / "record.json")
+    for folder in index.parent.parent.glob("shots/*/"):
+        if _read_version_1(folder / "record.json").get("stamp") in record["made_from"]["inputs"]:
             corpus = {"items": [], **_read_version_1(folder / "corpus.json")}
             return {media: corpus["keys"][item_id][:32] for item_id, media, *_ in corpus["items"]}
-    return {}
+
+    import pyarrow.parquet as pq  # It is slow to import.
+
+    def file_digest(name: str) -> str:
+        with suppress(OSError), Path(record["details"]["root"], name).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+        return hashlib.sha256(name.encode()).hexdigest()[:32]  # Its shots still need ids.
+
+    with (index / "index.parquet").open("rb") as table:
+        names = pq.ParquetFile(table).read(["file"])["file"].unique().to_pylist()
+    return {name: file_digest(name) for name in map(real_name, names)}

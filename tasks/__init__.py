@@ -16,6 +16,7 @@ from tasks.results import Predict, Score
 from tasks.run_all import RunAll
 from tasks.training import BuildMemory, Train
 from tasks.weights import FetchWeights
+from tasks.words import ReadScreenText, TranscribeSpeech
 
 __all__ = [
     "Ablate",
@@ -31,10 +32,12 @@ __all__ = [
     "IndexVideos",
     "Predict",
     "ReadCorpus",
+    "ReadScreenText",
     "Report",
     "RunAll",
     "Score",
     "Train",
+    "TranscribeSpeech",
 ]
 
 set_up_luigi(__all__)

@@ -11,6 +11,7 @@ from models.captioners.clip_spec import ClipSpec
 from models.captioners.server_spec import ServerSpec
 from pipeline.captioning import files
 from pipeline.captioning.clips import named_clip_captioner, server_assignments
+from pipeline.features.recipes import Recipe
 from pipeline.planning.config import RunConfig
 from pipeline.planning.costs import Workload
 from pipeline.planning.flags import Purpose
@@ -62,15 +63,6 @@ class PretrainedStage(StageTask):
         return text_tower_for(self.config, self.config.file_captioner.spec)
 
 
-def footage_stores(config: RunConfig) -> dict[StoreSpec, ExtractionStage]:
-    """Return the stores of the captioner and, for the index, of the embeddings. They share one pass."""
-    is_index, index = config.purpose.reads_footage, config.settings.index
-    streams = config.file_captioner.spec.inputs().values() if index.index_captions or not is_index else []
-    specs = [StoreSpec(stream, uses_model=bool(config.model_folder)) for stream in streams]
-    specs += [StoreSpec(index.stream)] if is_index else []
-    return {stage.spec: stage for stage in extraction_stages(config, specs)}
-
-
 def server_workload(stage: ReadsCorpus, spec: ServerSpec, split: str = "") -> Workload:
     """Return the requests that a stage will make for the items of one split, or of all."""
     if not stage.corpus_stage.is_readable:
@@ -98,7 +90,7 @@ class CaptionsStage(ReadsCorpus):
     def inputs(self) -> list[Stage | Part]:
         is_pretrained = not (self.config.model_folder or self.config.clip_captioner)
         pretrained = [PretrainedStage(config=self.config)] if is_pretrained else []
-        return [*self.corpus_parts("media"), *pretrained, *self.stores().values()]
+        return [*self.corpus_parts("media"), *pretrained]
 
     def contents(self) -> dict[str, object]:
         spec = self.config.file_captioner.spec
@@ -107,20 +99,25 @@ class CaptionsStage(ReadsCorpus):
         }
         if isinstance(spec, ClipSpec):
             return {**items, "the captioner": files.clip_fingerprint(spec)}
+        items["the features"] = digest([recipe.name for recipe in self.recipes().values()])
         return {**items, "the model": digest(model_digests(self.card))} if self.config.model_folder else items
 
     def workload(self) -> Workload:
         if isinstance(spec := self.config.file_captioner.spec, ServerSpec):
             return server_workload(self, spec)
-        return Workload(len(self.corpus_stage.corpus.items) if self.corpus_stage.is_readable else None)
+        if not self.corpus_stage.is_readable:
+            return Workload(None, disk=None)
+        tokens = sum(stage.workload().disk or 0 for stage in self.extractions().values())
+        return Workload(len(self.corpus_stage.corpus.items), disk=tokens or None)
 
     def make(self, folder: Path) -> Outcome:
         catalogue, executor_config = self.corpus_stage.catalogue, self.config.executor_config
         if isinstance(spec := self.config.file_captioner.spec, ClipSpec):
             captions = files.caption_clips(self.label(), spec, catalogue, executor_config, self.attempt)
         else:
-            stores = {name: stage.folder for name, stage in self.stores().items()}
-            captions = files.caption_stores(self.card, stores, catalogue, executor_config, self.attempt)
+            captions = files.caption_features(
+                self.card, self.recipes(), catalogue, executor_config, self.attempt, folder / "stores"
+            )
         return files.write_captions(captions, catalogue, self.config.settings.general.max_failures, folder)
 
     @property
@@ -131,10 +128,15 @@ class CaptionsStage(ReadsCorpus):
             else read_model(PretrainedStage(config=self.config).folder)
         )
 
-    def stores(self) -> dict[str, ExtractionStage]:
-        stages, uses_model = footage_stores(self.config), bool(self.config.model_folder)
-        streams = self.config.file_captioner.spec.inputs().items()
-        return {name: stages[StoreSpec(stream, uses_model=uses_model)] for name, stream in streams}
+    def extractions(self) -> dict[str, ExtractionStage]:
+        """Return what describes the features of each input. `make` extracts those that it needs."""
+        uses_model, streams = bool(self.config.model_folder), self.config.file_captioner.spec.inputs()
+        specs = {name: StoreSpec(stream, uses_model=uses_model) for name, stream in streams.items()}
+        stages = {stage.spec: stage for stage in extraction_stages(self.config, [*specs.values()])}
+        return {name: stages[spec] for name, spec in specs.items()}
+
+    def recipes(self) -> dict[str, Recipe]:
+        return {name: stage.recipe for name, stage in self.extractions().items()}
 
     def check(self) -> None:
         if self.config.model_folder:

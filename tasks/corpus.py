@@ -12,9 +12,11 @@ from pipeline.corpus.catalogue import Catalogue, as_row, keys_of, read_catalogue
 from pipeline.corpus.text import write_corpus_triples, write_vocabulary
 from pipeline.corpus.user_files import UserFiles, bytes_of, media_of
 from pipeline.planning.changes import corpus_changes
+from pipeline.planning.config import RunConfig
 from pipeline.planning.costs import Workload
 from pipeline.planning.flags import Purpose
 from pipeline.planning.stage import Part, Stage
+from pipeline.runtime.errors import PipelineError
 from pipeline.storage.files import digest
 from pipeline.storage.outputs import Outcome
 from tasks.base import TRAINING_FLAGS, Command
@@ -211,6 +213,14 @@ class TriplesStage(ReadsCorpus):
         return write_corpus_triples(self.corpus, self.config.settings.general.svo, folder)
 
 
+def check_has_pictures(config: RunConfig) -> None:
+    if not (config.is_demo or config.corpus.items):
+        raise PipelineError(
+            f"{config.corpus.media_root} holds no videos or images, only sound. `reelcap transcribe` reads "
+            "that, and so does `reelcap index` unless index_speech is false."
+        )
+
+
 class ReadCorpus(Command):
     """Read the data set, and hash its media."""
 
@@ -226,6 +236,10 @@ class DetectShots(Command):
 
     def requires(self) -> ShotsStage:
         return ShotsStage(config=self.config)
+
+    def check(self) -> None:
+        super().check()
+        check_has_pictures(self.config)
 
     def show(self) -> None:
         from pipeline.retrieval.detection import TABLE_FILE

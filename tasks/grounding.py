@@ -46,7 +46,7 @@ def embedded(corpus: Corpus, work_dir: Path, settings: str = "") -> Iterator[tup
         Purpose(reads_captions=False, prefers_int8=True),
     )
     config = RunConfig("score", flags, purpose, config_sections(), invocation=uuid.uuid4().hex)
-    [extraction] = extraction_stages(config, [StoreSpec(config.settings.index.stream)])
+    [extraction] = extraction_stages(config, [StoreSpec(config.settings.index.grounding_stream)])
     weights, text_tower = extraction.weights, TextTowerStage(config=config)
     for stage in (text_tower, weights):
         if not stage.is_done():

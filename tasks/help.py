@@ -1,6 +1,7 @@
 """The help of `luigi --module tasks`, which lists each flag once and none of the internal ones."""
 
 import argparse
+import textwrap
 from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any
@@ -47,10 +48,13 @@ def flag_lines(command_name: str, left_out: Sequence[str] = ()) -> list[str]:
             metavar = "" if isinstance(parameter, luigi.BoolParameter) else METAVARS.get(name, "NAME")
             lines.append(f"  {'--' + name.replace('_', '-') + ' ' + metavar:18} {parameter.description}")
     if command.purpose.reads_footage:
-        lines.append("settings for --set, with their defaults:")
-        for field in fields(IndexSettings):
-            default = f"{field.name}={format_value(INDEXING.get(field.name, field.default))}"
-            lines.append(f"  {default:21}{field.metadata['doc'].partition(';')[0]}")
+        defaults = (
+            f"{f.name}={format_value(INDEXING.get(f.name, f.default))}" for f in fields(IndexSettings)
+        )
+        lines.append("settings for --set, which `reelcap list settings` explains:")
+        lines += textwrap.wrap(
+            " ".join(defaults), 80, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False
+        )
     return lines
 
 

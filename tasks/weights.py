@@ -84,6 +84,8 @@ class WeightsStage(ReadsUserFiles):
 class TextTowerStage(WeightsStage):
     """The half of SigLIP that embeds queries and captions. It has the same source as the image half."""
 
+    version = 2
+
     backbone: Any = luigi.Parameter(EMBEDDING_BACKBONE)
 
     def label(self) -> str:
@@ -96,7 +98,7 @@ class TextTowerStage(WeightsStage):
         return Workload()
 
     def make(self, folder: Path) -> Outcome:
-        return write_text_encoder(self.source, folder)
+        return write_text_encoder(self.source, folder, self.backbone)
 
 
 def text_tower_for(config: RunConfig, spec: Spec) -> TextTowerStage | None:

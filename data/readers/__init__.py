@@ -10,7 +10,7 @@ from pathlib import Path
 
 from data.corpus import Corpus
 from data.errors import DataError
-from data.media import MediaFolder, is_file, list_media, summarize_left_out
+from data.media import MediaFolder, is_file, list_media, sound_files, summarize_left_out
 from data.readers.discovery import candidates_by_level, default_media_root, recognise
 from data.readers.entries import Format, assemble
 from data.readers.media_only import media_entries
@@ -58,7 +58,7 @@ def read_footage(path: Path, media_dir: Path | None, data_format: Format | None,
         return read_corpus(path, media_dir, SHOTS if is_table else data_format)
     root = _absolute(media_dir or path)
     corpus = _read_media(root, _absolute(work_dir))
-    if not corpus.items:
+    if not (corpus.items or sound_files(corpus.left_out)):
         raise DataError(f"{root} holds no videos or images.{_advice_on_empty(corpus)}")
     return corpus
 

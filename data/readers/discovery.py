@@ -101,7 +101,7 @@ def _list(folder: Path) -> tuple[list[Path], list[Path]]:
             elif f".{entry.name.rpartition('.')[2].lower()}" in ANNOTATION_SUFFIXES and entry.is_file():
                 files.append(folder / entry.name)
     if (folder / "indexes" / "published.json").exists():  # A work folder's index is not a data set.
-        files = [path for path in files if path.name != "index.parquet"]
+        files = [path for path in files if path.name not in ("index.parquet", "index.checked.csv")]
     counts = Counter(path.suffix for path in files if not is_parquet(path))  # One table may have many shards.
     return [path for path in files if counts[path.suffix] <= _MAX_FILES_PER_SUFFIX], folders
 

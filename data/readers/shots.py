@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,7 +10,7 @@ from pathlib import Path
 from data.errors import DataError
 from data.readers import sheets, table
 from data.readers.columns import find_columns, is_header
-from data.readers.entries import Format
+from data.readers.entries import Format, located_at
 
 MODEL_CAPTION, MARK = "model_caption", "checked"  # An exported index has these two columns.
 # Spreadsheets write true and false in their user's language.
@@ -24,32 +24,46 @@ def _is_index_header(keys: Sequence[str]) -> bool:
     return is_header(keys) and sheets.column_key(MODEL_CAPTION) in keys
 
 
-def _unescaped(cell: str) -> str:
+def unescaped(cell: str) -> str:
     """Drop the apostrophe that keeps a spreadsheet from taking a caption for a formula."""
     return re.sub(r"\A'(?=[=+\-@])", "", cell)
 
 
-def _plain(caption: str) -> str:
-    """Return a caption without what saving may change: spaces, quotes, and the escape of a formula."""
-    straight = re.sub("[\u2018\u2019]", "'", re.sub("[\u201c\u201d]", '"', caption))
-    return " ".join(_unescaped(straight).split())
+def plain(text: str) -> str:
+    """Return a text without what saving may change: spaces, quotes, and the escape of a formula."""
+    straight = re.sub("[\u2018\u2019]", "'", re.sub("[\u201c\u201d]", '"', text))
+    return " ".join(re.sub("[\x00-\x1f]", " ", unescaped(straight)).split())
+
+
+def read_export(path: Path) -> sheets.Sheet:
+    sheet = sheets.read_sheet(path, _is_index_header)
+    if sheet is None:
+        raise DataError(
+            f"{path} lacks one of the columns `file`, `caption` and `{MODEL_CAPTION}`. Write it with "
+            "`reelcap export --index`."
+        )
+    return sheet
+
+
+def is_marked(row: Mapping[str, str]) -> bool:
+    """Return whether the user has accepted the caption of a row, which is given by column key."""
+    mark = row.get(MARK, "").casefold().removesuffix("\ufe0f")
+    if mark not in YES | NO:
+        raise DataError(f"{row[MARK]!r} in `{MARK}` is not yes or no. Write x, or nothing.")
+    return mark in YES
 
 
 def read_checked_rows(path: Path) -> sheets.Sheet:
     """Return the rows that are marked as checked or were edited. The others are the model's output."""
-    sheet = sheets.read_sheet(path, _is_index_header)
-    if sheet is None:
-        raise DataError(f"{path} has no column `{MODEL_CAPTION}`. Write it with `reelcap export --index`.")
+    sheet = read_export(path)
     keys, caption = sheet.header[1], find_columns(sheet).captions[0]
     kept = []
     for where, cells in sheet.rows:
         row = dict(zip(keys, cells, strict=True))
-        mark = row.get(MARK, "").casefold().removesuffix("\ufe0f")
-        if mark not in YES | NO:
-            raise DataError(f"{where}: {row[MARK]!r} in `{MARK}` is not yes or no. Write x, or nothing.")
-        is_edited = _plain(cells[caption]) != _plain(row[sheets.column_key(MODEL_CAPTION)])
-        if cells[caption] and (mark in YES or is_edited):
-            kept.append((where, [*cells[:caption], _unescaped(cells[caption]), *cells[caption + 1 :]]))
+        with located_at(where):
+            is_users = is_marked(row) or plain(cells[caption]) != plain(row[sheets.column_key(MODEL_CAPTION)])
+        if cells[caption] and is_users:
+            kept.append((where, [*cells[:caption], unescaped(cells[caption]), *cells[caption + 1 :]]))
     if not kept:
         raise DataError(
             f"None of the {len(sheet.rows):,} captions in {path} is checked or edited, so all are the "

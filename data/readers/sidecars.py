@@ -4,7 +4,6 @@ import glob
 import hashlib
 import logging
 import posixpath
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, partial
@@ -18,11 +17,10 @@ from data.readers.cells import CAPTION_KEYS, sentences
 from data.readers.entries import Entry, Format, Sources, located_at
 from data.readers.files import read_json, read_lines, take_sample
 from data.readers.media_only import media_entries
-from data.readers.subtitles import read_cues
+from data.readers.subtitles import described_names, is_subtitle_file, read_cues
 from data.readers.times import format_time
 from data.splits import splits_of_folders
 
-_LANGUAGE = re.compile(r"\.[a-z]{2,3}([-_]\w+)?$", re.IGNORECASE)
 # Downloaders write "raw" and "description" too, and those are not captions.
 _JSON_KEYS = [key for key in CAPTION_KEYS if key not in ("raw", "description")]
 
@@ -89,7 +87,7 @@ def _cues(entry: Entry, folder: Path) -> list[Entry]:
     files = [
         path
         for path in sorted((folder / parent).glob(f"{glob.escape(stem)}.*"))
-        if path.suffix.lower() in (".srt", ".vtt") and names & {path.stem, _LANGUAGE.sub("", path.stem)}
+        if is_subtitle_file(path.name) and names & described_names(path.name)
     ]
     files = [path for path in files if path.stem == stem][:1] or files
     if len({path.stem for path in files}) > 1:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
 
+from data.media import has_media_suffix
 from data.readers.files import read_text, unexpected_line
 
 _TIMES = r"[ \t]*-?\d+:[\w:.,]+[ \t]*[-\u2013\u2014]+ ?>.*"  # It matches mistyped times too.
@@ -16,8 +17,29 @@ _CUE_START = re.compile(rf"^(?:[ \t]*\d+[ \t]*\n)?({_TIMES})(?:\n[ \t]+$)?", re.
 _GAP_IN_CUE = re.compile(r"\n\s*\n(?!\s*(?:(?:NOTE|STYLE|REGION)\b|(?:.*\n)?.*-->))")
 # The library's pattern for tags would also remove the middle of "a < b > c".
 _MARKUP = re.compile(r"</?[a-z\d][^>]*>|\{\\[^}]*\}", re.IGNORECASE)
+_LANGUAGE = re.compile(r"\.([a-z]{2,3})([-_]\w+)?$", re.IGNORECASE)
 
 logger = logging.getLogger(__name__)
+
+
+def is_subtitle_file(name: str) -> bool:
+    return name.lower().endswith((".srt", ".vtt"))
+
+
+def described_names(subtitle_file: str) -> set[str]:
+    """Return the names, with or without their suffixes, of the videos that a subtitle file may belong to."""
+    stem = subtitle_file.rpartition(".")[0]
+    return {stem, _LANGUAGE.sub("", stem)}
+
+
+def language_in_name(subtitle_file: str) -> str:
+    """Return "de" for film.de.srt, and "" for film.srt or film.mov.srt."""
+    stem = subtitle_file.rpartition(".")[0]
+    return match[1].lower() if (match := _LANGUAGE.search(stem)) and not has_media_suffix(stem) else ""
+
+
+def without_markup(text: str) -> str:
+    return " ".join(html.unescape(_MARKUP.sub("", text.replace("<br", " <br"))).split())
 
 
 def read_cues(path: Path) -> Iterator[tuple[str, float, float, str]]:
@@ -43,7 +65,7 @@ def read_cues(path: Path) -> Iterator[tuple[str, float, float, str]]:
         if (cue := cues.get(str(number))) is None:
             raise unexpected_line(where, timing, "a start and an end, as in 00:01:05.500 --> 00:01:07.000")
         start, end = cue.start_time.in_milliseconds() / 1000, cue.end_time.in_milliseconds() / 1000
-        text = " ".join(html.unescape(_MARKUP.sub("", cue.raw_text.replace("<br", " <br"))).split())
+        text = without_markup(cue.raw_text)
         if text and end > start:
             yield where, start, end, text
         elif text:

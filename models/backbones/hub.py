@@ -3,7 +3,7 @@
 import errno
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -42,8 +42,8 @@ def download_from_hub(repository: str) -> Path:
     raise _missing_error(outage, f"has no {' or '.join(HUB_WEIGHTS)}")
 
 
-def download_repository(repository: str) -> Path:
-    """Download a language model's configuration, tokenizer and weights, and return their folder."""
+def download_repository(repository: str, also: Sequence[str] = ()) -> Path:
+    """Download a model's configuration, tokenizer, weights and any of `also`, and return their folder."""
     with _silenced():
         outage = _outage(repository)
         config = _file(repository, HUB_CONFIG, "main", offline=bool(outage))
@@ -53,7 +53,7 @@ def download_repository(repository: str) -> Path:
             weights = weight_files(None if is_single_file else fetch(SHARD_INDEX))
             if not outage:
                 _announce(repository, [name for name in weights if not (config.parent / name).exists()])
-            for name in CHAT_TEMPLATE_FILES:
+            for name in (*CHAT_TEMPLATE_FILES, *also):
                 fetch(name)
             if all(map(fetch, [*TOKENIZER_FILES, *weights])):
                 return config.parent

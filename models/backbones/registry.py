@@ -94,6 +94,11 @@ def _dinov2(size: str) -> BackboneSpec:
     )
 
 
+def _siglip(name: str) -> BackboneSpec:
+    spec = _from_hub(name, f"google/{name}-patch16-224", "siglip.Siglip")
+    return replace(spec, architecture="vit_base_patch16_siglip_224", preprocessing=SIGLIP)
+
+
 def _whisper(size: str) -> BackboneSpec:
     spec = _from_hub(f"whisper-{size}", f"openai/whisper-{size}", "whisper.Whisper", "sound", ("pooled",))
     return replace(spec, preprocessing=SPECTROGRAM)
@@ -130,11 +135,8 @@ _SPECS = (
     ),
     _dinov2("small"),
     _dinov2("base"),
-    replace(
-        _from_hub("siglip-base", "google/siglip-base-patch16-224", "siglip.Siglip"),
-        architecture="vit_base_patch16_siglip_224",
-        preprocessing=SIGLIP,
-    ),
+    _siglip("siglip-base"),
+    _siglip("siglip2-base"),
     _from_hub("inflated-resnet18", "timm/resnet18.a1_in1k", "inflated.InflatedResNet", "clip"),
     _from_hub("inflated-resnet50", "timm/resnet50.a1_in1k", "inflated.InflatedResNet", "clip"),
     replace(
@@ -196,7 +198,7 @@ _SPECS = (
     BackboneSpec("grey", "pixels", ("pixels",), "", "It needs no weights.", "grey.Grey", preprocessing=GREY),
 )
 _IN_INT8 = {"resnet18", "resnet34", "resnet50", "resnet101", "resnet152", "dinov2-small", "dinov2-base"}
-_IN_INT8 |= {"siglip-base", "xclip-base", "smolvlm"}
+_IN_INT8 |= {"siglip-base", "siglip2-base", "xclip-base", "smolvlm"}
 BACKBONES = {spec.name: replace(spec, has_int8=spec.name in _IN_INT8) for spec in _SPECS}
 
 

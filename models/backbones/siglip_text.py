@@ -43,11 +43,12 @@ class SiglipText(nn.Module):
             self.norm, self.projection = norm(width), nn.Linear(width, width)
         if faults := differences(tensors, self.state_dict()):
             raise ModelError(f"the keys of its text tower do not fit the network: {faults}.")
-        self.load_state_dict(tensors, assign=True)
+        # SigLIP 2 has 256,000 tokens, whose table is most of the network.
+        self.load_state_dict(tensors | {"token_embed": tensors["token_embed"].half()}, assign=True)
 
     def forward(self, tokens: Tensor) -> Tensor:
         """Embed tokens of (sentence, token) as (sentence, width)."""
         last: Any = self.blocks[-1]
-        states = self.blocks[:-1](self.token_embed[tokens] + self.pos_embed)
+        states = self.blocks[:-1](self.token_embed[tokens].float() + self.pos_embed)
         final = (states + last.attn(last.norm1(states)))[:, -1]  # Only the last token is needed from here.
         return self.projection(self.norm(final + last.mlp(last.norm2(final))))

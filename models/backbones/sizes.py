@@ -32,6 +32,7 @@ SIZES = {
     "dinov2-small": Size(88, 384, 256),
     "dinov2-base": Size(346, 768, 256),
     "siglip-base": Size(813, 768, 196),
+    "siglip2-base": Size(1501, 768, 196),
     "inflated-resnet18": Size(47, 512),
     "inflated-resnet50": Size(102, 2048),
     "xclip-base": Size(786, 512),

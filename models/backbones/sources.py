@@ -3,6 +3,7 @@
 import errno
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from http.client import HTTPException
 from pathlib import Path, PurePosixPath
@@ -49,10 +50,14 @@ def read_checkpoint(source: str) -> Checkpoint:
         raise ModelError(f"{path} cannot be read ({error.strerror}).") from error
 
 
+def repository_folder(source: str, also: Sequence[str] = ()) -> Path:
+    """Return a source's folder, after downloading it if it is a hub name. `also` names optional files."""
+    return download_repository(source, also) if _is_hub_name(source) else Path(source).expanduser()
+
+
 def read_repository(source: str) -> Checkpoint:
     """Read a model that `transformers` saved, by hub name or folder, or a fetched backbone."""
-    is_remote = _is_hub_name(source)
-    folder = download_repository(source) if is_remote else Path(source).expanduser()
+    folder = repository_folder(source)
     try:
         if (folder / CARD_FILE).is_file():
             return replace(_read_folder(folder), folder=folder)
@@ -62,7 +67,7 @@ def read_repository(source: str) -> Checkpoint:
         tensors = {key: tensor for shard in shards for key, tensor in shard.items()}
     except OSError as error:
         raise ModelError(f"{error.filename} cannot be read ({error.strerror}).") from error
-    revision = folder.name if is_remote else ""
+    revision = folder.name if _is_hub_name(source) else ""
     return Checkpoint(tensors, read_config(folder / HUB_CONFIG), revision=revision, folder=folder)
 
 

@@ -1,7 +1,7 @@
 """A cache on disk: a folder of shards, each with a manifest that lists its finished and failed items."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -185,6 +185,13 @@ class ItemCache:
             if kept != shard.failures:
                 manifest = {**shard.manifest, "failures": kept}
                 write_manifest(shard.folder, manifest, read_checksums(shard.folder))
+
+    def missing(self, keys: Iterable[str], attempt: Attempt) -> set[str]:
+        """Return the keys that this attempt has to fill, for a job that must prepare for them."""
+        wanted = set(keys)
+        with self.open(attempt):
+            self.remove_damaged(wanted)
+            return wanted - CacheIndex(self.folder).done
 
     @contextmanager
     def open(self, attempt: Attempt) -> Iterator[None]:

@@ -17,14 +17,14 @@ from pipeline.captioning.clips import MediaClip, create_captioner
 from pipeline.captioning.server import ServerCaptioner
 from pipeline.corpus.catalogue import Catalogue
 from pipeline.corpus.failures import report_failures
-from pipeline.corpus.left_out import read_left_out
 from pipeline.executors.config import ExecutorConfig
+from pipeline.features.extraction import fill_store
 from pipeline.features.recipes import Recipe
 from pipeline.features.weights import hash_weights
 from pipeline.runtime.errors import PipelineError
 from pipeline.runtime.stopwatch import Stopwatch
-from pipeline.storage.files import digest, write_text
-from pipeline.storage.outputs import Outcome, load_record
+from pipeline.storage.files import digest, remove_folder, write_text
+from pipeline.storage.outputs import Outcome
 from pipeline.trained.folder import ModelCard, model_digests
 from pipeline.trained.metadata import Metadata
 
@@ -43,6 +43,7 @@ class Captions:
     captioned: int  # How many captions were not in the cache.
     cache_name: str
     warning: str = ""
+    feature_caches: Sequence[str] = ()  # These spare another prompt or adapter the encoding of frames.
 
 
 def check_reads_files(card: ModelCard) -> None:
@@ -139,39 +140,60 @@ def caption_clips(
     return _fill_captions(job, requests, catalogue, executor_config, attempt)
 
 
-def caption_stores(
+def caption_features(
     card: ModelCard,
-    stores: Mapping[str, Path],
+    recipes: Mapping[str, Recipe],
     catalogue: Catalogue,
     executor_config: ExecutorConfig,
     attempt: Attempt,
+    scratch: Path,
 ) -> Captions:
-    """Caption a catalogue's items from their features. `stores` has the output folder of each input."""
+    """Caption a catalogue's items with a network. `recipes` has one for each of its inputs.
+
+    Only the items that have no caption yet need features, so those of the others may have been freed.
+    Their stores are written into `scratch`, which is removed at the end.
+    """
     from pipeline.captioning.stored import StoreCaptioner  # It imports torch, which planning does not need.
 
-    left_out = {
-        item_id: cause for store in stores.values() for item_id, cause in read_left_out(store).items()
-    }
     categories = Metadata.load(card.spec, card.folder).categories
     requests = {
         item: (digest(key, item.category if item.category in categories else None), item)
         for item in catalogue.corpus.items
-        if (key := catalogue.keys.get(item.id)) and item.id not in left_out
+        if (key := catalogue.keys.get(item.id))
     }
-    details = [record.details for store in stores.values() if (record := load_record(store))]
-    fingerprint = digest(model_digests(card), [store["pool"] for store in details])
+    fingerprint = digest(model_digests(card), [recipe.name for recipe in recipes.values()])
+    cache = _caption_cache(card.captioner, fingerprint, executor_config)
+    missing = cache.missing((key for key, _ in requests.values()), attempt)
+    uncaptioned = catalogue.with_items([item for item, (key, _) in requests.items() if key in missing])
+
+    stores = {name: scratch / str(number) for number, name in enumerate(recipes)}
+    failures: dict[str, str] = {}
+    decoded = 0
+    for name, recipe in recipes.items() if missing else ():
+        in_one_pass = [recipe, *recipes.values()]
+        # --rerun is for the captions, and not for the features.
+        filled, causes = fill_store(
+            in_one_pass, uncaptioned, executor_config, replace(attempt, rerun_token=""), stores[name]
+        )
+        failures, decoded = failures | causes, max(decoded, filled.computed)
+
     device = executor_config.general.device
     captioner = StoreCaptioner(
         card.spec, card.folder, stores, card.pretrained, device, SMALL_BATCH, fingerprint
     )
-    job = Job.for_each(
-        "Captioning", _caption_cache(card.captioner, fingerprint, executor_config), captioner.caption
+    readable = {
+        item: request for item, request in requests.items() if catalogue.keys[item.id] not in failures
+    }
+    job = Job.for_each("Captioning", cache, captioner.caption)
+    captions = _fill_captions(job, readable, catalogue, executor_config, attempt)
+    remove_folder(scratch)
+    return replace(
+        captions,
+        failures=failures | captions.failures,
+        decoded=decoded,
+        warning=card.warning,
+        feature_caches=[recipe.name for recipe in recipes.values()],
     )
-    captions = _fill_captions(job, requests, catalogue, executor_config, attempt)
-
-    failures = {key: left_out[item_id] for item_id, key in catalogue.keys.items() if item_id in left_out}
-    decoded = max(store["decoded"] if store.get("command") == attempt.command else 0 for store in details)
-    return replace(captions, failures=failures | captions.failures, decoded=decoded, warning=card.warning)
 
 
 def _times(item: Item) -> dict[str, float | None]:
@@ -197,5 +219,10 @@ def write_captions(captions: Captions, catalogue: Catalogue, max_failures: float
     }
     return Outcome(
         f"{summary}; decoded {captions.decoded:,}, captioned {captions.captioned:,}",
-        {**counts, "pool": captions.cache_name, "warning": captions.warning},
+        {
+            **counts,
+            "pool": captions.cache_name,
+            "tokens": [*captions.feature_caches],
+            "warning": captions.warning,
+        },
     )

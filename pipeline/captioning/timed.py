@@ -68,10 +68,17 @@ def timestamp(seconds: float) -> str:
     return f"{minutes // 60:02}:{minutes % 60:02}:{milliseconds / 1000:06.3f}"
 
 
+def vtt_note(text: str) -> str:
+    return f"NOTE {' '.join(text.split()).replace('-->', '->')}"
+
+
+def vtt_cue(cue: Cue) -> str:
+    return f"{timestamp(cue.start)} --> {timestamp(cue.end)}\n{html.escape(cue.caption, quote=False)}"
+
+
 def web_vtt(cues: Iterator[Cue], note: str = "") -> Iterator[str]:
     """Yield the blocks of a WebVTT file as they become known. An empty line must follow each."""
     yield "WEBVTT"
     if note:
-        yield f"NOTE {note}"
-    for cue in cues:
-        yield f"{timestamp(cue.start)} --> {timestamp(cue.end)}\n{html.escape(cue.caption, quote=False)}"
+        yield vtt_note(note)
+    yield from map(vtt_cue, cues)

@@ -43,9 +43,13 @@ class Catalogue:
     keys: dict[str, str]  # These are by item id. An item whose file is missing has no key.
 
     def only(self, split: str) -> "Catalogue":
-        items = tuple(self.corpus.split(split))
+        return self.with_items(self.corpus.split(split))
+
+    def with_items(self, items: Sequence[Item]) -> "Catalogue":
         keys = {item.id: self.keys[item.id] for item in items if item.id in self.keys}
-        corpus = Corpus(self.corpus.format, self.corpus.media_root, items, left_out=self.corpus.left_out)
+        corpus = Corpus(
+            self.corpus.format, self.corpus.media_root, tuple(items), left_out=self.corpus.left_out
+        )
         return Catalogue(corpus, keys)
 
     def sources(self) -> dict[str, Source]:

@@ -20,7 +20,7 @@ from pipeline.runtime.processes import cores
 from pipeline.runtime.progress import stop_if_cancelled
 from pipeline.settings.general import General
 
-VERSION = 2  # Raise this when the same video would give other shots.
+VERSION = 3  # Raise this when the same video would give other shots.
 SIDE = 192  # The long side of a scanned frame, and so of a thumbnail, in pixels.
 MOTION_SECONDS = 0.2  # Motion is the difference of two frames this far apart.
 THUMBNAIL_SECONDS = 0.25  # A candidate thumbnail is kept at this interval.
@@ -45,6 +45,7 @@ class Shot:
     height: int
     fps: float
     motion: float  # The median change of a pixel in MOTION_SECONDS, from 0 to 1.
+    recorded: str | None
     thumbnail: bytes  # A JPEG.
 
 
@@ -80,6 +81,7 @@ def _shots_of(scan: Scan, cutting: Cutting) -> list[Shot]:
                 height=scan.size[0],
                 fps=round(float(rate), 3),
                 motion=notes.motion(first, stop),
+                recorded=scan.recorded,
                 thumbnail=notes.thumbnail((first + stop) // 2),
             )
             for first, stop in pairwise(edges)

@@ -1,6 +1,7 @@
 """Digests of a user's media, features and weights, so that results are still found after the files move."""
 
 import os
+import posixpath
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -63,7 +64,7 @@ class UserFiles:
                 if S_ISREG(stat.st_mode):
                     self.stats[name] = Stat(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)
         self._cache: dict[str, list[int | str]] = {}  # Each value is a file's Stat and then its digest.
-        self._cache_time = 0
+        self._cache_time, self._has_looked_elsewhere = 0, False
         self._unread = list(self.stats)
 
     def unread(self) -> list[str]:
@@ -74,7 +75,20 @@ class UserFiles:
                 unread = [name for name in self._unread if not self._is_current(saved, name)]
                 hashed = {name: self._cache[name] for name in self.stats.keys() - self._unread}
                 self._cache, self._cache_time, self._unread = saved | hashed, changed, unread
+        if self._unread and not self._has_looked_elsewhere:
+            self._has_looked_elsewhere = True
+            self._adopt_moved_files()
         return self._unread
+
+    def _adopt_moved_files(self) -> None:
+        """Take the digests of files that were hashed before their folder was moved or renamed."""
+        wanted = {(posixpath.basename(name), *self.stats[name]): name for name in self._unread}
+        for cache_file in self.cache_file.parent.glob("files-*.json"):
+            with suppress(OSError, AttributeError, TypeError):
+                for old_name, entry in (read_json(cache_file) or {}).get("digests", {}).items():
+                    if name := wanted.get((posixpath.basename(old_name), *entry[:-1])):
+                        self._cache[name] = entry
+        self._unread = [name for name in self._unread if not self._is_current(self._cache, name)]
 
     def _is_current(self, cache: Mapping[str, list[int | str]], name: str) -> bool:
         return cache.get(name, [])[:-1] == [*self.stats[name]]
@@ -85,7 +99,7 @@ class UserFiles:
     def forget(self) -> None:
         """Clear the cache, so that every file is hashed again."""
         self.cache_file.unlink(missing_ok=True)
-        self._cache, self._unread = {}, list(self.stats)
+        self._cache, self._unread, self._has_looked_elsewhere = {}, list(self.stats), True
 
     def known_digests(self) -> dict[str, str]:
         """Return the digests that take no reading, and "" for the other files."""

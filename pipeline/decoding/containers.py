@@ -24,7 +24,7 @@ STILL_CODECS = ("mjpeg", "png", "bmp")
 ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
 # These leave the pixels' aspect to the codec, which may change it at any key frame.
 ASPECT_IN_STREAM = ("mpegts", "mpeg", "h264", "hevc", "mpegvideo", "m4v")
-AUDIO_FORMATS = "mp3,wav,flac,aac,ac3,aiff,amr,caf"  # These are opened only to be reported as audio.
+AUDIO_FORMATS = "mp3,wav,flac,aac,ac3,aiff,amr,caf"
 MIN_LEAD = 0.25  # A lead of fewer seconds is only an encoder's delay.
 # av 18 refuses a file whose tags are not UTF-8 unless told otherwise. av 19 reads it, and has no such option.
 LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
@@ -56,9 +56,14 @@ def format_name(container: InputContainer) -> str:
     return container.format.name.partition(",")[0]
 
 
+def picture_streams(container: InputContainer) -> list[VideoStream]:
+    """Return the video streams that are not cover art."""
+    return [stream for stream in container.streams.video if not stream.disposition & Disposition.attached_pic]
+
+
 def main_stream(container: InputContainer) -> VideoStream:
     """Return FFmpeg's best video stream, ignoring cover art and still pictures."""
-    moving = [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
+    moving = picture_streams(container)
     if not moving and container.streams.audio:
         raise DecodeError(Cause.AUDIO_ONLY, "it has sound but no video stream")
     if not moving:
@@ -83,6 +88,14 @@ def lead(container: InputContainer, stream: VideoStream) -> float:
         return 0.0
     seconds = float(stream.start_time * stream.time_base) - container.start_time / av.time_base
     return seconds if seconds > MIN_LEAD else 0.0
+
+
+def time_origin(container: InputContainer) -> float:
+    """Return the timestamp, in seconds, that a player shows as 0."""
+    if not picture_streams(container):
+        return (container.start_time or 0) / av.time_base
+    video = main_stream(container)
+    return float((video.start_time or 0) * (video.time_base or 0)) - lead(container, video)
 
 
 def describe(container: InputContainer, stream: VideoStream) -> str:

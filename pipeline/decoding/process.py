@@ -12,7 +12,7 @@ import numpy as np
 from pipeline.decoding import DECODERS
 from pipeline.decoding.child import Child
 from pipeline.decoding.errors import Cause, DecodeError
-from pipeline.decoding.views import Samples, Scan, Source, View
+from pipeline.decoding.views import Samples, Scan, Soundtrack, Source, View
 from pipeline.runtime.errors import PipelineError
 
 FILES_PER_PROCESS = 250  # A process is restarted after this many files, which bounds memory leaks.
@@ -82,9 +82,27 @@ class DecoderProcess:
 
         def receive(child: Child, response: dict[str, Any]) -> T:
             child.read_into(times := np.empty(response["frames"]))
-            return consume(Scan(times, response["end"], tuple(response["size"]), _blocks(child, len(times))))
+            blocks = _blocks(child, len(times))
+            return consume(
+                Scan(times, response["end"], tuple(response["size"]), blocks, response["recorded"])
+            )
 
         return self._with_retries(source, None, receive, scan=side, playback=playback)
+
+    def soundtrack(self, path: str) -> Soundtrack:
+        """Describe a file's sound and subtitles. Raises DecodeError."""
+        return self._with_retries(
+            Source(path), None, lambda child, response: Soundtrack(**response["soundtrack"]), soundtrack=True
+        )
+
+    def sound(self, path: str, track: int, start: float, end: float) -> np.ndarray:
+        """Return part of a sound track, in mono at 16 kHz. Raises DecodeError."""
+
+        def receive(child: Child, response: dict[str, Any]) -> np.ndarray:
+            child.read_into(wave := np.empty(response["samples"], np.float32))
+            return wave
+
+        return self._with_retries(Source(path, start, end), None, receive, track=track)
 
     def _with_retries(
         self,

@@ -14,6 +14,7 @@ from pipeline.decoding.errors import Cause, DecodeError
 from pipeline.decoding.files import IMAGE_KINDS, identify
 from pipeline.decoding.image_reader import ImageReader
 from pipeline.decoding.pictures import MediaReader, Renderer
+from pipeline.decoding.recording_time import recording_time
 from pipeline.decoding.sampling import MIN_OVERLAP, PLAYBACK_OVERLAP, Timeline, choose_frames
 from pipeline.decoding.sound import read_sound
 from pipeline.decoding.views import Samples, Scan, SoundView, Source, View
@@ -66,7 +67,9 @@ def open_scan(source: Source, side: int, playback: bool, decoder: str, threads: 
         height, width = (max(1, round(length * side / max(size))) for length in size)
         frames = (picture.resized(height, width, "bilinear") for picture in chain([opening], pictures))
         blocks = iter(lambda: list(islice(frames, 1 + BLOCK_PIXELS // (height * width))), [])
-        yield Scan(timeline.times, timeline.end, size, map(np.stack, blocks))
+        yield Scan(
+            timeline.times, timeline.end, size, map(np.stack, blocks), recording_time(Path(source.path))
+        )
 
 
 def read_duration(source: Source, decoder: str) -> float:

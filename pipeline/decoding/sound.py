@@ -10,7 +10,7 @@ import av
 import numpy as np
 from av.container import InputContainer
 
-from pipeline.decoding.containers import lead, main_stream, open_container
+from pipeline.decoding.containers import open_container, picture_streams, time_origin
 from pipeline.decoding.files import IMAGE_KINDS, identify
 from pipeline.decoding.frame_index import frame_index
 from pipeline.decoding.timestamps import MAX_JUMP
@@ -69,10 +69,10 @@ def placed_sound(
     path: Path, track: int, start: float, rate: int
 ) -> Generator[tuple[int, np.ndarray], None, None]:
     """Yield pieces of a track, (channel, sample), each with its offset in samples from `start` seconds."""
-    is_joined = frame_index(path).is_joined  # A joined file repeats timestamps, so seeking is unsafe.
     with open_container(path) as container:
-        video = main_stream(container)
-        origin = float((video.start_time or 0) * (video.time_base or 0)) - lead(container, video) + start
+        # A joined file repeats timestamps, so seeking is unsafe.
+        is_joined = bool(picture_streams(container)) and frame_index(path).is_joined
+        origin = time_origin(container) + start
         form, place, shift = None, -round(start * rate), 0
         for frame in _frames(
             container, track, origin - PRE_ROLL if start > PRE_ROLL and not is_joined else 0
@@ -92,10 +92,12 @@ def placed_sound(
 def read_wave(path: Path, start: float, seconds: float) -> np.ndarray:
     """Return the mono mix of all tracks from `start` seconds on, with zeros where there is no sound."""
     silence = np.zeros(round(seconds * SAMPLE_RATE), np.float32)
-    return sum((_track_wave(path, track, start, len(silence)) for track in sound_tracks(path)), silence)
+    return sum((track_wave(path, track, start, seconds) for track in sound_tracks(path)), silence)
 
 
-def _track_wave(path: Path, track: int, start: float, length: int) -> np.ndarray:
+def track_wave(path: Path, track: int, start: float, seconds: float) -> np.ndarray:
+    """Return one track in mono."""
+    length = round(seconds * SAMPLE_RATE)
     waves = np.zeros((2, length), np.float32)  # The rows are the channels' mean and the first channel.
     with closing(placed_sound(path, track, start, SAMPLE_RATE)) as pieces:
         for place, piece in pieces:

@@ -51,6 +51,18 @@ class Scan:
     end: float  # When the last frame ends; 0 for an image.
     size: tuple[int, int]  # The first frame's upright height and width, as a player shows it.
     blocks: Iterator[np.ndarray]  # uint8 of (frame, height, width, RGB), decoded as they are asked for
+    recorded: str | None = None  # When the file says that it was recorded, in ISO 8601.
+
+
+@dataclass(frozen=True)
+class Soundtrack:
+    """What a file holds that may be speech."""
+
+    tracks: list[int]  # The positions of its sound tracks.
+    seconds: float  # When its sound ends.
+    subtitles: list[list[tuple[float, float, str]]]  # Each track's cues, as start, end and text.
+    has_picture: bool
+    recorded: str | None
 
 
 def view_from(fields: Mapping[str, Any]) -> View:

@@ -10,12 +10,16 @@ import os
 import signal
 import sys
 from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from pipeline.decoding.errors import Cause, DecodeError
 from pipeline.decoding.reading import open_scan, read_duration, read_samples
+from pipeline.decoding.sound import track_wave
+from pipeline.decoding.soundtrack import read_soundtrack
 from pipeline.decoding.views import Source, view_from
 from pipeline.runtime.processes import end_with
 
@@ -49,8 +53,20 @@ def _answer(request: dict[str, Any]) -> Iterator[Part]:
     if "scan" in request:
         side, playback = request["scan"], request["playback"]
         with open_scan(source, side, playback, request["decoder"], request["threads"]) as scan:
-            yield {"frames": len(scan.times), "end": scan.end, "size": scan.size}, [scan.times]
+            header = {
+                "frames": len(scan.times),
+                "end": scan.end,
+                "size": scan.size,
+                "recorded": scan.recorded,
+            }
+            yield header, [scan.times]
             yield from (({"shape": block.shape}, [block]) for block in scan.blocks)
+    elif "soundtrack" in request:
+        yield {"soundtrack": asdict(read_soundtrack(Path(source.path)))}, []
+    elif "track" in request:
+        start, end = request["source"]["start"], request["source"]["end"]
+        wave = track_wave(Path(source.path), request["track"], start, end - start)
+        yield {"samples": len(wave)}, [wave]
     elif request["views"] is None:
         yield {"duration": read_duration(source, request["decoder"])}, []
     else:

@@ -139,6 +139,31 @@ def extract_part(
         return _describe(filled)
 
 
+def fill_store(
+    recipes: Sequence[Recipe],
+    catalogue: Catalogue,
+    executor_config: ExecutorConfig,
+    attempt: Attempt,
+    folder: Path,
+) -> tuple[Filled, dict[str, str]]:
+    """Fill the caches of all the recipes, and write the first recipe's store into the folder.
+
+    Return that recipe's cache, and the causes of the items that failed by their keys.
+    """
+    settings, sources = executor_config.general, catalogue.sources()
+    job = extraction_job(recipes, sources, executor_config.work_dir, settings)
+    with fill(job, sources, executor_config, attempt) as filled:
+        failures = filled.failures()
+        kept = KeptFrames(executor_config.work_dir / "frames", recipes[0].decoder)
+        for key in failures:  # An item that crashed its workers leaves its frames behind.
+            kept.free(key, recipes[0].view)
+        if len(failures) < len(sources):
+            snapshot(
+                filled.shards, catalogue.keys, folder / STORE, recipes[0].describe(), settings.shard_size
+            )
+    return filled, failures
+
+
 def extract_store(
     recipes: Sequence[Recipe],
     catalogue: Catalogue,
@@ -146,19 +171,13 @@ def extract_store(
     attempt: Attempt,
     folder: Path,
 ) -> Outcome:
-    """Fill the caches of all the recipes, and write the first recipe's store into the folder."""
-    settings, sources, description = executor_config.general, catalogue.sources(), recipes[0].describe()
-    job = extraction_job(recipes, sources, executor_config.work_dir, settings)
-    with fill(job, sources, executor_config, attempt) as filled:
-        failures = filled.failures()
-        kept = KeptFrames(executor_config.work_dir / "frames", recipes[0].decoder)
-        for key in failures:  # An item that crashed its workers leaves its frames behind.
-            kept.free(key, recipes[0].view)
-        failed = report_failures(catalogue, failures, settings.max_failures, folder)
-        count = snapshot(filled.shards, catalogue.keys, folder / STORE, description, settings.shard_size)
+    """Write the stage's output: the first recipe's store, and the list of what is left out."""
+    filled, failures = fill_store(recipes, catalogue, executor_config, attempt, folder)
+    failed = report_failures(catalogue, failures, executor_config.general.max_failures, folder)
+    count = len(catalogue.keys) - failed
     summary = f"{count:,} items" + (f", {failed:,} left out" if failed else "")
-    details = {"items": count, "failed": failed, "decoded": filled.computed, "command": attempt.command}
+    details = {"items": count, "failed": failed, "decoded": filled.computed}
     return Outcome(
         f"{summary}; {_describe(filled)}" if filled.computed else summary,
-        {**details, "pool": job.cache.folder.name, "recipe": description},
+        {**details, "pool": filled.cache.folder.name, "recipe": recipes[0].describe()},
     )

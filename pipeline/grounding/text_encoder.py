@@ -21,6 +21,7 @@ from pipeline.storage.files import link_or_copy
 from pipeline.storage.outputs import Outcome
 
 NETWORK_FILE, TOKENIZER_FILE, BANK_FILE = "text.onnx", "tokenizer.json", "bank.npy"
+WEIGHTS_FILE = f"{NETWORK_FILE}.data"  # The exporter chooses this name.
 TEXT_FOLDER = "text"  # In a model's folder, the backbone has the text tower under this name.
 TOKENIZER_CONFIG = "tokenizer_config.json"
 TOKENS, DEFAULT_PAD_TOKEN = 64, "</s>"
@@ -77,11 +78,11 @@ def has_text_tower(source: str) -> bool:
 
 def link_text_encoder(exported: Path, folder: Path) -> None:
     folder.mkdir(exist_ok=True)
-    for name in (NETWORK_FILE, TOKENIZER_FILE, BANK_FILE):
+    for name in (NETWORK_FILE, WEIGHTS_FILE, TOKENIZER_FILE, BANK_FILE):
         link_or_copy(exported / name, folder / name)
 
 
-def write_text_encoder(source: str, folder: Path) -> Outcome:
+def write_text_encoder(source: str, folder: Path, backbone: str = EMBEDDING_BACKBONE) -> Outcome:
     """Export the text tower of a hub repository, or of a copy of one, and embed the query bank with it."""
     from models.backbones.sources import read_config, read_repository
     from pipeline.features.onnx_export import ExportError
@@ -98,8 +99,8 @@ def write_text_encoder(source: str, folder: Path) -> Outcome:
         outcome = _export(checkpoint.tensors, tokenizer, folder)
     except ModelError as error:
         raise PipelineError(
-            f"Search and grounding need the text tower of {EMBEDDING_BACKBONE}, which cannot be loaded from "
-            f"{source}: {error} Set weights.{EMBEDDING_BACKBONE} to a hub name or a whole copy of the "
+            f"Search and grounding need the text tower of {backbone}, which cannot be loaded from "
+            f"{source}: {error} Set weights.{backbone} to a hub name or a whole copy of the "
             "repository. To caption and score without it, set vlm.grounding_weight=0,grounding=false."
         ) from error
     except ExportError as error:
@@ -126,7 +127,9 @@ def _export(tensors: dict[str, Any], tokenizer: Tokenizer, folder: Path) -> Outc
             expected = network(tokens)
             if precision == "int8":
                 quantise_linears(network.blocks)
-            export(network, torch.zeros_like(tokens[:1]), "tokens", ["embedding"]).save(folder / NETWORK_FILE)
+            program = export(network, torch.zeros_like(tokens[:1]), "tokens", ["embedding"])
+            # Weights in a file of their own are mapped, so only the tokens that are used take memory.
+            program.save(folder / NETWORK_FILE, external_data=True)
             actual = map(torch.from_numpy, map(TextEncoder(folder), TEST_QUERIES))
             cosine = least_cosine(zip(actual, expected, strict=True))
         if cosine >= LEAST_COSINE[precision]:

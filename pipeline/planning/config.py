@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Self, cast
 
 from data.corpus import SPLITS, Corpus
+from data.media import sound_files
 from data.readers import read_corpus, read_footage
 from data.readers.entries import Format
 from data.readers.registry import BESIDE_MEDIA
@@ -110,8 +111,18 @@ class RunConfig:
         if self.uses_all_items:
             split = "train" if self.needed_splits or flags.folds else "test"
             corpus = replace(corpus, items=tuple(replace(item, split=split) for item in corpus.items))
+        if self.purpose.reads_speech:
+            sounds = set(sound_files(corpus.left_out))
+            corpus = replace(
+                corpus, left_out={n: cause for n, cause in corpus.left_out.items() if n not in sounds}
+            )
         existing_files = media_of(corpus, self.work_dir).stats if flags.limit else ()
         return flags.subset.of(corpus, existing_files, needs_splits=self.purpose.reads_captions)
+
+    @property
+    def sound_files(self) -> list[str]:
+        """The data set's files that have no picture, after --limit."""
+        return [] if self.is_demo else sound_files(self.whole_corpus.left_out)[: self.flags.limit or None]
 
     @cached_property
     def media(self) -> UserFiles:

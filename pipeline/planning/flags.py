@@ -11,6 +11,7 @@ class Purpose:
 
     reads_captions: bool = True
     reads_footage: bool = False  # It reads every media file of a folder, and cuts the videos into shots.
+    reads_speech: bool = False  # It reads the folder's sound files too.
     prefers_int8: bool = False  # It extracts in int8, unless the preset or the user chooses a precision.
 
 

@@ -14,6 +14,7 @@ from pipeline.cache.shards import Attempt, ItemCache, Shard
 from pipeline.corpus.catalogue import Catalogue, keys_of, write_catalogue
 from pipeline.corpus.failures import report_failures
 from pipeline.corpus.shots import VERSION, Cutting, Shot, find_shots, scanning_decoder
+from pipeline.corpus.sources import Span, file_key
 from pipeline.decoding.errors import DecodeError
 from pipeline.decoding.views import Source
 from pipeline.executors.config import ExecutorConfig
@@ -127,12 +128,24 @@ def _write_shots(catalogue: Catalogue, videos: Mapping[str, StoredShots], folder
                 keys |= keys_of(Corpus("", Path(), shots), {item.media: key}) if is_cut else {item.id: key}
     rows = (
         (str(corpus.media_path(item)), *((shot["start"], shot["end"]) if shot["end"] else (None, None)))
-        for item, shot in zip(items, read_properties(folder), strict=True)
+        for item, shot in zip(items, _read_properties(folder), strict=True)
     )
     write_spreadsheet(folder / TABLE_FILE, ("file", "start", "end"), rows)
     return Catalogue(Corpus("shots", corpus.media_root, tuple(items)), keys)
 
 
-def read_properties(folder: Path) -> Iterator[dict[str, Any]]:
+def _read_properties(folder: Path) -> Iterator[dict[str, Any]]:
     with (folder / PROPERTIES_FILE).open("rb") as lines:
         yield from map(json.loads, lines)
+
+
+def read_shots(catalogue: Catalogue, folder: Path) -> Iterator[tuple[Item, dict[str, Any]]]:
+    """Yield each item of the stage's output with its properties, its id and the offset of its thumbnail."""
+    offset = 0
+    for item, shot in zip(catalogue.corpus.items, _read_properties(folder), strict=True):
+        # The times of a user's row are kept as they were typed, unless it ends after its file.
+        start = shot["start"] if item.start is None else item.start
+        end = shot["end"] if item.end is None or item.end > shot["end"] + 1e-3 else item.end
+        shot_id = Span.of(file_key(catalogue.keys[item.id]), start, end).id
+        yield item, shot | {"id": shot_id, "start": start, "end": end, "offset": offset}
+        offset += shot["thumbnail"]

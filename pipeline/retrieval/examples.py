@@ -1,11 +1,14 @@
 """The embedding of an example image or clip, made as a shot's is."""
 
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 import torch
 
+from models.backbones.card import BackboneCard
+from models.captioners.spec import EMBEDDING_STREAM
 from pipeline.captioning.clips import naming
 from pipeline.decoding.process import DecoderProcess
 from pipeline.decoding.views import Source
@@ -13,7 +16,6 @@ from pipeline.features.engines import EngineOptions
 from pipeline.features.extractor import Extractor
 from pipeline.features.recipes import Recipe
 from pipeline.grounding.embeddings import pooled
-from pipeline.settings.index import IndexSettings
 
 
 @lru_cache(maxsize=1)
@@ -22,7 +24,8 @@ def _extractor(recipe: Recipe) -> Extractor:
 
 
 def embed_example(file: Path, weights: Path, precision: str) -> np.ndarray:
-    recipe = Recipe(IndexSettings().stream, weights, precision=precision)
+    stream = replace(EMBEDDING_STREAM, backbone=BackboneCard.load(weights).name)
+    recipe = Recipe(stream, weights, precision=precision)
     with naming(source := Source(str(file.expanduser()))), DecoderProcess() as decoder:
         [samples] = decoder.decode(source, [recipe.view])
     [(_, _, row)] = _extractor(recipe).extract([("", {recipe: samples})])

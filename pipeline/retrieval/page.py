@@ -3,24 +3,25 @@
 import base64
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 import jinja2
 
+from data.names import printable_name
+from pipeline.retrieval.folders import PICTURES, IndexedFolder
 from pipeline.retrieval.published import PAGE_FILE
+from pipeline.retrieval.shots import IndexedShot
 from pipeline.storage.files import write_text
 
 THUMBNAILS = "thumbnails"
 # Larger scripts would load slowly for a filter's scattered results, and smaller ones would be too many files.
 PER_SCRIPT = 32
 
-ShotRows = Sequence[Mapping[str, Any]]
 
-
-def write_thumbnails(rows: ShotRows, jpegs: Path, folder: Path) -> None:
+def write_thumbnails(rows: Sequence[Mapping[str, Any]], jpegs: Path, folder: Path) -> None:
     (folder / THUMBNAILS).mkdir()
     with jpegs.open("rb") as file:
         for first in range(0, len(rows), PER_SCRIPT):
@@ -34,20 +35,34 @@ def write_thumbnails(rows: ShotRows, jpegs: Path, folder: Path) -> None:
             )
 
 
-def write_page(rows: ShotRows, root: Path, work_dir: Path, output: Path, folder: Path) -> None:
-    """Write the page to `folder`, with links that work from the top of the work folder."""
-    names = {row["media"]: row["file"] for row in rows}
-    numbers = {media: number for number, media in enumerate(names)}
+def write_page(
+    shots: Iterable[tuple[IndexedShot, int, int]],
+    folders: Sequence[IndexedFolder],
+    work_dir: Path,
+    path: Path,
+) -> None:
+    """Write the page, with links that work from the top of the work folder.
 
-    def addresses(path: Path) -> list[str]:
-        """Return a relative address, for footage that moves with the work folder, and an absolute one."""
-        return [quote(os.fsencode(os.path.relpath(path, work_dir))), path.as_uri()]
+    Each shot comes with the position of its folder, and its row in that folder's pictures.
+    """
+    files: dict[tuple[str, str], int] = {}
+    rows = []
+    for shot, folder, picture in shots:
+        file = files.setdefault((shot.root, shot.file), len(files))
+        texts = (shot.caption, shot.speech, shot.screen_text)
+        rows.append([file, shot.start, shot.end, folder, picture, *(text or "" for text in texts)])
+
+    def described(root: str, file: str) -> list[str]:
+        """Return a name, an address that works if the footage moves with the page, and an absolute one."""
+        name, media = f"{Path(root).name}/{file}" if len(folders) > 1 else file, Path(root, file)
+        return [printable_name(name), quote(os.fsencode(os.path.relpath(media, work_dir))), media.as_uri()]
 
     index = {
-        "files": [[name, *addresses(root / media)] for media, name in names.items()],
-        "shots": [[numbers[row["media"]], row["start"], row["end"], row["caption"] or ""] for row in rows],
-        "thumbnails": f"{output.relative_to(work_dir).as_posix()}/{THUMBNAILS}",
+        "files": [described(*file) for file in files],
+        "shots": rows,
+        "thumbnails": [f"{folder.layers.get(PICTURES)}/{THUMBNAILS}" for folder in folders],
         "perScript": PER_SCRIPT,
     }
+    title = ", ".join(Path(folder.root).name for folder in folders)
     templates = jinja2.Environment(loader=jinja2.PackageLoader("pipeline.retrieval"), autoescape=True)
-    write_text(folder / PAGE_FILE, templates.get_template(PAGE_FILE).render(title=root.name, index=index))
+    write_text(path, templates.get_template(PAGE_FILE).render(title=title, index=index))

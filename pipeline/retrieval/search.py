@@ -1,65 +1,196 @@
 """Searches an index by words or by an example."""
 
+import os
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from datetime import date
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-import pyarrow.parquet as pq
 
-from data.names import real_name
-from pipeline.grounding.text_encoder import NETWORK_FILE, TOKENIZER_FILE, TextEncoder
-from pipeline.retrieval.published import TABLE_FILE, check_whole, find_index
-from pipeline.retrieval.vectors import Vectors
+from data.names import printable_name
+from models.errors import suggest
+from pipeline.grounding.text_encoder import MAX_CHARACTERS
+from pipeline.retrieval.opened import OpenedIndex
+from pipeline.retrieval.passages import KINDS, NAME, PICTURE, SPEECH, WORD_KINDS
+from pipeline.retrieval.picture_search import GOOD_EXAMPLE_SCORE, Pictures, PictureScores, least_good_score
+from pipeline.retrieval.terms import Query, stems_of
+from pipeline.retrieval.vectors import best_rows
+from pipeline.retrieval.word_search import WordMatch, find_words
 from pipeline.runtime.errors import PipelineError
+
+CANDIDATES = 1000  # This many of the best shots are scored again by their frames.
+PASSAGES = 200  # This many of the best passages of each kind are read.
+# A file's name scores in full for its best shot and by this share for the rest, so that other files show too.
+OTHER_SHOTS_OF_NAME = 0.8
+FURTHER_KINDS = 0.25  # A shot's best kind of words counts in full, and its others for this share.
 
 
 @dataclass(frozen=True)
 class Hit:
-    file: str  # The path is relative to the index's root, or absolute for a file outside it.
-    start: float
+    file: str  # The path is relative to `root`, or absolute for a file outside it.
+    start: float  # For spoken words, this is when they start.
     end: float
     score: float
     caption: str | None
+    id: str
+    root: str
+    matched: list[str]  # These are kinds, the one that counted most first.
+    words: dict[str, str]  # For each of those kinds but the picture, these are the words that were found.
+    weak: bool  # Whether it is only one of the nearest, and probably not what was asked for.
+    offline: bool  # Whether the file is not where it was indexed, as on a disk that is not mounted.
+
+    @property
+    def path(self) -> Path:
+        return Path(self.root, self.file)
+
+
+WordMatches = dict[
+    int, dict[str, tuple[float, WordMatch]]
+]  # Each row's best match of each kind, with its score.
 
 
 class Index:
     def __init__(self, work_dir: Path) -> None:
-        self.work_dir = work_dir
-        folder, record = find_index(work_dir)
-        self.details, self.root = record.details, Path(record.details["root"])
-        check_whole(folder, [TABLE_FILE, *Vectors.files()], work_dir)
-        with (folder / TABLE_FILE).open("rb") as file:
-            self.table = pq.ParquetFile(file).read(["file", "start", "end", "caption"])
-        self.vectors = Vectors.load(folder)
+        self.opened = OpenedIndex(work_dir)
+        self.database = self.opened.database
 
     @cached_property
-    def text_encoder(self) -> TextEncoder:
-        folder = self.work_dir / self.details["text_encoder"]
-        check_whole(folder, (NETWORK_FILE, TOKENIZER_FILE), self.work_dir)
-        return TextEncoder(folder)
+    def pictures(self) -> Pictures:
+        return Pictures(self.opened)
 
-    def search(self, query: str | Path, top: int = 10) -> list[Hit]:
-        """Return the best shots for some words or, given a Path, for an example image or clip."""
+    def search(
+        self,
+        query: str | Path,
+        top: int = 10,
+        *,
+        kinds: Collection[str] = KINDS,
+        under: Path | str | None = None,
+        after: date | None = None,
+        before: date | None = None,
+    ) -> list[Hit]:
+        """Return the best shots for some words or, given a Path, for an example image or clip.
+
+        Only shots in the folder `under` count, and only those recorded from `after` on and before `before`.
+        """
         if top < 1:
             raise PipelineError(f"top must be 1 or more, not {top}.")
+        if unknown := [kind for kind in kinds if kind not in KINDS]:
+            raise PipelineError(f"There is no '{unknown[0]}' to search in. {suggest(unknown[0], KINDS)}")
+        is_allowed = self._allowed(under, after, before)
         if isinstance(query, Path):
-            from pipeline.retrieval.examples import embed_example  # It imports torch.
+            if PICTURE not in kinds:
+                raise PipelineError(
+                    f"{query} is an example, which is compared with pictures. Leave out --in."
+                )
+            return self._hits(self.pictures.by_example(query), GOOD_EXAMPLE_SCORE, {}, is_allowed, top)
 
-            check_whole(weights := self.work_dir / self.details["weights"], (), self.work_dir)
-            example = embed_example(query, weights, self.details["precision"])
-            return self._hits(*self.vectors.rank(example, top, hub_weight=0))
-        if not any(map(str.isalnum, query)):
-            raise PipelineError(f"The query {query!r} has no words. Describe the shot, or name an image.")
         text = query.encode(errors="replace").decode()  # A shell may pass bytes that are not UTF-8.
-        return self._hits(*self.vectors.rank(self.text_encoder(text), top))
+        if len(text) > MAX_CHARACTERS:
+            raise PipelineError(f"The query has {len(text):,} characters. Use at most {MAX_CHARACTERS:,}.")
+        if not (parsed := Query.parse(text)).terms:
+            raise PipelineError(f"The query {query!r} has no words. Describe the shot, or name an image.")
+        no_pictures = PictureScores(np.full(self.database.count, -np.inf, np.float32), lambda row: 0)
+        pictures = self.pictures.by_words(parsed.unquoted) if PICTURE in kinds else no_pictures
+        prior = np.where(is_allowed, np.nan_to_num(pictures.rough, neginf=0), -np.inf)
+        matches = self._word_matches(parsed, [kind for kind in WORD_KINDS if kind in kinds], prior, top)
+        if parsed.phrases and matches:
+            is_allowed = np.isin(np.arange(self.database.count), list(matches))
+        least_good = np.inf if parsed.phrases else least_good_score(len(parsed.terms))
+        return self._hits(pictures, least_good, matches, is_allowed, top)
 
-    def _hits(self, rows: np.ndarray, scores: np.ndarray) -> list[Hit]:
-        shots = (self.table.slice(row, 1).to_pylist()[0] for row in rows)
+    def has_name(self, name: str) -> bool:
+        """Return whether the words of this name are in the path of an indexed file."""
+        return len(self.database.passages_with(NAME, stems_of(Path(name).name))) > 0
+
+    def _allowed(self, under: Path | str | None, after: date | None, before: date | None) -> np.ndarray:
+        is_allowed = np.ones(self.database.count, bool)
+
+        def rows_where(condition: str, *values: object) -> np.ndarray:
+            meets = np.zeros(self.database.count, bool)
+            meets[self.database.numbers("row", f"shots WHERE {condition}", *values)] = True
+            return meets
+
+        if under is not None:
+            paths = map(printable_name, self._spellings(Path(under).expanduser()))
+            below = "path = ?1 OR (path > ?1 || '/' AND path < ?1 || '0')"  # The character after / is 0.
+            is_allowed = np.any([rows_where(below, path.rstrip("/")) for path in paths], axis=0)
+            if not is_allowed.any():
+                roots = ", ".join(folder.root for folder in self.opened.folders)
+                raise PipelineError(f"No indexed file is under {under}. The index's folders are: {roots}.")
+        if after:
+            is_allowed &= rows_where("recorded >= ?", after.isoformat())
+        if before:
+            is_allowed &= rows_where("recorded < ?", before.isoformat())
+        return is_allowed
+
+    def _spellings(self, folder: Path) -> set[str]:
+        """Return the paths by which the index may know a folder. A relative one may be below any root."""
+        paths = {os.path.abspath(folder)}  # noqa: PTH100 (it keeps symbolic links)
+        for root in (Path(indexed.root) for indexed in self.opened.folders):
+            if folder.resolve().is_relative_to(root.resolve()):
+                paths.add(str(root / folder.resolve().relative_to(root.resolve())))
+            elif root.resolve().is_relative_to(folder.resolve()) or folder == Path(root.name):
+                paths.add(str(root))
+            elif not folder.exists():
+                paths.add(str(root / folder))
+        return paths
+
+    def _word_matches(self, query: Query, kinds: Iterable[str], prior: np.ndarray, top: int) -> WordMatches:
+        matches: WordMatches = defaultdict(dict)
+        for kind in kinds:
+            for match in find_words(self.database, kind, query, prior, max(PASSAGES, 2 * top)):
+                # No more than `top` shots of one file can be hits.
+                rows = match.rows.start + best_rows(prior[match.rows.start : match.rows.stop], top)
+                for place, row in enumerate(rows[prior[rows] > -np.inf].tolist()):
+                    score = match.score * (OTHER_SHOTS_OF_NAME if kind == NAME and place else 1)
+                    if score > matches[row].get(kind, (0, match))[0]:
+                        matches[row][kind] = score, match
+        return matches
+
+    def _hits(
+        self,
+        pictures: PictureScores,
+        least_good: float,
+        matches: WordMatches,
+        is_allowed: np.ndarray,
+        top: int,
+    ) -> list[Hit]:
+        rough = np.where(is_allowed, pictures.rough, -np.inf)
+        nearest = best_rows(rough, max(top, CANDIDATES))
+        rows = sorted({*nearest[rough[nearest] > -np.inf].tolist(), *matches})
+        by_picture = {row: pictures.exact(row) for row in rows if rough[row] > -np.inf}
+        scores = np.array([by_picture.get(row, 0) + _word_score(matches.get(row, {})) for row in rows])
+        best = [(rows[place], float(scores[place])) for place in best_rows(scores, top)]
         return [
-            Hit(real_name(shot["file"]), shot["start"], shot["end"], round(score, 4), shot["caption"])
-            for shot, score in zip(shots, scores.tolist(), strict=True)
+            self._hit(row, score, by_picture.get(row, -np.inf) >= least_good, matches.get(row, {}))
+            for row, score in best
         ]
+
+    def _hit(
+        self, row: int, score: float, is_good_picture: bool, matches: dict[str, tuple[float, WordMatch]]
+    ) -> Hit:
+        [shot] = self.database.shots("row = ?", row)
+        found = {kind: matches[kind][1] for kind in sorted(matches, key=lambda kind: -matches[kind][0])}
+        good = [kind for kind in found if found[kind].is_good]
+        by_picture = [PICTURE] if is_good_picture or not found else []
+        matched = [*good, *by_picture, *(kind for kind in found if kind not in good)]
+        start, end = shot.start, shot.end
+        if (SPEECH in good or matched[0] == SPEECH) and (times := found[SPEECH].times):
+            start, end = times[0], max(end, times[1])
+        return Hit(
+            *(shot.file, start, end, round(score, 4), shot.caption, shot.id, shot.root, matched),
+            words={kind: match.words for kind, match in found.items()},
+            weak=not (good or is_good_picture),
+            offline=not os.path.exists(shot.path),  # noqa: PTH110 (it never raises)
+        )
+
+
+def _word_score(matches: dict[str, tuple[float, WordMatch]]) -> float:
+    best, *others = sorted((score for score, _ in matches.values()), reverse=True) or [0.0]
+    return best + FURTHER_KINDS * sum(others)
 
 
 def open_index(work_dir: Path | str = "work") -> Index:

@@ -1,18 +1,25 @@
-"""The vectors of an index, and how they rank its shots for a query.
+"""The vectors of a folder's shots, and how they score a query.
 
-Every shot is scored by its embedding. The best are then scored by their frames, each weighted by how well it
-matches. For words, a vector's hubness is subtracted in both steps. The constants were tuned on training clips
-of MSR-VTT.
+Every shot is scored roughly by its embedding. The best are then scored by their frames, each weighted by how
+well it matches. For words, a vector's hubness is subtracted in both steps. The constants were tuned on
+MSR-VTT.
 """
 
-from dataclasses import dataclass, fields
+import os
+import weakref
 from pathlib import Path
 
 import numpy as np
 
 from pipeline.grounding.embeddings import pooled, unit
+from pipeline.retrieval.codes import Codes
 
-CANDIDATES = 100  # This many of the best shots are ranked again by their frames.
+EMBEDDINGS_FILE = "shots.npy"  # (shot, width)
+FRAMES_FILE = "frames.npy"  # (frame, width) in float16, shot after shot
+OFFSETS_FILE = "offsets.npy"  # (shot + 1): where each shot's frames start
+SHOT_HUBNESS_FILE, FRAME_HUBNESS_FILE = "shot_hubness.npy", "frame_hubness.npy"
+CODES_FILE = "codes.npz"
+
 TEMPERATURE = 0.02  # The temperature of the softmax over a shot's frames.
 NEIGHBOURS, HUB_WEIGHT = 16, 0.75
 
@@ -24,47 +31,46 @@ def hubness(vectors: np.ndarray, bank: np.ndarray) -> np.ndarray:
 
 def best_rows(scores: np.ndarray, top: int) -> np.ndarray:
     """Return the rows of the highest scores, best first. Of equal ones the earlier wins."""
+    if not len(scores):
+        return np.zeros(0, int)
     least = np.partition(scores, -min(top, len(scores)))[-min(top, len(scores))]
     rows = np.flatnonzero(scores >= least)
     return rows[np.argsort(-scores[rows], kind="stable")][:top]
 
 
-@dataclass(frozen=True)
 class Vectors:
-    """Each is a .npy file of that name, which is mapped and never read whole into memory."""
+    """Only the codes are in memory. Frames are read as they are needed."""
 
-    shots: np.ndarray  # (shot, width)
-    shot_hubness: np.ndarray
-    frames: np.ndarray  # (frame, width) in float16, shot after shot
-    frame_hubness: np.ndarray
-    offsets: np.ndarray  # (shot + 1): where each shot's frames start
+    def __init__(self, folder: Path) -> None:
+        has_codes = (folder / CODES_FILE).exists()
+        self.codes = Codes.load(folder / CODES_FILE) if has_codes else Codes.of(folder / EMBEDDINGS_FILE)
+        self.offsets, self.shot_hubness, self.frame_hubness = (
+            np.load(folder / name) for name in (OFFSETS_FILE, SHOT_HUBNESS_FILE, FRAME_HUBNESS_FILE)
+        )
+        # The file is not mapped, since every page that was read would then count as this process's memory.
+        self._header_bytes = np.load(folder / FRAMES_FILE, mmap_mode="r").offset
+        self._frames = os.open(folder / FRAMES_FILE, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._frames)
 
-    @classmethod
-    def files(cls) -> list[str]:
-        return [f"{field.name}.npy" for field in fields(cls)]
+    @staticmethod
+    def files(folder: Path) -> list[str]:
+        """Return the names of the files that are read."""
+        rough = CODES_FILE if (folder / CODES_FILE).exists() else EMBEDDINGS_FILE
+        return [rough, FRAMES_FILE, OFFSETS_FILE, SHOT_HUBNESS_FILE, FRAME_HUBNESS_FILE]
 
-    @classmethod
-    def load(cls, folder: Path) -> "Vectors":
-        return cls(*(np.asarray(np.load(folder / name, mmap_mode="r")) for name in cls.files()))
+    def frames(self, row: int) -> np.ndarray:
+        (first, stop), width = self.offsets[row : row + 2], len(self.codes.mean)
+        content = os.pread(self._frames, (stop - first) * width * 2, self._header_bytes + first * width * 2)
+        return np.frombuffer(content, "<f2").reshape(-1, width).astype(np.float32)
 
-    def rank(
-        self, query: np.ndarray, top: int, hub_weight: float = HUB_WEIGHT
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the best rows, and their scores."""
-        # Not by `@`: the threads of BLAS go on spinning, and halve the speed of the next query's text tower.
-        cosines = np.einsum("sw,w->s", self.shots, query)
-        rows = best_rows(cosines - hub_weight * self.shot_hubness, max(top, CANDIDATES))
-        scores = np.empty(len(rows))
-        for place, row in enumerate(rows):
-            frame_range = slice(*self.offsets[row : row + 2])
-            matches = (
-                self.frames[frame_range].astype(np.float32) @ query
-                - hub_weight * self.frame_hubness[frame_range]
-            )
-            weights = np.exp((matches - matches.max()) / TEMPERATURE)
-            scores[place] = weights @ matches / weights.sum()
-        best = best_rows(scores, top)
-        return rows[best], scores[best]
+    def rough_scores(self, query: np.ndarray, hub_weight: float) -> np.ndarray:
+        return self.codes.cosines(query) - hub_weight * self.shot_hubness
+
+    def score(self, row: int, query: np.ndarray, hub_weight: float) -> float:
+        hubness = self.frame_hubness[slice(*self.offsets[row : row + 2])]
+        matches = self.frames(row) @ query - hub_weight * hubness
+        weights = np.exp((matches - matches.max()) / TEMPERATURE)
+        return float(weights @ matches / weights.sum())
 
 
 class VectorWriter:
@@ -72,8 +78,10 @@ class VectorWriter:
 
     def __init__(self, folder: Path, counts: np.ndarray, bank: np.ndarray) -> None:
         """`counts` are the numbers of frames of all the shots to come."""
-        self.bank, self.paths = bank, [folder / name for name in Vectors.files()]
-        np.save(self.paths.pop(), np.r_[0, counts.cumsum()])
+        self.folder, self.bank = folder, bank
+        names = (EMBEDDINGS_FILE, SHOT_HUBNESS_FILE, FRAMES_FILE, FRAME_HUBNESS_FILE)
+        self.paths = [folder / name for name in names]
+        np.save(folder / OFFSETS_FILE, np.r_[0, counts.cumsum()])
         shots, frames, width = len(counts), int(counts.sum()), bank.shape[1]
         self.kinds = [
             ((shots, width), "<f4"),
@@ -87,11 +95,13 @@ class VectorWriter:
                     file, {"descr": kind, "fortran_order": False, "shape": shape}
                 )
 
-    def add(self, features: np.ndarray, mask: np.ndarray) -> np.ndarray:
-        """Take (shot, frame, width) with its padding, and return the shots' embeddings."""
+    def add(self, features: np.ndarray, mask: np.ndarray) -> None:
+        """Take (shot, frame, width) with its padding."""
         shots, frames = pooled(features), unit(features[mask])
         arrays = (shots, hubness(shots, self.bank), frames, hubness(frames, self.bank))
         for path, (_, kind), values in zip(self.paths, self.kinds, arrays, strict=True):
             with path.open("ab") as file:
                 file.write(values.astype(kind).data)
-        return shots
+
+    def finish(self) -> None:
+        Codes.of(self.folder / EMBEDDINGS_FILE).save(self.folder / CODES_FILE)

@@ -5,8 +5,13 @@ from pathlib import Path
 from typing import Any
 
 
-def open_session(network: Path, threads: int = 1) -> Any:
+def disable_telemetry() -> None:
+    """Call this before ONNX Runtime is imported, whether by reelcap or by a library."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+
+def open_session(network: Path, threads: int = 1) -> Any:
+    disable_telemetry()
     import onnxruntime
 
     options = onnxruntime.SessionOptions()

@@ -11,6 +11,7 @@ from models.captioners.spec import (
     setting,
 )
 
+SEARCH_BACKBONE = "siglip2-base"
 # What the index and DetectShots start from. Footage is cut, and no number of bad files stops them.
 INDEXING = {"shots": True, "max_failures": 1}
 
@@ -21,6 +22,26 @@ class IndexSettings:
     min_shot: float = setting(1.0, "Seconds below which a shot is merged with the next")
     max_shot: float = setting(30.0, "Seconds above which a shot is split into equal parts; 0 splits none")
     index_captions: bool = setting(True, "Caption each shot of the index")
+    index_speech: bool = setting(True, "Transcribe the speech of the indexed files")
+    index_text: bool = setting(True, "Read the text on screen in each shot of the index")
+    speech_model: str = setting(
+        "openai/whisper-base", "The Whisper model: a Hugging Face name, or a copy of its repository"
+    )
+    speech_language: str = setting(
+        "",
+        "The spoken language, such as de; it is detected if left empty",
+        form=("([a-z]{2,3})?", "Write its code in lower case, such as en or de."),
+    )
+    speech_terms: str = setting(
+        "",
+        "Names and terms to expect in speech, parted by commas",
+        form=("(?s).{0,600}", "Whisper reads at most about 600 characters of terms."),
+    )
+    index_backbone: str = setting(
+        "auto",
+        "What embeds the pictures; auto is siglip2-base, or siglip-base if only its weights are set",
+        choices=("auto", SEARCH_BACKBONE, EMBEDDING_BACKBONE),
+    )
     index_rate: float = setting(
         EMBEDDING_STREAM.rate,
         "Frames a second that a shot's embedding is made of; 0 always takes index_frames",
@@ -31,5 +52,5 @@ class IndexSettings:
     )
 
     @property
-    def stream(self) -> Stream:
+    def grounding_stream(self) -> Stream:
         return Stream(EMBEDDING_BACKBONE, "pooled", self.index_frames, self.index_rate)

@@ -18,12 +18,12 @@ from models.captioners.registry import (
     spec_from,
 )
 from models.captioners.server_spec import SERVER
-from models.captioners.spec import ClipSettings, FrameSettings, Spec, Stream, listed
+from models.captioners.spec import EMBEDDING_BACKBONE, ClipSettings, FrameSettings, Spec, Stream, listed
 from models.errors import suggest
 from pipeline.runtime.errors import PipelineError
 from pipeline.settings.cluster import SECTIONS, Cluster, resolve_cluster
 from pipeline.settings.general import General
-from pipeline.settings.index import IndexSettings
+from pipeline.settings.index import SEARCH_BACKBONE, IndexSettings
 from pipeline.settings.values import parse_value
 
 # A layer maps names to values. `marn.epochs` is one captioner's; a bare `epochs` is every captioner's.
@@ -60,6 +60,15 @@ class Settings:
         chosen = {name: self.captioners[name].as_dict() for name in captioners}
         paths = {"weights": self.weights, "features": self.features}
         return {COMMON_SECTION: asdict(self.general), **paths, **chosen}
+
+    @property
+    def search_stream(self) -> Stream:
+        """The embeddings that a search compares a query with."""
+        backbone = self.index.index_backbone
+        if backbone == "auto":  # Weights that the user supplies are used, rather than a download.
+            has_only_first = EMBEDDING_BACKBONE in self.weights and SEARCH_BACKBONE not in self.weights
+            backbone = EMBEDDING_BACKBONE if has_only_first else SEARCH_BACKBONE
+        return replace(self.index.grounding_stream, backbone=backbone)
 
     def check_captioner(self, name: str) -> None:
         """Refuse a captioner whose settings conflict, or whose features cannot be made."""

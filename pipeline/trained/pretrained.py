@@ -20,7 +20,7 @@ from pipeline.trained.folder import ModelCard, backbone_folder, save_card, text_
 from pipeline.trained.metadata import Metadata
 
 CAPTIONER = PRESET_CAPTIONERS[FINETUNE]
-VERSION = 2  # Raise this when the same source would give another folder.
+VERSION = 3  # Raise this when the same source would give another folder.
 
 
 def pretrained_card(settings: Settings, folder: Path) -> ModelCard:

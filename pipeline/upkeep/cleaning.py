@@ -4,8 +4,9 @@ An output is in use if it belongs to a named run, to the top-level run, or to th
 invocation of a command on a data set. A file is removed only on proof that reelcap wrote it.
 """
 
+import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +14,8 @@ from pipeline import upgrades
 from pipeline.cache.shards import LAST_COMMAND_FILE, MANIFEST_FILE, awaits_store, load_manifest, shards_in
 from pipeline.evaluation.published import RUN_FILE, RunFolder, read_run_file
 from pipeline.executors.config import JOBS
-from pipeline.retrieval.published import INDEXES, IndexFolder
+from pipeline.retrieval.folders import INDEXES
+from pipeline.retrieval.published import IndexFolder
 from pipeline.runtime.errors import PipelineError
 from pipeline.storage.checksums import CHECKSUMS_FILE
 from pipeline.storage.locks import lock_of
@@ -25,7 +27,17 @@ from pipeline.upkeep.status import check_work_dir, sizes_by_inode
 # The subdirectories that hold stage outputs. Those of CaptionFiles are an end product, and so stay.
 SUBDIRECTORIES = (
     *("demo", "corpus", "vocabulary", "triples", "weights", "decoding", "features", "shots"),
-    *("training", "trained", "predictions", "scores", "reports", "captions", INDEXES),
+    *(
+        "training",
+        "trained",
+        "predictions",
+        "scores",
+        "reports",
+        "captions",
+        "transcripts",
+        "screen-text",
+        INDEXES,
+    ),
     upgrades.RETIRED_SUBDIRECTORY,
 )
 # Each scratch subdirectory, with a pattern for the files that reelcap writes there.
@@ -106,15 +118,37 @@ def _in_use(work_dir: Path, command_logs: Sequence[CommandLog]) -> tuple[set[str
         else:
             old_runs.append(folder)
     used.update(f"captions/{folder.name}" for folder in work_dir.glob("captions/[!.]*"))
-    if (index := IndexFolder(work_dir).manifest.get("output")) and (record := load_record(work_dir / index)):
-        used.update([index, record.details["weights"], record.details["text_encoder"]])
+    index = IndexFolder(work_dir)
+    used.update(
+        [index.manifest.get("output", ""), *(layer for f in index.folders for layer in f.layers.values())]
+    )
+    used.update(_details(work_dir, used, "weights", "text_encoder"))
     return used, old_runs
 
 
-def find_unused(work_dir: Path) -> list[UnusedFiles]:
+def _details(work_dir: Path, outputs: Iterable[str], *keys: str) -> set[str]:
+    """Return the names that the outputs' records have under these keys, alone or in lists."""
+    records = filter(None, (load_record(work_dir / output) for output in outputs))
+    values = (record.details.get(key, []) for record in records for key in keys)
+    return {name for value in values for name in (value if isinstance(value, list) else [value])}
+
+
+def _current_logs(work_dir: Path) -> list[CommandLog]:
+    """Return the command logs, but for those that indexed a folder which is no longer in the index."""
+    indexed = {os.path.realpath(folder.dataset) for folder in IndexFolder(work_dir).folders}
+
+    def is_current(log: CommandLog) -> bool:
+        is_indexing = log.command == "IndexVideos" and log.is_finished
+        return not is_indexing or os.path.realpath(log.dataset) in indexed
+
+    return list(filter(is_current, read_command_logs(work_dir)))
+
+
+def find_unused(work_dir: Path, keep_tokens: bool = False) -> list[UnusedFiles]:
+    """`keep_tokens` spares the features that captions were made from, and that new captions could reuse."""
     check_work_dir(work_dir)
     check_idle(work_dir)
-    command_logs = read_command_logs(work_dir)
+    command_logs = _current_logs(work_dir)
     used, old_runs = _in_use(work_dir, command_logs)
     found = []
     for run in (RunFolder(folder, work_dir) for folder in old_runs):
@@ -129,7 +163,7 @@ def find_unused(work_dir: Path) -> list[UnusedFiles]:
     found += _scratch(work_dir)
     # A command that has not finished has not yet recorded which shards it will read.
     if all(command_log.is_finished for command_log in command_logs):
-        caches = {record.details.get("pool") for folder in used if (record := load_record(work_dir / folder))}
+        caches = _details(work_dir, used, "pool", "other_pools", *(["tokens"] if keep_tokens else []))
         for cache in _folders_in(work_dir / "shards"):
             if cache.name not in caches and not awaits_store(cache):
                 found.append(UnusedFiles(cache, _our_cache_files(cache)))

@@ -8,9 +8,10 @@ from typing import Any
 from pipeline.cache.shards import load_manifest, shards_in
 from pipeline.evaluation.tables import format_table
 from pipeline.runtime.errors import PipelineError
-from pipeline.storage.outputs import draft_of, read_record
+from pipeline.storage.outputs import draft_of, load_record, read_record
 from pipeline.trained.metadata import checkpoints_in
 from pipeline.upkeep.command_log import COMMAND_LOGS, CommandLog, read_command_logs
+from pipeline.upkeep.index_status import format_index_status, index_status
 
 
 def check_work_dir(work_dir: Path) -> None:
@@ -69,6 +70,20 @@ def _cache_status(folder: Path) -> dict[str, Any]:
     return {"name": folder.name, "shards": len(manifests), **counts, "bytes": size_of(folder)}
 
 
+def _tokens_status(work_dir: Path, caches: list[dict[str, Any]]) -> dict[str, int]:
+    """Measure the features that only captioning has read, which `reelcap clean` frees."""
+    records = [
+        *filter(None, map(load_record, [*work_dir.glob("captions/[!.]*"), *work_dir.glob("features/[!.]*")]))
+    ]
+    names = {name for record in records for name in record.details.get("tokens", ())}
+    names -= {record.details.get("pool") for record in records}
+    tokens = [cache for cache in caches if cache["name"] in names]
+    return {
+        "bytes": sum(cache["bytes"] for cache in tokens),
+        "items": max((c["items"] for c in tokens), default=0),
+    }
+
+
 def work_status(work_dir: Path) -> dict[str, Any]:
     """Describe the latest command, any others that are running, the feature caches and the runs."""
     check_work_dir(work_dir)
@@ -86,7 +101,11 @@ def work_status(work_dir: Path) -> dict[str, Any]:
     ]
     return {
         "commands": commands,
-        "shards": [_cache_status(folder) for folder in sorted((work_dir / "shards").glob("[!.]*"))],
+        "shards": (
+            caches := [_cache_status(folder) for folder in sorted((work_dir / "shards").glob("[!.]*"))]
+        ),
+        "tokens": _tokens_status(work_dir, caches),
+        "index": index_status(work_dir),
         "runs": sorted(folder.name for folder in (work_dir / "runs").glob("[!.]*")),
         "frames_bytes": size_of(work_dir / "frames"),
         "bytes": size_of(work_dir),
@@ -115,6 +134,10 @@ def format_status(status: dict[str, Any]) -> str:
         rows.append([f"  {cache['name']}", format_bytes(cache["bytes"]), counts + failed])
     if rows:
         lines += ["Shards", format_table(rows, ends_in_text=True)]
+    if (tokens := status["tokens"])["items"]:
+        total, each = format_bytes(tokens["bytes"]), format_bytes(tokens["bytes"] / tokens["items"])
+        lines.append(f"The captioner's tokens: {total}, or {each} a shot. `reelcap clean` frees them.")
+    lines += format_index_status(status["index"])
     lines.append(f"Runs: {', '.join(status['runs']) or 'none'}")
     total, frames = format_bytes(status["bytes"]), format_bytes(status["frames_bytes"])
     lines.append(f"On disk: {total}, of which decoded frames {frames}")

@@ -14,6 +14,7 @@ from tasks.commands import (
     caption,
     clean,
     compare,
+    correct,
     doctor,
     export,
     index,
@@ -25,6 +26,7 @@ from tasks.commands import (
     shots,
     status,
     train,
+    transcribe,
 )
 from tasks.console import TERMINAL, plain_message
 
@@ -32,8 +34,10 @@ COMMANDS = {
     "caption": caption,
     "train": train,
     "shots": shots,
+    "transcribe": transcribe,
     "index": index,
     "search": search,
+    "correct": correct,
     "score": score,
     "inspect": inspect,
     "export": export,
@@ -46,11 +50,8 @@ COMMANDS = {
 }
 USAGE = "reelcap [--help] [--version] COMMAND ..."
 EPILOG = """\
-examples:
-  reelcap caption holiday.mp4
-  reelcap train captions.csv
-  reelcap index footage
-  luigi --module tasks RunAll --help    (Luigi runs the pipeline itself)"""
+examples: reelcap caption holiday.mp4, or reelcap index footage
+Luigi runs the pipeline itself: luigi --module tasks RunAll --help"""
 FORMATTER = partial(argparse.RawDescriptionHelpFormatter, max_help_position=28)
 
 
@@ -75,7 +76,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         )
         module.add_arguments(subparser)
     arguments, others = parser.parse_known_args(argv)
-    if arguments.command == "settings":
+    if hasattr(arguments, "flags"):  # These commands pass their arguments on to Luigi.
         arguments.flags = others
     elif others:
         parser.error(f"unrecognized arguments: {' '.join(others)}")

@@ -10,6 +10,7 @@ EXAMPLE = "reelcap clean --dry-run"
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--work-dir", type=Path, default=Path("work"), metavar="DIR", help="work if left out")
     parser.add_argument("--dry-run", action="store_true", help="list them and remove nothing")
+    parser.add_argument("--keep-tokens", action="store_true", help="keep the captioner's encoded frames")
     parser.add_argument("--yes", action="store_true", help="do not ask for confirmation")
 
 
@@ -17,7 +18,7 @@ def run(arguments: Namespace) -> int:
     from pipeline.upkeep.cleaning import bytes_freed, find_unused, remove
     from pipeline.upkeep.status import format_bytes, size_of
 
-    found = find_unused(arguments.work_dir)
+    found = find_unused(arguments.work_dir, arguments.keep_tokens)
     if not found:
         print("There is nothing to free.")
         return 0

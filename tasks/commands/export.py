@@ -26,7 +26,7 @@ def run(arguments: Namespace) -> int:
 
 
 def run_for_index(arguments: Namespace) -> int:
-    from pipeline.retrieval.export import export_index
+    from pipeline.exporting.export import export_index
 
     exported, left_out = export_index(arguments.work_dir, arguments.to)
     print(f"{exported:,} shots are in {arguments.to}" + (f"; {left_out:,} were left out" if left_out else ""))

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from data.media import UNLISTABLE, list_media
+from data.media import UNLISTABLE, list_media, sound_files
 from pipeline.storage.spreadsheets import FORMULA, tsv_row
 
 
-def find_files(paths: Sequence[Path]) -> tuple[list[Path], bool]:
+def find_files(paths: Sequence[Path], with_sound: bool = False) -> tuple[list[Path], bool]:
     """Return the named files and the named folders' media, and whether a folder was empty or unreadable.
 
     Everything that is left out of a folder is listed on standard error.
@@ -22,11 +22,13 @@ def find_files(paths: Sequence[Path]) -> tuple[list[Path], bool]:
             files.append(path)
             continue
         listing = list_media(path)
-        files += [path / name for name in listing.files]
-        for name, cause in listing.left_out.items():
+        names = sorted(listing.files + (sound_files(listing.left_out) if with_sound else []))
+        files += [path / name for name in names]
+        for name in sorted(listing.left_out.keys() - names):
+            cause = listing.left_out[name]
             print(f"Left out: {path / name}: {cause}", file=sys.stderr)
             has_failed |= cause.startswith(UNLISTABLE)
-        if not listing.files:
+        if not names:
             print(f"Error: {path} holds no videos or images. Check the path.", file=sys.stderr)
             has_failed = True
     return files, has_failed

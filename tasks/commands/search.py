@@ -1,12 +1,21 @@
-"""Find shots of an index by words, or by an example image."""
+"""Find shots by what is seen, said or written in them."""
 
 import json
+import re
+import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from dataclasses import asdict
+from datetime import date, datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from data.media import has_media_suffix
+from data.media import has_media_suffix, is_file
+from models.captioners.spec import listed
+from pipeline.retrieval.passages import KINDS
 from tasks.commands.files import format_entry, print_line
+
+if TYPE_CHECKING:
+    from pipeline.retrieval.search import Hit, Index
 
 EXAMPLE = 'reelcap search "a dog on a beach" --work-dir work'
 USAGE = "QUERY... [options]"
@@ -18,11 +27,53 @@ def count(text: str) -> int:
     return int(text)
 
 
+def day_or_time(text: str) -> date:
+    """Parse ISO 8601. A year or a month stands for its first day."""
+    try:
+        is_partial = re.fullmatch(r"\d{4}(-\d\d)?", text)
+        return datetime.fromisoformat(f"{text}-01-01"[:10] if is_partial else text).replace(tzinfo=None)
+    except ValueError:
+        raise ArgumentTypeError(f"must be a date such as 2024-05-31, 2024-05 or 2024, not '{text}'") from None
+
+
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("queries", nargs="+", metavar="QUERY", help="words in quotes, or an image or clip")
     parser.add_argument("--work-dir", type=Path, default=Path("work"), metavar="DIR", help="work if left out")
     parser.add_argument("--top", type=count, default=10, metavar="K", help="shots a query; 10 if left out")
+    parser.add_argument(
+        "--in", dest="kinds", type=listed, action="extend", metavar="A,B", help=f"some of {','.join(KINDS)}"
+    )
+    parser.add_argument("--under", type=Path, metavar="FOLDER", help="only the files in this folder")
+    parser.add_argument("--after", type=day_or_time, metavar="DATE", help="recorded on this day or later")
+    parser.add_argument("--before", type=day_or_time, metavar="DATE", help="recorded before this day")
     parser.add_argument("--json", action="store_true", help="one object a line")
+
+
+def reasons(hit: "Hit") -> str:
+    """Say what matched, as in `speech: the words; picture; offline`."""
+    parts = [f"{kind}: {hit.words[kind]}" if kind in hit.words else kind for kind in hit.matched]
+    return "; ".join([*parts, *(["offline"] if hit.offline else [])])
+
+
+def find(index: "Index", query: str, arguments: Namespace) -> list["Hit"]:
+    """Search, and say so if nothing matches well."""
+    # A file's name is a query too, unless such a file is right here.
+    is_example = has_media_suffix(query) and (is_file(Path(query).expanduser()) or not index.has_name(query))
+    filters = {name: getattr(arguments, name) for name in ("under", "after", "before")}
+    hits = index.search(
+        Path(query) if is_example else query, arguments.top, kinds=arguments.kinds or KINDS, **filters
+    )
+    if all(hit.weak for hit in hits):
+        has_dates = arguments.after or arguments.before
+        ending = (
+            " well. These are the nearest."
+            if hits
+            else ". Files that state no date are left out."
+            if has_dates
+            else "."
+        )
+        print(f"Nothing matches {query!r}{ending}", file=sys.stderr)
+    return hits
 
 
 def run(arguments: Namespace) -> int:
@@ -30,13 +81,12 @@ def run(arguments: Namespace) -> int:
 
     index = open_index(arguments.work_dir)
     for query in arguments.queries:
-        hits = index.search(Path(query) if has_media_suffix(query) else query, arguments.top)
         if len(arguments.queries) > 1 and not arguments.json:
             print_line(f"# {' '.join(query.split())}")
-        for rank, hit in enumerate(hits, start=1):
+        for rank, hit in enumerate(find(index, query, arguments), start=1):
             if arguments.json:
                 print_line(json.dumps({"query": query, "rank": rank, **asdict(hit)}, ensure_ascii=False))
             else:
                 cells = {"start": hit.start, "end": hit.end, "score": hit.score, "caption": hit.caption or ""}
-                print_line(format_entry(index.root / hit.file, cells, as_json=False))
+                print_line(format_entry(hit.path, {**cells, "matched": reasons(hit)}, as_json=False))
     return 0

@@ -6,9 +6,10 @@ const make = (tag, properties) => Object.assign(document.createElement(tag), pro
 const fold = text => text.normalize("NFD").replace(/\p{M}/gu, "").toLowerCase();
 
 const index = JSON.parse(find("#index").textContent);
-const shots = index.shots.map(([file, start, end, caption], number) => {
+const shots = index.shots.map(([file, start, end, folder, picture, caption, speech, text]) => {
   const [name, ...addresses] = index.files[file];
-  return { number, name, addresses, start, end, caption, words: fold(`${caption} ${name}`) };
+  const words = fold(`${caption} ${speech} ${text} ${name}`);
+  return { folder, picture, name, addresses, start, end, caption, speech, text, words };
 });
 let matches = shots, first = 0, pictures = new Map();
 
@@ -22,28 +23,34 @@ function clock(seconds) {
 
 const place = shot => shot.end ? `${shot.name}, ${clock(shot.start)} to ${clock(shot.end)}` : shot.name;
 
+const hasPicture = shot => shot.picture >= 0;
+const scriptOf = shot => `${index.thumbnails[shot.folder]}/${Math.floor(shot.picture / index.perScript)}.js`;
+
+// Each script of thumbnails calls this.
 function showThumbnails(start, jpegs) {
-  jpegs.forEach((jpeg, offset) => pictures.get(start + offset)?.setAttribute("src", `data:image/jpeg;base64,${jpeg}`));
+  for (const [shot, image] of pictures) {
+    if (scriptOf(shot) === document.currentScript.getAttribute("src")) image.src = `data:image/jpeg;base64,${jpegs[shot.picture - start]}`;
+  }
 }
 
 function card(shot) {
   const button = make("button", { onclick: () => play(shot) });
-  const caption = make("span", { textContent: shot.caption });
-  button.append(pictures.get(shot.number), caption, make("small", { textContent: place(shot) }));
+  const caption = make("span", { textContent: shot.caption || (shot.speech && `\u201c${shot.speech}\u201d`) });
+  button.append(pictures.get(shot) ?? make("div", { className: "sound", textContent: "Sound" }), caption, make("small", { textContent: place(shot) }));
   return button;
 }
 
 function show(start) {
   first = start;
   const page = matches.slice(first, first + PAGE), count = value => value.toLocaleString("en");
-  pictures = new Map(page.map(shot => [shot.number, make("img", { alt: "" })]));
+  pictures = new Map(page.filter(hasPicture).map(shot => [shot, make("img", { alt: "" })]));
   find("main").replaceChildren(...page.map(card));
   const range = `${count(first + 1)} to ${count(first + page.length)} of ${count(matches.length)}`;
   find("#count").textContent = page.length ? range : "No shot has these words";
   find("#previous").disabled = first === 0;
   find("#next").disabled = first + PAGE >= matches.length;
-  for (const number of new Set(page.map(shot => Math.floor(shot.number / index.perScript)))) {
-    const script = make("script", { src: `${index.thumbnails}/${number}.js` });
+  for (const src of new Set([...pictures.keys()].map(scriptOf))) {
+    const script = make("script", { src });
     script.onload = script.onerror = () => script.remove();
     document.head.append(script);
   }
@@ -57,14 +64,16 @@ function pauseAt(video, end) {
 
 function play(shot) {
   const isVideo = shot.end && !/\.(gif|a?png|webp|avif)$/i.test(shot.name);  // Only an img plays an animation.
-  const media = isVideo ? make("video", { controls: true, autoplay: true }) : make("img", { alt: "" });
+  const media = isVideo ? make(hasPicture(shot) ? "video" : "audio", { controls: true, autoplay: true }) : make("img", { alt: "" });
   const left = shot.addresses.map(address => isVideo ? `${address}#t=${shot.start},${shot.end}` : address);
   media.onerror = () => left.length ? media.src = left.shift() : find("#fault").hidden = !media.isConnected;
-  media.onloadedmetadata = () => { find("#fault").hidden = media.videoWidth > 0; pauseAt(media, shot.end - 0.04); };
+  media.onloadedmetadata = () => { find("#fault").hidden = media.videoWidth !== 0; pauseAt(media, shot.end - 0.04); };
   media.src = left.shift();
   find("#player").replaceChildren(media);
   find("#fault").hidden = true;
   find("#caption").textContent = shot.caption;
+  find("#speech").textContent = shot.speech;
+  find("#text").textContent = shot.text;
   find("#place").textContent = place(shot);
   find("dialog").showModal();
 }

@@ -3,7 +3,7 @@
 import json
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -23,7 +23,7 @@ class ExportedFile:
     file: str
     sha256: str
     origin: str  # This is a digest of all that the file was made from.
-    # These digests of two paths identify the index. Either may change, when its folder moves.
+    # These digests of the work folder and of the indexed folders identify the index. Either may change.
     work_dir: str
     root: str
     format_version: int = 1
@@ -33,9 +33,9 @@ class ExportedFile:
 
 
 class ExportFolder:
-    def __init__(self, path: Path, work_dir: Path, root: Path) -> None:
+    def __init__(self, path: Path, work_dir: Path, roots: Sequence[Path]) -> None:
         self.path, self._manifest = path, path / EXPORT_FILE
-        self._work_dir, self._root = digest(str(work_dir.resolve())), digest(str(root))
+        self._work_dir, self._root = digest(str(work_dir.resolve())), digest(*map(str, roots))
         self._files: dict[str, ExportedFile] = {}
         for line in self._manifest.read_bytes().splitlines() if self._manifest.exists() else []:
             with suppress(ValueError, TypeError):  # A kill or a full disk can leave half a line.

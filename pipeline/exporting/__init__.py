@@ -1,0 +1,1 @@
+"""Takes shots out of the index, and takes the corrections of a sheet back in."""

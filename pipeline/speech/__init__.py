@@ -1,0 +1,1 @@
+"""Transcripts of speech, from a file's own subtitles or from Whisper."""
