@@ -36,14 +36,20 @@ def dissolved(first: Iterable[np.ndarray], second: Iterable[np.ndarray], frames:
     return [*before[: len(before) - frames], *mixed, *after]
 
 
-def encode(path: Path, frames: Iterable[np.ndarray], rate: int = 30) -> Path:
+def encode(path: Path, frames: Iterable[np.ndarray], rate: int = 30, wave: np.ndarray | None = None) -> Path:
+    """Write a video. `wave` is its sound, in mono at 16 kHz."""
     with av.open(path, "w") as file:
         stream = file.add_stream("libx264", rate, {"preset": "veryfast"})
+        sound = None if wave is None else file.add_stream("aac", 16_000, layout="mono")
         for number, pixels in enumerate(frames):
             if number == 0:
                 stream.height, stream.width = pixels.shape[:2]
             file.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")))
         file.mux(stream.encode())
+        if sound:
+            samples = av.AudioFrame.from_ndarray(wave[None].astype(np.float32), "fltp", "mono")
+            samples.pts, samples.rate = 0, 16_000
+            file.mux(sound.encode(samples) + sound.encode())
     return path
 
 

@@ -1,99 +1,90 @@
-"""The recall of `reelcap search`, beside a baseline or beside the same search in float32.
+"""The recall of `reelcap search` on MSR-VTT, with machine transcripts as subtitles and no captions.
 
-    python benchmarks/search.py DATASET WORK [--split test] [--clips 0] [--against baseline]
+    python -m benchmarks.search VIDEOS QUERIES.tsv WORK [--set K=V]
 
-The split's clips are indexed at the defaults, without the captions, which no search reads. Each is sought by
-its first five references, and is found if a shot of its file is. The baseline is SigLIP's text tower on the
-mean of six frames' unit vectors, in float32. The interval is a bootstrap over clips.
+QUERIES.tsv has the columns `video_id`, `query` and `transcript`. A query is found if a shot of its clip is.
+The weight of shared words is chosen on one half of the queries and scored on the other, both ways round. The
+intervals are a paired bootstrap against the first row.
 """
 
 import argparse
-import random
+import csv
 from collections.abc import Sequence
 from pathlib import Path
 
+import av
 import luigi
 import numpy as np
-import torch
 
-from data.corpus import Item
-from data.readers import read_corpus
-from models.backbones.registry import find_backbone
-from models.backbones.siglip_text import SiglipText
-from models.backbones.sources import read_repository
-from models.captioners.spec import EMBEDDING_BACKBONE
-from pipeline.features.store import open_store
-from pipeline.grounding.embeddings import pooled
+from pipeline.captioning.timed import Cue, web_vtt
+from pipeline.retrieval import word_search
 from pipeline.retrieval.search import Index, open_index
-from tasks import ExtractFeatures, IndexVideos
+from tasks import IndexVideos
 
-QUERIES, RESAMPLES = 5, 10_000
-
-
-def indexed(flags: dict[str, Path], settings: str = "") -> Index:
-    assert luigi.build([IndexVideos(set=f"index_captions=false,{settings}", **flags)], log_level="WARNING")
-    return open_index(flags["work_dir"])
+WEIGHTS, RESAMPLES = (0.01, 0.02, 0.03), 10_000
 
 
-def ranks_in(index: Index, items: Sequence[Item]) -> np.ndarray:
-    """(clip, query), from 0."""
-
-    def rank(item: Item, query: str) -> int:
-        files = dict.fromkeys(hit.file for hit in index.search(query, top=100))
-        return [*files, Path(item.media).name].index(Path(item.media).name)
-
-    return np.array([[rank(item, query) for query in item.captions[:QUERIES]] for item in items])
+def indexed(footage: Path, work: Path, settings: str) -> Index:
+    """Index the footage without captions, and open the index."""
+    command = IndexVideos(dataset=footage, work_dir=work, set=f"index_captions=false,{settings}")
+    assert luigi.build([command], log_level="WARNING")
+    return open_index(work)
 
 
-def baseline_ranks(flags: dict[str, Path], index: Index, items: Sequence[Item]) -> np.ndarray:
-    six = ExtractFeatures(backbone=EMBEDDING_BACKBONE, frames="6", **flags)
-    assert luigi.build([six], log_level="WARNING")
-    store = open_store(six.requires()[0].folder)
-    means = np.stack([pooled(store[Path(item.media).stem]) for item in items])
-    tower = (
-        SiglipText(read_repository(find_backbone(EMBEDDING_BACKBONE).weights).tensors)
-        .eval()
-        .requires_grad_(False)
-    )
-    ranks = []
-    for number, item in enumerate(items):
-        tokens = [
-            encoding.ids for encoding in index.text_encoder.tokenizer.encode_batch(item.captions[:QUERIES])
-        ]
-        scores = tower(torch.tensor(tokens)).numpy() @ means.T
-        ranks.append((scores > scores[:, [number]]).sum(1))
-    return np.array(ranks)
+def read_tsv(path: Path) -> list[dict[str, str]]:
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE))
+
+
+def write_footage(rows: Sequence[dict[str, str]], videos: Path, footage: Path) -> None:
+    """Link each clip, and give it its transcript as one cue."""
+    footage.mkdir(parents=True, exist_ok=True)
+    for row in rows:
+        if not (clip := footage / f"{row['video_id']}.mp4").exists():
+            clip.symlink_to(videos.absolute() / clip.name)
+        if row["transcript"]:
+            with av.open(clip) as container:
+                cue = Cue(0, container.duration / av.time_base, row["transcript"])
+            clip.with_suffix(".vtt").write_text("\n\n".join(web_vtt(iter([cue]))), encoding="utf-8")
+
+
+def ranks_in(index: Index, rows: Sequence[dict[str, str]], **options: object) -> np.ndarray:
+    def rank(row: dict[str, str]) -> int:
+        clips = dict.fromkeys(Path(hit.file).stem for hit in index.search(row["query"], 30, **options))
+        return [*clips, row["video_id"]].index(row["video_id"]) if row["video_id"] in clips else 30
+
+    return np.array([rank(row) for row in rows])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("dataset", type=Path)
-    parser.add_argument("work", type=Path)
-    parser.add_argument("--split", default="test")
-    parser.add_argument("--clips", type=int, default=0, help="a random sample of so many")
-    parser.add_argument("--against", default="baseline", choices=("baseline", "float32"))
+    for name in ("videos", "queries", "work"):
+        parser.add_argument(name, type=Path)
+    parser.add_argument("--set", default="")
     options = parser.parse_args()
-    corpus = read_corpus(options.dataset)
-    items = corpus.split(options.split)
-    random.Random(0).shuffle(items)
-    items = items[: options.clips or None]
-    (folder := options.work / f"{options.split}-{len(items)}").mkdir(parents=True, exist_ok=True)
-    for path in map(corpus.media_path, items):
-        if not (folder / path.name).exists():
-            (folder / path.name).symlink_to(path)
-    flags = {"dataset": folder, "work_dir": options.work}
-    ranks = ranks_in(index := indexed(flags), items)
-    if options.against == "baseline":
-        others = baseline_ranks(flags, index, items)
-    else:
-        others = ranks_in(indexed(flags, "precision=float32"), items)
+    rows, footage = read_tsv(options.queries), options.work / "footage"
+    write_footage(rows, options.videos, footage)
 
-    resamples = np.random.default_rng(0).integers(len(items), size=(RESAMPLES, len(items)))
-    for top in (1, 5):
-        theirs, ours = (100 * (found_ranks < top).mean(1) for found_ranks in (others, ranks))
-        low, high = np.quantile((ours - theirs)[resamples].mean(1), [0.025, 0.975])
-        gain = f"{(ours - theirs).mean():+.1f} ({low:+.1f} to {high:+.1f})"
-        print(f"R@{top}: {options.against} {theirs.mean():.1f}, reelcap {ours.mean():.1f}: {gain}")
+    ranks = {}
+    for backbone in ("siglip-base", "siglip2-base"):
+        index = indexed(footage, options.work, f"index_text=false,index_backbone={backbone},{options.set}")
+        ranks[f"{backbone}, pictures"] = ranks_in(index, rows, kinds=["picture"])
+    by_weight = []
+    for word_search.RARITY_WEIGHT in WEIGHTS:
+        by_weight.append(ranks_in(index, rows))
+        print(f"With a weight of {word_search.RARITY_WEIGHT}, R@1 is {100 * np.mean(by_weight[-1] == 0):.1f}")
+    is_even = np.arange(len(rows)) % 2 == 0
+    for_odd, for_even = (
+        max(by_weight, key=lambda found: np.mean(found[half] == 0)) for half in (is_even, ~is_even)
+    )
+    ranks["siglip2-base, with speech, over two folds"] = np.where(is_even, for_even, for_odd)
+
+    resamples = np.random.default_rng(0).integers(len(rows), size=(RESAMPLES, len(rows)))
+    for name, found in ranks.items():
+        gains = 100.0 * (found == 0) - 100.0 * (next(iter(ranks.values())) == 0)
+        low, high = np.quantile(gains[resamples].mean(1), [0.025, 0.975])
+        recalls = f"R@1 {100 * np.mean(found == 0):.1f}, R@5 {100 * np.mean(found < 5):.1f}"
+        print(f"{name}: {recalls}; gain in R@1 {gains.mean():+.1f} ({low:+.1f} to {high:+.1f})")
 
 
 if __name__ == "__main__":

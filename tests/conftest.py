@@ -66,6 +66,7 @@ def temporary_user_cache(tmp_path_factory, shared_folder):
         patch.setenv("REELCAP_RATES", str(tmp_path_factory.mktemp("rates")))
         patch.setenv("REELCAP_SERVERS", str(tmp_path_factory.mktemp("servers")))
         patch.setenv("REELCAP_ENGINES", str(shared_folder / "engines"))
+        patch.setenv("REELCAP_WHISPER", str(shared_folder / "whisper"))
         yield
 
 

@@ -28,6 +28,7 @@ from pipeline.features.store import open_store
 from pipeline.retrieval.search import open_index
 from tests.commands import run_script
 from tests.conftest import PAPERS, TINY
+from tests.pipeline.retrieval.made_up import edit
 from tests.tasks.folders import read
 from tests.tasks.pictures import write_pictures
 
@@ -233,6 +234,18 @@ def test_its_index_is_searched_as_it_was(latest):
     hits, expected = open_index(latest / "index").search("dog"), read(latest / "hits.json")
     assert len({hit["score"] for hit in expected}) == 3
     assert [{name: getattr(hit, name) for name in expected[0]} for hit in hits] == expected
+    assert open_index(latest / "index").search("b.mp4")[0].matched[0] == "name"
+
+
+def test_its_index_takes_corrections_and_keeps_its_ids_and_embeddings(latest, tmp_path, reelcap):
+    work = linked_copy(latest / "index", tmp_path / "index")
+    before, ids = pq.read_table(work / "index.parquet"), {hit.id for hit in open_index(work).search("dog")}
+    reelcap("export", "--index", "--work-dir", work, "--to", sheet := tmp_path / "a.csv")
+    reelcap("correct", edit(sheet, 0, caption="mine"), "--work-dir", work)
+    reelcap("clean", "--work-dir", work, "--yes")
+    after, unchanged = pq.read_table(work / "index.parquet"), set(before.column_names) - {"caption"}
+    assert all(after[name].to_pylist() == before[name].to_pylist() for name in unchanged)
+    assert set(after["id"].to_pylist()) == ids and open_index(work).search("mine")[0].caption == "mine"
 
 
 def test_its_index_is_exported_as_a_table_and_as_clips(latest, tmp_path, reelcap):
@@ -257,4 +270,5 @@ def test_a_new_index_replaces_its_index(latest, tmp_path, reelcap):
     flags = ["--work-dir", work, "--set", f"{index_settings(latest)},index_captions=false"]
     log = reelcap("index", latest / "footage", *flags, env={"PYTHONPATH": path}).stderr
     assert "kept" not in log and "damaged" not in log
-    assert [hit.caption for hit in open_index(work).search("dog")] == [None] * 3
+    old_ids = {hit.id for hit in open_index(latest / "index").search("dog")}
+    assert {hit.id: hit.caption for hit in open_index(work).search("dog")} == dict.fromkeys(old_ids)

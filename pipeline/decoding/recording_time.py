@@ -1,6 +1,7 @@
 """Reads when a video, a photograph or a sound file was recorded, from its tags."""
 
 import re
+import struct
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
@@ -31,7 +32,8 @@ def recording_time(path: Path) -> str | None:
 
 
 def _exif_times(path: Path) -> list[str]:
-    with Image.open(path) as image:
+    details = {}
+    with suppress(SyntaxError, ValueError, struct.error), Image.open(path) as image:  # EXIF may be damaged.
         exif = image.getexif()
         details = {**exif, **exif.get_ifd(ExifTags.IFD.Exif)}
     return [str(details.get(tag, "")) for tag in EXIF_TAGS]

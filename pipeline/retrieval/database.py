@@ -54,6 +54,11 @@ class Database:
         query = f"SELECT folder, picture, {QUOTED_COLUMNS} FROM shots WHERE row >= ? AND row < ?"
         return self._connection.execute(query, (first, stop)).fetchall()
 
+    def count_passages(self, kind: str) -> int:
+        return self._connection.execute("SELECT count FROM passage_counts WHERE kind = ?", [kind]).fetchone()[
+            0
+        ]
+
     def passages_with(self, kind: str, stems: Iterable[str]) -> np.ndarray:
         """Return the numbers of the passages that have these stems in a row."""
         return self.numbers("rowid", f"{kind}_terms WHERE stems MATCH ?", f'"{" ".join(stems)}"')

@@ -37,6 +37,8 @@ def write_database(
                 _insert_passages(database, passages_of(file.shots, file.speech, first_row))
                 first_row += len(file.shots)
                 applied |= file.applied
+        for kind in WORD_KINDS:
+            database.execute(f"INSERT INTO passage_counts SELECT ?, count(*) FROM {kind}_passages", [kind])
         for column in ("id", "path", "recorded"):
             database.execute(f"CREATE INDEX shots_by_{column} ON shots ({column})")
     return [correction for correction in corrections.current() if correction not in applied]
@@ -45,6 +47,7 @@ def write_database(
 def _create_tables(database: sqlite3.Connection) -> None:
     database.execute("PRAGMA journal_mode = OFF")  # A file that is not finished is never published.
     database.execute(f"CREATE TABLE shots (row INTEGER PRIMARY KEY, folder, picture, path, {QUOTED_COLUMNS})")
+    database.execute("CREATE TABLE passage_counts (kind, count)")
     for kind in WORD_KINDS:
         database.execute(f"CREATE TABLE {kind}_passages (number INTEGER PRIMARY KEY, text, rows, times)")
         database.execute(f"CREATE VIRTUAL TABLE {kind}_terms USING fts5(stems, content='', tokenize=ascii)")

@@ -48,7 +48,7 @@ class EmbeddedShots:
     text_encoder: Path
 
 
-def _write_table(columns: Mapping[str, Iterable[Any]], folder: Path) -> None:
+def write_layer_table(columns: Mapping[str, Iterable[Any]], folder: Path) -> None:
     metadata = {"reelcap": json.dumps({"format_version": upgrades.INDEX.version})}
     with (folder / TABLE_FILE).open("wb") as file:
         pq.write_table(pa.table(dict(columns), metadata=metadata), file)
@@ -78,7 +78,7 @@ def write_pictures(inputs: EmbeddedShots, work_dir: Path, folder: Path) -> Outco
         for item, shot in read_shots(catalogue, inputs.shots)
         if item.id in store
     ]
-    _write_table({name: [shot[name] for shot in shots] for name in PICTURE_COLUMNS}, folder)
+    write_layer_table({name: [shot[name] for shot in shots] for name in PICTURE_COLUMNS}, folder)
     write_thumbnails(shots, inputs.shots / THUMBNAILS_FILE, folder)
     write_sources({item.media: file_key(catalogue.keys[item.id]) for item in catalogue.corpus.items}, folder)
     write_left_out(folder, read_left_out(inputs.features) | read_left_out(inputs.shots))
@@ -115,7 +115,7 @@ def write_captions(
     )
     shot_ids = {item.id: shot["id"] for item, shot in read_shots(inputs.catalogue, inputs.shots)}
     columns = {"id": shot_ids, "caption": texts, GROUNDING: grounding}
-    _write_table(
+    write_layer_table(
         {name: [values.get(item_id) for item_id in texts] for name, values in columns.items()}, folder
     )
     write_left_out(folder, read_left_out(captions))

@@ -24,6 +24,7 @@ PRIOR_PASSAGES = (
     1000  # Rarity is counted as if an index had this many more passages, so a small one works too.
 )
 LEAST_PHRASE_TERMS, LEAST_PHRASE_SHARE = 3, 0.5  # With fewer of its terms in place, it is not the phrase.
+COMMON_COUNT, COMMON_SHARE = 10, 0.25
 MAX_TERMS = 32  # Each costs a look-up, so of a longer query only the first are used.
 CONTEXT_TERMS = 4  # A hit quotes this many terms on either side of those that matched.
 
@@ -50,25 +51,31 @@ def find_words(
     total = database.count + PRIOR_PASSAGES
     rarity = {stem: max(0.1, math.log(total / (len(found[stem]) + 1)) / math.log(total)) for stem in stems}
 
+    # A stem that is nearly everywhere, such as a folder's name or mp4, matches only as part of a phrase.
+    most = max(COMMON_COUNT, COMMON_SHARE * database.count_passages(kind))
+    telling = {stem: rarity[stem] for stem in stems if len(found[stem]) <= most}
+
     phrase = max(query.phrases, key=len, default=terms)
     with_phrase = database.passages_with(kind, [term.stem for term in phrase])
     lists = [(with_phrase, EXACT_SCORE)]
-    lists += [] if query.phrases else [(found[stem], PHRASE_WEIGHT * rarity[stem]) for stem in stems]
+    lists += [] if query.phrases else [(found[stem], PHRASE_WEIGHT * telling[stem]) for stem in telling]
     numbers, places = np.unique(np.concatenate([numbers for numbers, _ in lists]), return_inverse=True)
     weights = np.concatenate([np.full(len(numbers), weight) for numbers, weight in lists])
     rough = np.bincount(places, weights, len(numbers)) + prior[numbers // PASSAGES_PER_ROW]
     for number in numbers[best_rows(rough, count)].tolist():
-        yield from _matches(kind, database.passage(kind, number), query, rarity)
+        yield from _matches(kind, database.passage(kind, number), query, rarity, telling)
 
 
-def _matches(kind: str, passage: Passage, query: Query, rarity: Mapping[str, float]) -> Iterator[WordMatch]:
+def _matches(
+    kind: str, passage: Passage, query: Query, rarity: Mapping[str, float], telling: Mapping[str, float]
+) -> Iterator[WordMatch]:
     terms = terms_of(passage.text)
     if query.phrases:
         occurrences = [_occurrences(phrase, terms) for phrase in query.phrases]
         runs = occurrences[0] if all(occurrences) else []
     else:
         runs = _occurrences(query.terms, terms)
-    shared = sum(rarity.get(stem, 0) for stem in {term.stem for term in terms})
+    shared = sum(telling.get(stem, 0) for stem in {term.stem for term in terms})
     for run in runs:
         typed = (query.phrases or [query.terms])[0]
         is_exact = [terms[place].word for place in run] == [term.word for term in typed]
@@ -80,8 +87,8 @@ def _matches(kind: str, passage: Passage, query: Query, rarity: Mapping[str, flo
     places, share = _most_of(query.terms[:MAX_TERMS], terms, rarity)
     is_phrase = len(places) >= min(LEAST_PHRASE_TERMS, len(query.terms)) and share >= LEAST_PHRASE_SHARE
     if not is_phrase:
-        rarest = max(range(len(terms)), key=lambda place: rarity.get(terms[place].stem, 0))
-        places = [place for place in places if terms[place].stem in rarity and rarest in places] or [rarest]
+        rarest = max(range(len(terms)), key=lambda place: telling.get(terms[place].stem, 0))
+        places = [place for place in places if terms[place].stem in telling and rarest in places] or [rarest]
     score = RARITY_WEIGHT * shared + (PHRASE_WEIGHT * share**2 if is_phrase else 0)
     yield _match(kind, passage, terms, places, score, is_good=is_phrase)
 

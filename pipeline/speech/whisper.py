@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import redirect_stderr
 from dataclasses import dataclass
 from io import StringIO
@@ -30,9 +30,13 @@ PAUSE_MILLISECONDS = 500  # A window may end at a silence of this length.
 PEAK, MAX_GAIN = 0.5, 100  # A quiet recording is turned up, since the voice detector would miss it.
 MAX_THREADS, BEAMS = 8, 10
 SURE_LANGUAGE = 0.8
+# Whisper takes English with an accent for Latin, Welsh or Nynorsk, so these count only if it is sure.
+MISTAKEN_LANGUAGES = ("la", "cy", "nn")
 LEAST_REMAINDER = 2.0  # If Whisper stops this many seconds before a window ends, it hears the rest again.
 # These two are Whisper's own signs of an invented text: unlikely words, and a loop.
 LEAST_LOG_PROBABILITY, MAX_COMPRESSION = -1.0, 2.4
+# Within a word, a pause is this long, and its level is below this share of the word's highest.
+LEAST_PAUSE_SECONDS, QUIET_SHARE, LEVEL_SECONDS = 0.25, 0.15, 0.05
 
 log = logging.getLogger("reelcap")
 
@@ -104,6 +108,18 @@ def speech_windows(wave: np.ndarray) -> Iterator[slice]:
         yield window
 
 
+def _remembering(encode: Callable[[np.ndarray], Any]) -> Callable[[np.ndarray], Any]:
+    """Keep the encoder's last output, since the library would encode a window again after its language."""
+    last: list[Any] = [None, None]
+
+    def encode_once(features: np.ndarray) -> Any:
+        if not np.array_equal(features, last[0]):
+            last[:] = features, encode(features)
+        return last[1]
+
+    return encode_once
+
+
 class Whisper:
     def __init__(self, folder: Path, language: str = "", terms: str = "") -> None:
         from faster_whisper import WhisperModel
@@ -112,6 +128,7 @@ class Whisper:
         threads = min(cores(), MAX_THREADS)
         # In int8 it makes more mistakes, and is little faster.
         self.model = WhisperModel(str(folder / "model"), "cpu", compute_type="float32", cpu_threads=threads)
+        self.model.encode = _remembering(self.model.encode)
         known = self.model.supported_languages
         if language and language not in known:
             raise PipelineError(
@@ -130,7 +147,7 @@ class Whisper:
             language = max(languages, key=lambda language: _log_probability(attempts[language]))
             offset = start + window.start / SAMPLE_RATE
             words = [
-                Word(round(offset + word.start, 3), round(offset + word.end, 3), word.word)
+                Word(round(offset + _onset(wave[window], word), 3), round(offset + word.end, 3), word.word)
                 for segment in attempts[language]
                 for word in segment.words
             ]
@@ -141,10 +158,12 @@ class Whisper:
         """Return one language or, where an accent or a short phrase leaves doubt, two to try."""
         if self.language:
             return [self.language]
-        first, probability, ranking = self.model.detect_language(wave)
+        features = self.model.feature_extractor(wave)[..., :-1]  # `transcribe` drops the last column too.
+        first, probability, ranking = self.model.detect_language(features=features)
         if probability >= SURE_LANGUAGE:
             return [first]
-        return [first, last_language if last_language not in ("", first) else ranking[1][0]]
+        first, second, *_ = (language for language, _ in ranking if language not in MISTAKEN_LANGUAGES)
+        return [first, last_language if last_language not in ("", first) else second]
 
     def _segments(self, wave: np.ndarray, language: str) -> Iterator[Any]:
         segments, _ = self.model.transcribe(
@@ -168,6 +187,16 @@ class Whisper:
             # The library would go on with whatever follows the last word, and invent words for a breath.
             if len(wave) / SAMPLE_RATE - segment.end < LEAST_REMAINDER:
                 return
+
+
+def _onset(wave: np.ndarray, word: Any) -> float:
+    """Return when a word's voice sets in. Whisper counts the pause before a word as a part of it."""
+    samples = wave[round(word.start * SAMPLE_RATE) : round(word.end * SAMPLE_RATE)]
+    step = round(LEVEL_SECONDS * SAMPLE_RATE)
+    levels = samples[: len(samples) // step * step].reshape(-1, step).std(1)
+    loud = np.flatnonzero(levels > QUIET_SHARE * levels.max(initial=0))
+    after_pauses = loud[np.diff(loud, prepend=-1) > LEAST_PAUSE_SECONDS / LEVEL_SECONDS]
+    return word.start + (int(after_pauses[-1]) - 1) * LEVEL_SECONDS if len(after_pauses) else word.start
 
 
 def _log_probability(segments: Sequence[Any]) -> float:

@@ -1,13 +1,11 @@
 """index.html in a browser, opened from disk."""
 
-import io
 from contextlib import closing
 
 import pytest
-from PIL import Image
 
 from benchmarks.footage import encode, pan
-from pipeline.retrieval.page import write_page, write_thumbnails
+from benchmarks.layers import MadeUpFile, MadeUpShot, publish_made_up
 from tests.browser import Tab
 
 pytestmark = pytest.mark.slow
@@ -19,22 +17,21 @@ CARDS = "[...document.querySelectorAll('main button')]"
 
 @pytest.fixture(scope="module")
 def tab(tmp_path_factory):
-    """50,000 shots, each with a thumbnail whose width is 1 + its number modulo 50. The folders have moved."""
+    """5,000 shots in two folders, which have moved with the work folder."""
     home = tmp_path_factory.mktemp("page") / "before"
-    root, work = home / "<i>footage", home / "work"
-    for folder in (root, output := work / "indexes" / "own"):
-        folder.mkdir(parents=True)
+    (root := home / "<i>footage").mkdir(parents=True)
     encode(root / NAME, pan(0, 90))
-    places = []
-    with (home / "jpegs").open("wb") as file:
-        for width in range(1, 51):
-            Image.new("RGB", (width, 8)).save(jpeg := io.BytesIO(), "JPEG")
-            places.append({"offset": file.tell(), "thumbnail": file.write(jpeg.getvalue())})
-    shot = {"file": "gone.mp4", "media": "gone.mp4", "start": 3725.5, "end": 3727}
-    rows = [{**shot, **places[number % 50], "caption": f"scene n{number}."} for number in range(50_000)]
-    rows[41_234] |= {"file": NAME, "media": NAME, "start": 1.0, "end": 1.5, "caption": HOSTILE}
-    write_thumbnails(rows, home / "jpegs", output)
-    write_page(rows, root, work, output, work)
+
+    def scenes(numbers):
+        return [MadeUpShot(3725.5 + number, 3727 + number, f"scene n{number}.") for number in numbers]
+
+    files = {"gone.mp4": MadeUpFile("0" * 32, scenes(range(4134)))}
+    files[NAME] = MadeUpFile("1" * 32, [MadeUpShot(1, 1.5, HOSTILE, "Lower third")])
+    publish_made_up(home / "work", root, files)
+    files = {"other.mp4": MadeUpFile("2" * 32, scenes(range(4134, 5000)))}
+    publish_made_up(
+        home / "work", home / "b", files | {"c.wav": MadeUpFile("3" * 32, speech=[(0, 2, "Hello")])}
+    )
     home = home.rename(home.with_name("after"))
     with closing(Tab(home / "work/index.html", home / "profile")) as opened:
         yield opened
@@ -44,14 +41,17 @@ def shown(tab, words):
     """The text and the thumbnail's width of each card that a filter leaves."""
     tab.value("document.querySelector('dialog').close(); find('#filter').select()")
     tab.call("Input.insertText", text=words)
-    tab.wait_for(f"{CARDS}.every(card => card.firstChild.naturalWidth)")
+    tab.wait_for(f"{CARDS}.every(card => card.firstChild.naturalWidth !== 0)")
     return tab.value(f"{CARDS}.map(card => [card.textContent, card.firstChild.naturalWidth])")
 
 
 def test_a_page_of_shots_exists_at_a_time(tab):
     cards = shown(tab, "scene")
-    assert cards[:2] == [[f"scene n{n}.gone.mp4, 1:02:05.5 to 1:02:07.0", n + 1] for n in (0, 1)]
-    assert tab.value("find('#count').textContent") == "1 to 120 of 49,999"
+    assert cards[:2] == [
+        ["scene n0.<i>footage/gone.mp4, 1:02:05.5 to 1:02:07.0", 1],
+        ["scene n1.<i>footage/gone.mp4, 1:02:06.5 to 1:02:08.0", 2],
+    ]
+    assert tab.value("find('#count').textContent") == "1 to 120 of 5,000"
     tab.value("find('#next').click()")
     assert tab.value(f"{CARDS}[0].textContent").startswith("scene n120.")
     assert tab.value("document.querySelectorAll('*').length") < 1000
@@ -59,14 +59,20 @@ def test_a_page_of_shots_exists_at_a_time(tab):
 
 
 def test_captions_and_names_stay_text_and_a_click_plays_the_shot(tab):
-    assert shown(tab, "CAFE onerror") == [[f"{HOSTILE}{NAME}, 0:01.0 to 0:01.5", 35]]
+    assert shown(tab, "CAFE onerror") == [[f"{HOSTILE}<i>footage/{NAME}, 0:01.0 to 0:01.5", 35]]
     tab.value(f"{CARDS}[0].click()")
     video = "document.querySelector('video')"
     tab.wait_for(f"{video}.paused && {video}.played.length")
     assert tab.value(f"{video}.played.start(0)") == pytest.approx(1, abs=0.05)
     assert tab.value(f"{video}.currentTime") >= 1.45
-    assert tab.value("document.title") == "Shots of <i>footage"
+    assert tab.value("document.title") == "Shots of <i>footage, b"
     assert tab.value("document.querySelectorAll('b, i, [onerror]').length") == 0
+
+
+def test_speech_and_text_are_filtered_and_each_folder_has_its_own_thumbnails(tab):
+    assert shown(tab, "hello") == [["Sound\u201cHello\u201db/c.wav, 0:00.0 to 0:02.0", None]]
+    assert len(shown(tab, "lower third")) == 1
+    assert [width for _, width in shown(tab, "n413 scene")] == [14, 31, 32, 33, 34, 1, 2, 3, 4, 5, 6]
 
 
 def test_a_file_that_cannot_be_played_says_so(tab):

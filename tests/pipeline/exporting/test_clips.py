@@ -13,12 +13,15 @@ import pytest
 from PIL import Image
 
 from data.litter import EXPORT_FILE
+from pipeline.corpus.sources import Span
 from pipeline.decoding.reading import read_samples
 from pipeline.decoding.sound import read_wave
 from pipeline.decoding.views import Source
-from pipeline.retrieval.export import IndexedShot, write_clips, write_sheet
-from pipeline.retrieval.export_folder import ExportFolder
-from pipeline.retrieval.footage import Footage
+from pipeline.exporting.clips import clip_names, write_clips
+from pipeline.exporting.folder import ExportFolder
+from pipeline.exporting.footage import usable_shots
+from pipeline.exporting.sheet import write_sheet
+from pipeline.retrieval.shots import IndexedShot
 from pipeline.storage.files import file_digest
 from pipeline.storage.ownership import names_in
 from tests.pipeline.decoding.clips import number_view, numbered, numbers_in, tone, write_video
@@ -31,18 +34,23 @@ def root(tmp_path):
 
 
 def shot(file, start, end, caption=None, width=80, height=48):
-    return IndexedShot(file, start, end, caption, width, height, 25)
+    """A shot that `indexed` has still to give its folder and its id."""
+    return IndexedShot("", "", file, start, end, caption, width=width, height=height, fps=25)
 
 
-def indexed(root):
-    return Footage(
-        root, {name: file_digest(root / name)[:32] for name in names_in(root)}, root.parent / "work"
-    )
+def indexed(root, shots):
+    spans = (Span.of(file_digest(root / shot.file), shot.start, shot.end) for shot in shots)
+    return [replace(shot, root=str(root), id=span.id) for shot, span in zip(shots, spans, strict=True)]
 
 
-def export(root, *shots, footage=None):
-    folder = ExportFolder(root.parent / "clips", root.with_suffix(".work"), root)
-    return write_clips(shots, footage or indexed(root), folder)
+def export(root, *shots):
+    work = root.with_suffix(".work")
+    folder = ExportFolder(root.parent / "clips", work, [root])
+    return write_clips(shots if shots[0].id else indexed(root, shots), folder, work)
+
+
+def clip_name(clip):
+    return clip_names([clip])[clip]
 
 
 def exported(root):
@@ -51,7 +59,7 @@ def exported(root):
 
 def frames_of(root, clip):
     """Return the numbers painted on a clip's frames, their times and the clip's duration."""
-    path = root.parent / "clips" / clip.clip_name
+    path = root.parent / "clips" / clip_name(clip)
     with av.open(path) as container:
         times = [frame.time for frame in container.decode(video=0)]
         duration = container.duration / av.time_base
@@ -105,7 +113,7 @@ def test_a_clip_of_untagged_video_keeps_its_colours(root, width, height, stored)
         stream = container.add_stream("libx264", 25, width=width, height=height)
         container.mux(stream.encode(frame) + stream.encode())
     export(root, clip := shot("a.mp4", 0, 0.04, width=width, height=height))
-    with av.open(root.parent / "clips" / clip.clip_name) as container:
+    with av.open(root.parent / "clips" / clip_name(clip)) as container:
         frame = next(container.decode(video=0))
     assert frame.to_ndarray(format="rgb24")[9, 9].tolist() == pytest.approx([255, 0, 0], abs=6)
     assert [bytes(plane)[0] for plane in frame.planes] == pytest.approx(stored, abs=2)
@@ -120,7 +128,7 @@ def test_interlaced_video_is_deinterlaced(root, order):
     woven[later_rows] = fields[1::2][later_rows]
     write_video(root / "a.ts", woven, options={"x264-params": f"{order}=1", "crf": "10"})
     export(root, clip := shot("a.ts", 0, 0.24, width=160, height=96))
-    with av.open(root.parent / "clips" / clip.clip_name) as container:
+    with av.open(root.parent / "clips" / clip_name(clip)) as container:
         frames = np.stack([frame.to_ndarray(format="gray") for frame in container.decode(video=0)])
     assert len(frames) == 6 and (np.abs(np.diff(frames.astype(int), axis=1)) > 100).mean() < 0.005
 
@@ -151,7 +159,7 @@ def test_all_sound_is_kept_and_does_not_clip(root, tracks, levels):
             container.mux(stream.encode(frame))
     assert read_wave(root / "a.mov", 1, 1).max() > 0.05  # The features of sound hear every track too.
     export(root, clip := shot("a.mov", 0.6, 2.8))
-    with av.open(root.parent / "clips" / clip.clip_name) as container:
+    with av.open(root.parent / "clips" / clip_name(clip)) as container:
         wave = np.hstack([frame.to_ndarray() for frame in container.decode(audio=0)])[0]
     spectrum = np.abs(np.fft.rfft(wave[4800:100_800])) / 48000
     assert np.abs(wave).max() <= 1 and len(wave) / 48000 == pytest.approx(2.2, abs=0.03)
@@ -162,15 +170,19 @@ def test_replaced_and_missing_footage_is_reported_and_not_cut(root, caplog):
     shots = [shot(name, 0, 0.2, "a caption") for name in ("caf\udce9.mp4", "gone.mp4", "replaced.mp4")]
     for clip in shots:
         write_video(root / clip.file, numbered(5))
-    digests = indexed(root).digests
+    shots = indexed(root, shots)
     (root / "gone.mp4").unlink()
     write_video(root / "replaced.mp4", numbered(6))
-    footage = Footage(root, digests, root.parent / "work")
-    assert export(root, *shots, footage=footage) == 1
+    assert export(root, *shots) == 1
     assert exported(root) == ["caf%ED%B3%A9.mp4_0-0.2.mp4", "caf%ED%B3%A9.mp4_0-0.2.txt"]
     assert "replaced.mp4 has changed since" in caplog.text and "gone.mp4 cannot be read" in caplog.text
 
-    assert write_sheet(shots, footage, sheet := root.parent / "a.csv") == 2
+    assert (
+        write_sheet(
+            usable_shots(shots, root.parent / "work", needs_files=False), "", sheet := root.parent / "a.csv"
+        )
+        == 2
+    )
     rows = list(csv.DictReader(sheet.read_text(encoding="utf-8-sig").splitlines()))
     assert [row["file"] for row in rows] == [f"{root}/caf\\udce9.mp4", f"{root}/gone.mp4"]
 
@@ -203,6 +215,11 @@ def test_another_index_keeps_its_files_and_images_keep_their_captions(root):
     export(other, shot("b.png", 0, 0, "one"))
     export(root, shot("a.png", 0, 0, "two"), shot("a.jpg", 0, 0, "three"))
     assert exported(root) == ["a.jpg", "a.jpg.txt", "a.png", "a.png.txt", "b.png", "b.txt"]
+
+
+def test_files_of_one_name_in_two_folders_get_clips_of_their_own():
+    shots = [replace(shot("C1.mp4", 0, 1), root=root) for root in ("/a/card", "/b/card", "/c/card")]
+    assert [*clip_names(shots).values()] == ["C1.mp4_0-1.mp4", "card/C1.mp4_0-1.mp4", "card-2/C1.mp4_0-1.mp4"]
 
 
 def test_a_failed_write_names_the_clip_and_leaves_no_part_of_it(root):

@@ -1,4 +1,16 @@
-"""Queries that do and do not fit 36 clips of Panda-70M. They are model-labelled, and held out of tuning."""
+"""How often a search says that nothing matches well, for queries that do and do not fit any shot.
+
+    python -m benchmarks.weak_matches CLIPS WORK
+
+The queries are for 36 clips of Panda-70M, whose captions in CLIPS/captions.csv are queries too. They are
+model-labelled, and were written before the calibration, which never saw them or these clips.
+"""
+
+import argparse
+import csv
+from pathlib import Path
+
+from benchmarks.search import indexed
 
 FITTING = """
 hands modelling clay; green plasticine; decorating pastries; a toy train; a cartoon park with a pond; a
@@ -31,3 +43,21 @@ bar chart; a scuba diver; a protest march; an old woman knitting
 
 def listed(queries: str) -> list[str]:
     return [" ".join(query.split()) for query in queries.split(";")]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("clips", type=Path)
+    parser.add_argument("work", type=Path)
+    options = parser.parse_args()
+    index = indexed(options.clips, options.work, "")
+    with (options.clips / "captions.csv").open(encoding="utf-8", newline="") as file:
+        captions = [row["caption"] for row in csv.DictReader(file)]
+    for name, queries in {"absent": listed(ABSENT), "fitting": listed(FITTING), "captions": captions}.items():
+        weak = [query for query in queries if all(hit.weak for hit in index.search(query))]
+        wrong = [query for query in queries if (query in weak) != (name == "absent")]
+        print(f"{name}: nothing matches well for {len(weak)} of {len(queries)}. Wrong: {wrong}")
+
+
+if __name__ == "__main__":
+    main()
