@@ -83,7 +83,7 @@ def main() -> None:
     loading, slowest = seconds.pop("loading"), max(seconds, key=seconds.get)
     print(
         f"Loading took {loading:.1f} s. A query took {statistics.median(seconds.values()):.2f} s, and "
-        f"the slowest {seconds[slowest]:.2f} s ({slowest}). The most memory was {measured.memory / 1e9:.2f} GB."
+        f"the slowest {seconds[slowest]:.2f} s ({slowest}). Memory: {measured.memory / 1e9:.2f} GB."
     )
 
 

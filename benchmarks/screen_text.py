@@ -76,7 +76,7 @@ def write_titled(clip: Path, target: Path, is_title: bool) -> str:
                 image = frame.to_image()
                 if start <= frame.time < start + SHOWN_SECONDS:
                     image.paste(picture, mask=picture)
-                yield np.asarray(image)
+                yield np.asarray(image)[: image.height // 2 * 2, : image.width // 2 * 2]
 
         if not target.exists():
             encode(target, frames(), round(video.average_rate))

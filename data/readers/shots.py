@@ -25,14 +25,13 @@ def _is_index_header(keys: Sequence[str]) -> bool:
 
 
 def unescaped(cell: str) -> str:
-    """Drop the apostrophe that keeps a spreadsheet from taking a caption for a formula."""
-    return re.sub(r"\A'(?=[=+\-@])", "", cell)
+    """Return a cell's text on one line, without the apostrophe that keeps a spreadsheet from running it."""
+    return " ".join(re.sub(r"\A'(?=[=+\-@])|[\x00-\x1f]", " ", cell).split())
 
 
 def plain(text: str) -> str:
     """Return a text without what saving may change: spaces, quotes, and the escape of a formula."""
-    straight = re.sub("[\u2018\u2019]", "'", re.sub("[\u201c\u201d]", '"', text))
-    return " ".join(re.sub("[\x00-\x1f]", " ", unescaped(straight)).split())
+    return re.sub("[\u2018\u2019]", "'", re.sub("[\u201c\u201d]", '"', unescaped(text)))
 
 
 def read_export(path: Path) -> sheets.Sheet:

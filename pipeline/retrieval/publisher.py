@@ -98,9 +98,14 @@ def _write_checked(database: Database, unplaced: Sequence[Correction], path: Pat
 def _left_out(folders: Sequence[IndexedFolder], work_dir: Path) -> dict[str, str]:
     causes: dict[str, str] = {}
     for folder in folders:
+        listed = {name: read_left_out(work_dir / layer) for name, layer in folder.layers.items()}
+        unheard = listed.pop(SPEECH, None)
+        own = {name: cause for layer in listed.values() for name, cause in layer.items()}
+        if unheard is not None:
+            # A video with no picture is indexed by its speech, and a file that failed twice is listed once.
+            own = {name: cause for name, cause in own.items() if not cause.startswith(Cause.AUDIO_ONLY)}
+            known = set(own.values())
+            own |= {name: cause for name, cause in unheard.items() if f"{cause} ({name})" not in known}
         prefix = f"{folder.root}/" if folders[1:] else ""
-        for layer in (work_dir / layer for layer in folder.layers.values()):
-            for name, cause in read_left_out(layer).items():
-                if not (SPEECH in folder.layers and cause.startswith(Cause.AUDIO_ONLY)):
-                    causes.setdefault(prefix + name, cause)
+        causes |= {prefix + name: cause for name, cause in own.items()}
     return causes

@@ -57,6 +57,14 @@ class Index:
         self.opened = OpenedIndex(work_dir)
         self.database = self.opened.database
 
+    @property
+    def root(self) -> Path:
+        """The indexed folder, if there is only one."""
+        root, *others = dict.fromkeys(folder.root for folder in self.opened.folders)
+        if others:
+            raise PipelineError("This index has several folders. Use each hit's own `root`, or its `path`.")
+        return Path(root)
+
     @cached_property
     def pictures(self) -> Pictures:
         return Pictures(self.opened)

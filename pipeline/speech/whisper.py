@@ -27,7 +27,7 @@ from pipeline.storage.outputs import Draft, Outcome, read_record
 
 WINDOW_SECONDS = 30  # Whisper hears this much at a time.
 PAUSE_MILLISECONDS = 500  # A window may end at a silence of this length.
-PEAK, MAX_GAIN = 0.5, 100  # A quiet recording is turned up, since the voice detector would miss it.
+LEAST_PEAK, MAX_GAIN = 0.2, 100  # A quieter recording is turned up, or the voice detector would miss it.
 MAX_THREADS, BEAMS = 8, 10
 SURE_LANGUAGE = 0.8
 # Whisper takes English with an accent for Latin, Welsh or Nynorsk, so these count only if it is sure.
@@ -138,7 +138,7 @@ class Whisper:
 
     def transcribe(self, wave: np.ndarray, start: float, track: int) -> Iterator[Utterance]:
         """Transcribe mono sound that begins `start` seconds into its file."""
-        wave = wave * min(max(PEAK / max(np.abs(wave).max(initial=0), 1e-9), 1), MAX_GAIN)
+        wave = wave * min(max(LEAST_PEAK / max(np.abs(wave).max(initial=0), 1e-9), 1), MAX_GAIN)
         last_language = ""
         for window in speech_windows(wave):
             stop_if_cancelled("Transcribing")

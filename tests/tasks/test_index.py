@@ -128,7 +128,7 @@ def test_clean_frees_the_tokens_and_no_caption_is_lost_or_made_again(archive):
     assert "The captioner's tokens: " in archive.reelcap("status").log
     assert "smolvlm" not in archive.reelcap("clean", "--keep-tokens", "--dry-run").log
     assert archive.reelcap("clean", "--yes").succeeded and not list(archive.work.glob("shards/smolvlm-*"))
-    assert "tokens" not in archive.reelcap("status").log and not archive.run().stages
+    assert "captioner's tokens" not in archive.reelcap("status").log and not archive.run().stages
     drawing("a red circle").save(archive.footage / "still.png")
     assert "decoded 1, captioned 1" in archive.run().log and archive.rows[:4] == before
 
@@ -264,6 +264,7 @@ def test_the_loop_from_a_corrected_spreadsheet_to_a_new_index(archive, tmp_path)
         csv.writer(file).writerows([header, *rows])
     assert "may hold your corrections" in archive.reelcap("export", "--index", "--to", sheet).log
 
+    archive.run()
     assert "has no corrected captions" in archive.reelcap("train").log
     assert "Captions taken: 3" in archive.reelcap("correct", sheet).log
     assert archive.reelcap("clean", "--yes", "--keep-tokens").succeeded

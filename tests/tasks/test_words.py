@@ -40,7 +40,7 @@ def test_what_is_said_and_written_is_found(archive, real_data):
     assert (
         log.index("can be searched now") < log.index("Starting TranscribeSpeech") and "only sound" not in log
     )
-    assert read_left_out(IndexFolder(archive.work).joined[0]).keys() == {"broken", "broken.mp4"}
+    assert read_left_out(IndexFolder(archive.work).joined[0]).keys() == {"broken"}
 
     index = open_index(archive.work)
     hits = [

@@ -62,7 +62,7 @@ def test_edited_and_checked_rows_are_shown_everywhere_and_make_a_data_set(made_u
 
 def test_a_workbook_is_taken_too(made_up):
     workbook = openpyxl.load_workbook(sheet := made_up.export("a.xlsx"))
-    workbook.active["D2"] = "a mayor"
+    workbook.active["D2"] = "a\u00a0mayor\n"
     workbook.save(sheet)
     assert [correction.text for correction in take(made_up, sheet).taken] == ["a mayor"]
 
