@@ -1,6 +1,7 @@
 """Generated footage: pans over painted scenes, joined by cuts, dissolves and fades."""
 
 from collections.abc import Iterable, Iterator
+from fractions import Fraction
 from itertools import islice
 from pathlib import Path
 
@@ -36,7 +37,9 @@ def dissolved(first: Iterable[np.ndarray], second: Iterable[np.ndarray], frames:
     return [*before[: len(before) - frames], *mixed, *after]
 
 
-def encode(path: Path, frames: Iterable[np.ndarray], rate: int = 30, wave: np.ndarray | None = None) -> Path:
+def encode(
+    path: Path, frames: Iterable[np.ndarray], rate: int | Fraction = 30, wave: np.ndarray | None = None
+) -> Path:
     """Write a video. `wave` is its sound, in mono at 16 kHz."""
     with av.open(path, "w") as file:
         stream = file.add_stream("libx264", rate, {"preset": "veryfast"})

@@ -1,28 +1,31 @@
 """The shot detector on generated joins of real clips and of pans over photographs, on which it was tuned.
 
-    python -m benchmarks.joins CLIPS PHOTOGRAPHS [--films 12] [--seed 0]
+    python -m benchmarks.joins CLIPS PHOTOGRAPHS [--films 10] [--seed 2]
 
-CLIPS holds videos. Those in which PySceneDetect finds a cut are left out. Each kind of footage is scored apart.
+CLIPS holds videos. Those in which PySceneDetect finds a cut are left out. Each kind is scored apart.
 """
 
 import argparse
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import cv2
 import numpy as np
 from PIL import Image, ImageDraw
 
-from benchmarks.footage import dissolved
+from benchmarks.footage import dissolved, encode
+from benchmarks.shots import TOLERANCE, matched
 from pipeline.decoding.process import DecoderProcess
 from pipeline.decoding.views import Source
 from pipeline.evaluation.tables import format_table
 from pipeline.grounding.query_bank import QUERY_BANK
+from pipeline.shots.scanning import Cutting, find_shots
 
 WIDTH, HEIGHT, RATE = 192, 108, 30
-TOLERANCE = 2
 
 Frames = list[np.ndarray]
 
@@ -49,7 +52,9 @@ class Studio:
         self.clips, self.photographs, self.rng = clips, photographs, np.random.default_rng(seed)
 
     def photograph(self) -> np.ndarray:
-        return np.asarray(Image.open(self.photographs[self.rng.integers(len(self.photographs))]).convert("RGB"))
+        return np.asarray(
+            Image.open(self.photographs[self.rng.integers(len(self.photographs))]).convert("RGB")
+        )
 
     def shot(self, length: int) -> Frames:
         """A part of a clip at up to three times its speed, or a shaky pan and zoom over a photograph."""
@@ -61,10 +66,16 @@ class Studio:
         path = rng.normal(0, speed, 2) + rng.normal(0, speed / 2, (length, 2))
         corners = WIDTH / 2 + path.cumsum(0)
         zooms = np.exp(np.arange(length) * rng.normal(0, 0.003))
-        moves = (np.array([[zoom, 0, -x], [0, zoom, -y]]) for (x, y), zoom in zip(corners, zooms, strict=True))
-        return [cv2.warpAffine(picture, move, (WIDTH, HEIGHT), borderMode=cv2.BORDER_REFLECT) for move in moves]
+        moves = (
+            np.array([[zoom, 0, -x], [0, zoom, -y]]) for (x, y), zoom in zip(corners, zooms, strict=True)
+        )
+        return [
+            cv2.warpAffine(picture, move, (WIDTH, HEIGHT), borderMode=cv2.BORDER_REFLECT) for move in moves
+        ]
 
-    def film(self, lengths: tuple[int, int] = (25, 70), blends: tuple[int, int] = (0, 0), fades: float = 0) -> Film:
+    def film(
+        self, lengths: tuple[int, int] = (25, 70), blends: tuple[int, int] = (0, 0), fades: float = 0
+    ) -> Film:
         film, rng = Film(self.shot(60 + blends[1]), []), self.rng
         for _ in range(7):
             overlap, start = int(rng.integers(blends[0], blends[1] + 1)), len(film.frames)
@@ -103,7 +114,9 @@ class Studio:
         rng, contrast, grain = self.rng, self.rng.uniform(0.15, 0.5), self.rng.uniform(0, 4)
 
         def age(_: int, frame: np.ndarray) -> np.ndarray:
-            grey = (rng.normal(90, 3) + contrast * (frame.mean(-1) - 110)) + rng.normal(0, grain, frame.shape[:2])
+            grey = (rng.normal(90, 3) + contrast * (frame.mean(-1) - 110)) + rng.normal(
+                0, grain, frame.shape[:2]
+            )
             return as_bytes(np.roll(grey, rng.integers(2), 0))[..., None].repeat(3, -1)
 
         return self.treated(age)
@@ -119,12 +132,37 @@ class Studio:
 
         return self.treated(light)
 
+    def unsteady(self) -> Film:
+        """Whip pans with their blur, a lens that hunts for focus, and people who pass close to it."""
+        film, rng = self.film((50, 70)), self.rng
+        for _, start in film.transitions:
+            kind, length = rng.integers(3), int(rng.integers(10, 35))
+            end = next((first for first, _ in film.transitions if first > start), len(film.frames))
+            strengths = np.sin(np.pi * ((np.arange(end - start) - 8) / length).clip(0, 1))
+            passer = cv2.GaussianBlur(resized(self.photograph()), (0, 0), 6) // 2
+            for number, strength, travelled in zip(
+                range(start, end), strengths, strengths.cumsum(), strict=True
+            ):
+                frame = film.frames[number]
+                if kind == 0:
+                    frame = cv2.blur(np.roll(frame, round(6 * travelled), 1), (1 + round(12 * strength), 1))
+                elif kind == 1:
+                    frame = cv2.GaussianBlur(frame, (0, 0), 0.1 + 6 * strength)
+                else:
+                    middle = WIDTH * (2 * travelled / strengths.sum() - 0.5)
+                    cover = (6 - np.abs(np.arange(WIDTH) - middle) / 10).clip(0, 1)[:, None]
+                    frame = as_bytes(frame * (1 - cover) + passer * cover)
+                film.frames[number] = frame
+        return film
+
     def slowed(self, is_stored_at_30: bool) -> Film:
         film, step = self.film((45, 70)), int(self.rng.choice([3, 6, 10]))
         cuts = [-(-start // step) for start, _ in film.transitions]
         if not is_stored_at_30:
             return Film(film.frames[::step], [(cut, cut) for cut in cuts], RATE / step)
-        return Film([frame for frame in film.frames[::step] for _ in range(step)], [(cut * step,) * 2 for cut in cuts])
+        return Film(
+            [frame for frame in film.frames[::step] for _ in range(step)], [(cut * step,) * 2 for cut in cuts]
+        )
 
     def slide_show(self) -> Film:
         frames = [resized(self.photograph()) for _ in range(8)]
@@ -162,6 +200,7 @@ class Studio:
             "black bars": self.between_bars,
             "old film": self.old_film,
             "stage light": self.on_stage,
+            "unsteady": self.unsteady,
             "repeated frames": lambda: self.slowed(is_stored_at_30=True),
             "few frames a second": lambda: self.slowed(is_stored_at_30=False),
             "a slide show": self.slide_show,
@@ -174,5 +213,45 @@ def uncut_clips(folder: Path) -> Iterator[Frames]:
 
     with DecoderProcess() as decoder:
         for path in sorted(folder.rglob("*")):
-            if path.suffix in (".mp4", ".avi") and not scenedetect.detect(str(path), scenedetect.ContentDetector(20)):
-                yield decoder.scan(Source(str(path)), 2 * WIDTH, lambda scan: [resized(f) for b in scan.blocks for f in b])
+            if path.suffix in (".mp4", ".avi") and not scenedetect.detect(
+                str(path), scenedetect.ContentDetector(20)
+            ):
+                yield decoder.scan(
+                    Source(str(path)), 2 * WIDTH, lambda scan: [resized(f) for b in scan.blocks for f in b]
+                )
+
+
+def count_errors(film: Film, decoder: DecoderProcess, path: Path) -> Counter[str]:
+    encode(path, film.frames, Fraction(film.rate).limit_denominator(100))
+    shots = find_shots(decoder, Source(str(path)), Cutting())
+    found = [round(shot.start * film.rate) for shot in shots[1:]]
+    right = len(matched(found, film.transitions, TOLERANCE if film.rate >= 10 else 0))
+    is_mixed = np.zeros(len(film.frames), bool)
+    for first, stop in film.transitions:
+        is_mixed[first:stop] = True
+    parts = [
+        is_mixed[round(shot.clean_start * film.rate) : round(shot.clean_end * film.rate)] for shot in shots
+    ]
+    counts = {"transitions": len(film.transitions), "missed": len(film.transitions) - right}
+    return Counter(counts | {"false": len(found) - right, "clips with mixed frames": sum(map(np.any, parts))})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("clips", type=Path)
+    parser.add_argument("photographs", type=Path)
+    parser.add_argument("--films", type=int, default=10)
+    parser.add_argument("--seed", type=int, default=2, help="0 and 1 were tuned on")
+    options = parser.parse_args()
+    studio = Studio([*uncut_clips(options.clips)], sorted(options.photographs.rglob("*.jpg")), options.seed)
+    rows = [["", "transitions", "missed", "false", "clips with mixed frames"]]
+    with DecoderProcess() as decoder, TemporaryDirectory() as folder:
+        for kind, make in studio.kinds().items():
+            films = (count_errors(make(), decoder, Path(folder, "film.mp4")) for _ in range(options.films))
+            counts = sum(films, Counter())
+            rows.append([kind, *(str(counts[column]) for column in rows[0][1:])])
+    print(format_table(rows))
+
+
+if __name__ == "__main__":
+    main()

@@ -93,6 +93,7 @@ def _write_pictures(
 ) -> None:
     columns = {"id": ids, "file": [printable_name(name) for name, *_ in shots], "motion": [0.0] * len(ids)}
     columns |= {name: [float(getattr(shot, name)) for *_, shot in shots] for name in ("start", "end")}
+    columns |= {"clean_start": columns["start"], "clean_end": columns["end"], "sharpness": [0.5] * len(ids)}
     columns |= {name: [file.properties[name] for _, file, _ in shots] for name in ("width", "height", "fps")}
     write_layer_table(columns | {"recorded": [file.recorded for _, file, _ in shots]}, folder)
     write_sources({name: file.digest for name, file, _ in shots}, folder)

@@ -14,10 +14,10 @@ from pathlib import Path
 
 import scenedetect
 
-from pipeline.corpus.shots import Cutting, find_shots, scanning_decoder
 from pipeline.decoding.views import Source
 from pipeline.evaluation.tables import format_table
 from pipeline.settings.general import General
+from pipeline.shots.scanning import Cutting, find_shots, scanning_decoder
 
 TOLERANCE = 2
 
@@ -35,10 +35,12 @@ def theirs(video: Path) -> list[int]:
     ]
 
 
-def matched(found: list[int], labels: list[tuple[int, int]]) -> list[tuple[int, int]]:
+def matched(
+    found: list[int], labels: list[tuple[int, int]], tolerance: int = TOLERANCE
+) -> list[tuple[int, int]]:
     left, hits = sorted(found), []
     for first, last in sorted(labels):
-        if near := [cut for cut in left if first - TOLERANCE <= cut <= last + TOLERANCE]:
+        if near := [cut for cut in left if first - tolerance <= cut <= last + tolerance]:
             left.remove(near[0])
             hits.append((first, last))
     return hits

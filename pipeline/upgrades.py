@@ -115,8 +115,10 @@ def _upgrade_index_manifest(manifest: Content) -> Content:
 def _upgrade_index_table(index: Content) -> Content:
     """Add the columns that version 1 lacks. Its one table is both the pictures and the captions."""
     table = index["table"]
-    empty = [None] * len(table)
-    for name, values in {"id": index["shot_ids"](), "recorded": empty, "grounding": empty}.items():
+    unknown = dict.fromkeys(
+        ("recorded", "grounding", "sharpness", "clean_start", "clean_end"), [None] * len(table)
+    )
+    for name, values in {"id": index["shot_ids"](), **unknown}.items():
         table = table.append_column(name, [values])
     return {**index, "table": table}
 

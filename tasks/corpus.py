@@ -7,7 +7,6 @@ from pathlib import Path
 
 from data.corpus import SPLITS, Corpus, Item
 from data.readers import read_corpus
-from pipeline.corpus import shots
 from pipeline.corpus.catalogue import Catalogue, as_row, keys_of, read_catalogue, write_catalogue
 from pipeline.corpus.text import write_corpus_triples, write_vocabulary
 from pipeline.corpus.user_files import UserFiles, bytes_of, media_of
@@ -17,6 +16,7 @@ from pipeline.planning.costs import Workload
 from pipeline.planning.flags import Purpose
 from pipeline.planning.stage import Part, Stage
 from pipeline.runtime.errors import PipelineError
+from pipeline.shots import scanning
 from pipeline.storage.files import digest
 from pipeline.storage.outputs import Outcome
 from tasks.base import TRAINING_FLAGS, Command
@@ -112,16 +112,18 @@ class CorpusStage(ReadsUserFiles):
 class ShotsStage(StageTask):
     """Its output is a catalogue of shots, which later stages read in place of the catalogue of files."""
 
-    command, subdirectory, version = "DetectShots", "shots", shots.VERSION
+    command, subdirectory, version = "DetectShots", "shots", scanning.VERSION
 
     @cached_property
     def footage(self) -> CorpusStage:
         return CorpusStage(config=self.config)
 
     @property
-    def cutting(self) -> shots.Cutting:
+    def cutting(self) -> scanning.Cutting:
         index = self.config.settings.index
-        return shots.Cutting(True, index.min_shot, index.max_shot) if index.shots else shots.Cutting(False)
+        return (
+            scanning.Cutting(True, index.min_shot, index.max_shot) if index.shots else scanning.Cutting(False)
+        )
 
     def settings(self) -> dict[str, object]:
         cutting, decoder = self.cutting, self.config.settings.general.decoder
@@ -139,7 +141,7 @@ class ShotsStage(StageTask):
         return Workload(bytes_of(self.footage.files) if self.footage.is_readable else None)
 
     def make(self, folder: Path) -> Outcome:
-        from pipeline.retrieval.detection import detect_shots
+        from pipeline.shots.detection import detect_shots
 
         executor_config = self.config.executor_config
         return detect_shots(self.footage.catalogue, self.cutting, executor_config, self.attempt, folder)
@@ -242,7 +244,7 @@ class DetectShots(Command):
         check_has_pictures(self.config)
 
     def show(self) -> None:
-        from pipeline.retrieval.detection import TABLE_FILE
+        from pipeline.shots.detection import TABLE_FILE
 
         table = self.requires().folder / TABLE_FILE
         log.info("The shots are in %s, which every stage takes as its --dataset", table)

@@ -2,6 +2,7 @@ import csv
 import fcntl
 import os
 import shutil
+import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,7 +24,17 @@ TINY = (
 )
 COMMAND_TESTS = Path(__file__).parent / "tasks"
 # These start processes or read large data, and so does every fixture that uses one, such as `tiny_run`.
-SLOW_FIXTURES = {"luigi", "reelcap", "slurm", "real_data", "pyav", "decoder_name", "fake_java", "java_scorer"}
+SLOW_FIXTURES = {
+    "luigi",
+    "reelcap",
+    "slurm",
+    "real_data",
+    "pyav",
+    "decoder_name",
+    "fake_java",
+    "java_scorer",
+    "ffmpeg",
+}
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects
@@ -144,6 +155,19 @@ def tiny_vlm(made_once):
     from tests.tiny_vlm import write_checkpoint
 
     return made_once("tiny-vlm", write_checkpoint)
+
+
+@pytest.fixture(scope="session")
+def ffmpeg():
+    """Runs FFmpeg's program, and returns its output."""
+    if not shutil.which("ffmpeg"):
+        pytest.skip("FFmpeg is not installed")
+
+    def run(*arguments):
+        command = ["ffmpeg", "-v", "error", "-nostdin", *map(str, arguments)]
+        return subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
+
+    return run
 
 
 @pytest.fixture(scope="session")

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.captioning.clips import ClipCaptioner, MediaClip, UnreadableFile, naming
-from pipeline.corpus.shots import Cutting, find_shots, scanning_decoder
 from pipeline.decoding.views import Source
 from pipeline.features.frames import cached_decoder
 from pipeline.runtime.errors import PipelineError
 from pipeline.settings.general import General
+from pipeline.shots.scanning import Cutting, find_shots, scanning_decoder
 
 
 @dataclass(frozen=True)

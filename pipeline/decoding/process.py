@@ -12,7 +12,7 @@ import numpy as np
 from pipeline.decoding import DECODERS
 from pipeline.decoding.child import Child
 from pipeline.decoding.errors import Cause, DecodeError
-from pipeline.decoding.views import Samples, Scan, Soundtrack, Source, View
+from pipeline.decoding.views import MediaClock, Samples, Scan, Soundtrack, Source, View
 from pipeline.runtime.errors import PipelineError
 
 FILES_PER_PROCESS = 250  # A process is restarted after this many files, which bounds memory leaks.
@@ -93,6 +93,12 @@ class DecoderProcess:
         """Describe a file's sound and subtitles. Raises DecodeError."""
         return self._with_retries(
             Source(path), None, lambda child, response: Soundtrack(**response["soundtrack"]), soundtrack=True
+        )
+
+    def clock(self, path: str) -> MediaClock:
+        """Read a file's rate, timecode and reel. Raises DecodeError."""
+        return self._with_retries(
+            Source(path), None, lambda child, response: MediaClock(**response["clock"]), clock=True
         )
 
     def sound(self, path: str, track: int, start: float, end: float) -> np.ndarray:

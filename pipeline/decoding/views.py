@@ -65,6 +65,18 @@ class Soundtrack:
     recorded: str | None
 
 
+@dataclass(frozen=True)
+class MediaClock:
+    """How an editing program counts a file's frames. An image has the defaults."""
+
+    rate: float = 0.0  # It is 0 for sound alone too.
+    seconds: float = 0.0
+    start: float = 0.0  # The start timecode, as its number of frames over the rate.
+    is_drop_frame: bool = False
+    reel: str = ""
+    channels: int = 0  # The channels of all its sound tracks.
+
+
 def view_from(fields: Mapping[str, Any]) -> View:
     """Rebuild a view from its fields as read from JSON."""
     restored: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()}

@@ -17,6 +17,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from pipeline.decoding.errors import Cause, DecodeError
+from pipeline.decoding.media_clock import read_media_clock
 from pipeline.decoding.reading import open_scan, read_duration, read_samples
 from pipeline.decoding.sound import track_wave
 from pipeline.decoding.soundtrack import read_soundtrack
@@ -63,6 +64,8 @@ def _answer(request: dict[str, Any]) -> Iterator[Part]:
             yield from (({"shape": block.shape}, [block]) for block in scan.blocks)
     elif "soundtrack" in request:
         yield {"soundtrack": asdict(read_soundtrack(Path(source.path)))}, []
+    elif "clock" in request:
+        yield {"clock": asdict(read_media_clock(Path(source.path)))}, []
     elif "track" in request:
         start, end = request["source"]["start"], request["source"]["end"]
         wave = track_wave(Path(source.path), request["track"], start, end - start)

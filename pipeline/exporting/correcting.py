@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from data.errors import DataError
@@ -20,11 +20,13 @@ from pipeline.retrieval.corrections import (
     Correction,
     Corrections,
     moment,
+    read_corrections,
     update_corrections,
 )
 from pipeline.retrieval.database import Database
 from pipeline.retrieval.opened import OpenedIndex
 from pipeline.retrieval.publisher import update_index
+from pipeline.retrieval.shots import IndexedShot
 from pipeline.storage.outputs import Record
 
 # Each column that can be corrected has a companion with the model's own text.
@@ -53,23 +55,43 @@ class Review:
 
 def correct(sheet: Path, work_dir: Path) -> tuple[Review, Record]:
     """Take in a sheet, all of it or nothing, and publish the index. Return also the record of that."""
-    review, index = Review(), OpenedIndex(work_dir)
+    reviews, index = [], OpenedIndex(work_dir)
 
     def add_to(corrections: Corrections) -> None:
-        cells = list(_cells(sheet, index.database))
-        for cell in _distinct([cell for cell in cells if _is_the_users(cell, corrections)]):
-            earlier = corrections.of_shot(cell.correction.span, cell.correction.column)
-            if earlier and _is_same(cell.correction.text, earlier[-1].text):
-                review.known += 1
-            elif earlier and _is_outdated(cell, earlier):
-                review.outdated.append(cell.where)
-            else:
-                review.taken.append(cell.correction)
-        for correction in review.taken:
+        reviews.append(_review(sheet, index.database, corrections))
+        for correction in reviews[0].taken:
             corrections.add(correction)
 
     update_corrections(work_dir, add_to)
-    return review, update_index(work_dir)
+    return reviews[0], update_index(work_dir)
+
+
+def shots_of_sheet(sheet: Path, index: OpenedIndex) -> list[IndexedShot]:
+    """Return the shots of a sheet's rows, with any captions that `correct` would take from it."""
+    taken = _review(sheet, index.database, read_corrections(index.work_dir)).taken
+    captions = {correction.span: correction.text for correction in taken if correction.column == CAPTION}
+    shots, rows = {}, read_export(sheet)
+    for where, cells in rows.rows:
+        row = dict(zip(rows.header[1], cells, strict=True))
+        with located_at(where):
+            span = _span(row, index.database)
+            if not (shot := next(index.database.shots("id = ?", row.get("id") or span.id), None)):
+                raise DataError("the index no longer has this shot. Delete the row, or export a new sheet.")
+        shots[shot.id] = replace(shot, caption=captions[span], checked=True) if span in captions else shot
+    return list(shots.values())
+
+
+def _review(sheet: Path, database: Database, corrections: Corrections) -> Review:
+    review = Review()
+    for cell in _distinct([cell for cell in _cells(sheet, database) if _is_the_users(cell, corrections)]):
+        earlier = corrections.of_shot(cell.correction.span, cell.correction.column)
+        if earlier and _is_same(cell.correction.text, earlier[-1].text):
+            review.known += 1
+        elif earlier and _is_outdated(cell, earlier):
+            review.outdated.append(cell.where)
+        else:
+            review.taken.append(cell.correction)
+    return review
 
 
 def _cells(path: Path, database: Database) -> Iterator[SheetCell]:

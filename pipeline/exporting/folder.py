@@ -3,7 +3,7 @@
 import json
 import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -34,7 +34,7 @@ class ExportedFile:
 
 class ExportFolder:
     def __init__(self, path: Path, work_dir: Path, roots: Sequence[Path]) -> None:
-        self.path, self._manifest = path, path / EXPORT_FILE
+        self.path, self.work_dir, self._manifest = path, work_dir, path / EXPORT_FILE
         self._work_dir, self._root = digest(str(work_dir.resolve())), digest(*map(str, roots))
         self._files: dict[str, ExportedFile] = {}
         for line in self._manifest.read_bytes().splitlines() if self._manifest.exists() else []:
@@ -46,19 +46,27 @@ class ExportFolder:
     def has(self, name: str) -> bool:
         return os.path.lexists(self.path / name)
 
-    def remove_stale(self, origins: Mapping[str, str]) -> None:
+    def remove_stale(
+        self, origins: Mapping[str, str], keeps_others: bool = False, renewed: Collection[str] = ()
+    ) -> None:
         """Remove the unedited files of this index's earlier exports that it would no longer write.
 
-        `origins` has the name and the origin of each file that it would write now.
+        `origins` has the name and the origin of each file that it would write now, but for the `renewed`
+        ones, which it always writes again. If it `keeps_others`, only files of those names are removed.
         """
-        stale = {name: entry for name, entry in self._files.items() if entry.origin != origins.get(name)}
+        origins = {**origins, **dict.fromkeys(renewed, "")}
+        stale = {
+            name: entry
+            for name, entry in self._files.items()
+            if entry.origin != origins.get(name) and (name in origins or not keeps_others)
+        }
         ours = [
             name for name, old in stale.items() if old.work_dir == self._work_dir or old.root == self._root
         ]
         unedited = [name for name in ours if has_checksum(self.path / name, stale[name].sha256)]
         remove_files(self.path, unedited)
-        if unedited:
-            log.info("Removed %d files of an earlier export that no longer match the index.", len(unedited))
+        if count := len(set(unedited).difference(renewed)):
+            log.info("Removed %d files of an earlier export that no longer match the index.", count)
         if self._manifest.exists():
             self._files = {name: entry for name, entry in self._files.items() if self.has(name)}
             write_text(self._manifest, "".join(entry.line() for entry in self._files.values()))
@@ -70,6 +78,12 @@ class ExportFolder:
                 "not write them (the first: %s). To replace one, delete it and export again.",
                 *(len(kept), self.path / kept[0]),
             )
+
+    def write_text(self, name: str, text: str) -> None:
+        """Write a file unless it is there. Its origin is the digest of its text."""
+        if not self.has(name):
+            with self.writing(name, digest(text)) as draft:
+                draft.write_text(text, encoding="utf-8")
 
     @contextmanager
     def writing(self, name: str, origin: str) -> Iterator[Path]:

@@ -1,6 +1,7 @@
 """Checks that the footage of an index is still what was indexed."""
 
 import logging
+import os
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 from pipeline.corpus.sources import CONTENT_DIGITS
 from pipeline.corpus.user_files import UserFiles
 from pipeline.retrieval.shots import IndexedShot
+from pipeline.runtime.errors import PipelineError
 from pipeline.storage.files import file_digest
 
 REPLACED = "%s has changed since it was indexed, so its shots are left out. Run `reelcap index` again."
@@ -32,6 +34,11 @@ def usable_shots(shots: Iterable[IndexedShot], work_dir: Path, needs_files: bool
             if _is_usable(Path(root, name), content, known.get(name, ""), needs_files):
                 usable.add((root, name))
     return [shot for shot in shots if (shot.root, shot.file) in usable]
+
+
+def refuse_existing(paths: Iterable[Path]) -> None:
+    for path in filter(os.path.lexists, paths):
+        raise PipelineError(f"{path} exists, and may hold your corrections. Name another file.")
 
 
 def _is_usable(path: Path, content: str, known_digest: str, needs_file: bool) -> bool:

@@ -1,16 +1,15 @@
 """Writes shots as a spreadsheet in which captions and transcripts can be corrected."""
 
 import math
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from data.names import printable_name
 from data.readers.shots import MARK, MODEL_CAPTION
+from pipeline.exporting.footage import refuse_existing
 from pipeline.grounding.score import GROUNDING
 from pipeline.retrieval.corrections import CAPTION, TRANSCRIPT
 from pipeline.retrieval.shots import IndexedShot
-from pipeline.runtime.errors import PipelineError
 from pipeline.storage.spreadsheets import Cell, write_spreadsheet
 
 MODEL_TRANSCRIPT, EXPORTED = "model_speech", "exported"
@@ -28,9 +27,8 @@ def in_review_order(shots: Sequence[IndexedShot]) -> list[IndexedShot]:
 
 
 def write_sheet(shots: Sequence[IndexedShot], exported: str, path: Path) -> int:
-    """Write the shots in the order of review, and return their number. `exported` is when they were read."""
-    if os.path.lexists(path):
-        raise PipelineError(f"{path} exists, and may hold your corrections. Name another file.")
+    """Write the shots, and return their number. `exported` is when they were read."""
+    refuse_existing([path])
 
     def cells(shot: IndexedShot) -> list[Cell]:
         return [
@@ -42,5 +40,5 @@ def write_sheet(shots: Sequence[IndexedShot], exported: str, path: Path) -> int:
 
     if shots:
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_spreadsheet(path, HEADER, map(cells, in_review_order(shots)))
+        write_spreadsheet(path, HEADER, map(cells, shots))
     return len(shots)

@@ -4,7 +4,7 @@ import json
 import os
 import sqlite3
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +13,8 @@ from typing import Any
 from data.names import printable_name
 from pipeline.retrieval.corrections import Correction, Corrections
 from pipeline.retrieval.database import COLUMNS, PASSAGES_PER_ROW, QUOTED_COLUMNS
-from pipeline.retrieval.folders import IndexedFolder
+from pipeline.retrieval.duplicates import duplicates_in
+from pipeline.retrieval.folders import PICTURES, IndexedFolder
 from pipeline.retrieval.joining import FolderJoin
 from pipeline.retrieval.passages import WORD_KINDS, Passage, passages_of
 from pipeline.retrieval.shots import IndexedShot
@@ -21,9 +22,16 @@ from pipeline.retrieval.terms import stems_of
 
 
 def write_database(
-    folders: Sequence[IndexedFolder], work_dir: Path, corrections: Corrections, path: Path
+    folders: Sequence[IndexedFolder],
+    work_dir: Path,
+    corrections: Corrections,
+    path: Path,
+    duplicates: Mapping[str, str] | None = None,
 ) -> list[Correction]:
-    """Write the database, and return the current corrections that fit none of its shots."""
+    """Write the database, and return the current corrections that fit none of its shots.
+
+    `duplicates` has the best copy's id by each other's, if that is known from the same pictures.
+    """
     applied: set[Correction] = set()
     with closing(sqlite3.connect(path)) as database, database:
         _create_tables(database)
@@ -41,6 +49,12 @@ def write_database(
             database.execute(f"INSERT INTO passage_counts SELECT ?, count(*) FROM {kind}_passages", [kind])
         for column in ("id", "path", "recorded"):
             database.execute(f"CREATE INDEX shots_by_{column} ON shots ({column})")
+        if duplicates is None:
+            layers = {n: work_dir / f.layers[PICTURES] for n, f in enumerate(folders) if PICTURES in f.layers}
+            update = "UPDATE shots SET duplicate_of = (SELECT id FROM shots WHERE row = ?2) WHERE row = ?1"
+            database.executemany(update, duplicates_in(database, layers).items())
+        else:
+            database.executemany("UPDATE shots SET duplicate_of = ?2 WHERE id = ?1", duplicates.items())
     return [correction for correction in corrections.current() if correction not in applied]
 
 

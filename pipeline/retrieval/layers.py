@@ -28,13 +28,17 @@ from pipeline.grounding.cached import ground_captions
 from pipeline.grounding.score import GROUNDING
 from pipeline.grounding.text_encoder import BANK_FILE
 from pipeline.retrieval.codes import BLOCK
-from pipeline.retrieval.detection import THUMBNAILS_FILE, read_shots
+from pipeline.retrieval.duplicates import write_signatures
 from pipeline.retrieval.folders import TABLE_FILE
 from pipeline.retrieval.page import write_thumbnails
 from pipeline.retrieval.vectors import VectorWriter
+from pipeline.shots.detection import THUMBNAILS_FILE, read_shots
 from pipeline.storage.outputs import Outcome
 
-PICTURE_COLUMNS = ("id", "file", "start", "end", "width", "height", "fps", "motion", "recorded")
+PICTURE_COLUMNS = (
+    *("id", "file", "start", "end", "clean_start", "clean_end"),
+    *("width", "height", "fps", "motion", "sharpness", "recorded"),
+)
 
 
 @dataclass(frozen=True)
@@ -80,6 +84,7 @@ def write_pictures(inputs: EmbeddedShots, work_dir: Path, folder: Path) -> Outco
     ]
     write_layer_table({name: [shot[name] for shot in shots] for name in PICTURE_COLUMNS}, folder)
     write_thumbnails(shots, inputs.shots / THUMBNAILS_FILE, folder)
+    write_signatures(shots, inputs.shots / THUMBNAILS_FILE, folder)
     write_sources({item.media: file_key(catalogue.keys[item.id]) for item in catalogue.corpus.items}, folder)
     write_left_out(folder, read_left_out(inputs.features) | read_left_out(inputs.shots))
 

@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from pipeline.retrieval.corrections import read_corrections
+from pipeline.retrieval.corrections import moment, read_corrections
 from pipeline.retrieval.database import DATABASE_FILE, Database
 from pipeline.retrieval.folders import PICTURES
 from pipeline.retrieval.published import IndexFolder, check_whole, index_command, is_whole
@@ -16,6 +16,7 @@ class OpenedIndex:
     """The index as it was when it was opened. It writes nothing to the work folder."""
 
     def __init__(self, work_dir: Path) -> None:
+        self.opened_at = moment()  # It has every correction that was taken before this.
         published = IndexFolder(work_dir)
         self.work_dir, self.folders = work_dir, published.folders
         if not self.folders:

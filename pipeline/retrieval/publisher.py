@@ -13,10 +13,11 @@ from pipeline.decoding.errors import Cause
 from pipeline.retrieval.corrections import CAPTION, Correction, read_corrections
 from pipeline.retrieval.database import DATABASE_FILE, Database
 from pipeline.retrieval.database_writer import write_database
-from pipeline.retrieval.folders import INDEXES, SPEECH, TABLE_FILE, IndexedFolder
+from pipeline.retrieval.folders import INDEXES, PICTURES, SPEECH, TABLE_FILE, IndexedFolder
 from pipeline.retrieval.page import write_page
 from pipeline.retrieval.published import CHECKED_FILE, PAGE_FILE, IndexFolder, index_command, is_whole
 from pipeline.retrieval.table import write_table
+from pipeline.storage.files import digest
 from pipeline.storage.locks import locked
 from pipeline.storage.outputs import Draft, Outcome, Record, discard_output, read_record
 from pipeline.storage.ownership import is_marked
@@ -38,7 +39,9 @@ def update_index(work_dir: Path, change: Change = list) -> Record:
         output, fingerprint = published.output_for(folders), published.fingerprint(folders)
         if not (is_whole(output) and (record := read_record(output))):
             draft = Draft(output, resumable=False, rerun_token="")
-            record = draft.publish("IndexVideos", fingerprint, _write_joined(readable, work_dir, draft.path))
+            record = draft.publish(
+                "IndexVideos", fingerprint, _write_joined(readable, work_dir, draft.path, work_dir / previous)
+            )
         if not published.has(publication := published.publication(folders, output, record)):
             published.publish(publication)
         # The output before this one stays, for a search that is just opening it.
@@ -58,8 +61,14 @@ def _with_whole_layers(folder: IndexedFolder, work_dir: Path) -> IndexedFolder:
     return replace(folder, layers=whole)
 
 
-def _write_joined(folders: Sequence[IndexedFolder], work_dir: Path, output: Path) -> Outcome:
-    unplaced = write_database(folders, work_dir, read_corrections(work_dir), output / DATABASE_FILE)
+def _write_joined(folders: Sequence[IndexedFolder], work_dir: Path, output: Path, previous: Path) -> Outcome:
+    pictures_hash = digest(
+        [(folder.root, folder.layers.get(PICTURES), folder.superseded) for folder in folders]
+    )
+    duplicates = _known_duplicates(previous, pictures_hash)
+    unplaced = write_database(
+        folders, work_dir, read_corrections(work_dir), output / DATABASE_FILE, duplicates
+    )
     with closing(Database(output / DATABASE_FILE)) as database:
         write_table(database, folders, work_dir, output / TABLE_FILE)
         numbers, pictures = (database.numbers(name, "shots").tolist() for name in ("folder", "picture"))
@@ -73,8 +82,25 @@ def _write_joined(folders: Sequence[IndexedFolder], work_dir: Path, output: Path
         f" in {len(folders)} folders" if folders[1:] else ""
     )
     return Outcome(
-        summary, {"left_out": len(causes), "checked": checked, "unplaced": [*map(asdict, unplaced)]}
+        summary,
+        {
+            "left_out": len(causes),
+            "checked": checked,
+            "pictures": pictures_hash,
+            "unplaced": [*map(asdict, unplaced)],
+        },
     )
+
+
+def _known_duplicates(previous: Path, pictures_hash: str) -> dict[str, str] | None:
+    """Return the duplicates of the output before, if only words have changed since. They are slow to find."""
+    record = read_record(previous)
+    if not (
+        record and record.details.get("pictures") == pictures_hash and is_whole(previous, [DATABASE_FILE])
+    ):
+        return None
+    with closing(Database(previous / DATABASE_FILE)) as database:
+        return {shot.id: str(shot.duplicate_of) for shot in database.shots("duplicate_of NOTNULL")}
 
 
 def _write_checked(database: Database, unplaced: Sequence[Correction], path: Path) -> int:

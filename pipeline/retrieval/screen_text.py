@@ -21,10 +21,10 @@ from pipeline.decoding.views import Source, View
 from pipeline.executors.config import ExecutorConfig
 from pipeline.executors.worker_cache import worker_cached
 from pipeline.features.frames import decode_ahead
-from pipeline.retrieval.detection import read_shots
 from pipeline.runtime.onnx import disable_telemetry
 from pipeline.runtime.processes import cores
 from pipeline.settings.general import General
+from pipeline.shots.detection import read_shots
 from pipeline.storage.files import digest
 from pipeline.storage.outputs import Outcome
 

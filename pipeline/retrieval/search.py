@@ -167,15 +167,41 @@ class Index:
         top: int,
     ) -> list[Hit]:
         rough = np.where(is_allowed, pictures.rough, -np.inf)
-        nearest = best_rows(rough, max(top, CANDIDATES))
+        nearest = best_rows(rough, max(2 * top, CANDIDATES))
         rows = sorted({*nearest[rough[nearest] > -np.inf].tolist(), *matches})
         by_picture = {row: pictures.exact(row) for row in rows if rough[row] > -np.inf}
         scores = np.array([by_picture.get(row, 0) + _word_score(matches.get(row, {})) for row in rows])
-        best = [(rows[place], float(scores[place])) for place in best_rows(scores, top)]
+        ranked = [(rows[place], float(scores[place])) for place in best_rows(scores, len(rows))]
+        best = self._each_copy_once(ranked, matches)[:top]
         return [
             self._hit(row, score, by_picture.get(row, -np.inf) >= least_good, matches.get(row, {}))
             for row, score in best
         ]
+
+    @cached_property
+    def _best_copies(self) -> dict[int, int]:
+        """The row of the best copy, by the row of each duplicate."""
+        source = "shots AS copy JOIN shots AS best ON best.id = copy.duplicate_of"
+        pairs = self.database.numbers("copy.row || ',' || best.row", source)
+        return dict(pairs.reshape(-1, 2).tolist())
+
+    def _each_copy_once(
+        self, ranked: list[tuple[int, float]], matches: WordMatches
+    ) -> list[tuple[int, float]]:
+        """Give the place of several copies to the best one, unless only another has the words."""
+        groups: dict[tuple[int, str], list[tuple[int, float]]] = defaultdict(list)
+        for row, score in ranked:
+            # Episodes that share a still picture do not share what is said.
+            spoken = matches.get(row, {}).get(SPEECH)
+            words = spoken[1].words.casefold() if spoken and spoken[1].is_good else ""
+            groups[self._best_copies.get(row, row), words].append((row, score))
+
+        def merit(row: int) -> tuple[bool, bool]:
+            return any(
+                match.is_good for _, match in matches.get(row, {}).values()
+            ), row not in self._best_copies
+
+        return [(max((row for row, _ in group), key=merit), group[0][1]) for group in groups.values()]
 
     def _hit(
         self, row: int, score: float, is_good_picture: bool, matches: dict[str, tuple[float, WordMatch]]

@@ -18,10 +18,14 @@ class IndexedShot:
     speech: str | None = None
     screen_text: str | None = None
     recorded: str | None = None
-    width: int | None = None  # A part of a sound file has none of these four.
+    width: int | None = None  # A part of a sound file has nothing from here to `duplicate_of`.
     height: int | None = None
     fps: float | None = None
     motion: float | None = None
+    sharpness: float | None = None
+    clean_start: float | None = None  # The shot's longest part with no cut and no frame of a transition.
+    clean_end: float | None = None
+    duplicate_of: str | None = None  # The id of a better copy.
     grounding: float | None = None
     model_caption: str | None = None  # These two are as they were before any correction.
     model_speech: str | None = None
@@ -29,6 +33,13 @@ class IndexedShot:
     @property
     def path(self) -> Path:
         return Path(self.root, self.file)
+
+    @property
+    def clean_part(self) -> tuple[float, float] | None:
+        """The times of a clip, or None if the shot has no clean frame or is an image."""
+        start = self.start if self.clean_start is None else self.clean_start
+        end = self.end if self.clean_end is None else self.clean_end
+        return (start, end) if start < end else None
 
     @property
     def has_picture(self) -> bool:

@@ -19,7 +19,9 @@ from pipeline.storage.outputs import load_record
 EMBEDDING_WIDTH = 768
 # The other columns are text.
 TYPES = {
-    **dict.fromkeys(("start", "end", "fps", "motion", "grounding"), pa.float64()),
+    **dict.fromkeys(
+        ("start", "end", "fps", "motion", "sharpness", "clean_start", "clean_end", "grounding"), pa.float64()
+    ),
     **dict.fromkeys(("width", "height"), pa.int32()),
     "checked": pa.bool_(),
     "recorded": pa.timestamp("ms"),

@@ -1,7 +1,11 @@
-"""Write features as files, or the index as a table or clips."""
+"""Write shots as clips, a sheet or a timeline; or features."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+
+from pipeline.exporting.options import ExportOptions
+from pipeline.runtime.errors import PipelineError
+from tasks.commands.export_options import TARGETS, add_export_options, export_options
 
 USAGE = "(--backbone NAME | --store DIR | --index) --to PATH"
 EXAMPLE = "reelcap export --backbone resnet50 --to features.parquet"
@@ -17,8 +21,16 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--layer", default="", metavar="NAME", help="such as pooled or grid, if there are several"
     )
     parser.add_argument(
-        "--to", type=Path, required=True, metavar="PATH", help="a folder, .h5 or .parquet; or .csv or .xlsx"
+        "--to",
+        type=Path,
+        required=True,
+        metavar="PATH",
+        help=f"a folder, .h5 or .parquet; for the index, {TARGETS}",
     )
+    parser.add_argument(
+        "--only", type=Path, metavar="SHEET", help="only the shots that are left in this sheet"
+    )
+    add_export_options(parser, are_listed=True)
 
 
 def run(arguments: Namespace) -> int:
@@ -28,15 +40,17 @@ def run(arguments: Namespace) -> int:
 def run_for_index(arguments: Namespace) -> int:
     from pipeline.exporting.export import export_index
 
-    exported, left_out = export_index(arguments.work_dir, arguments.to)
-    print(f"{exported:,} shots are in {arguments.to}" + (f"; {left_out:,} were left out" if left_out else ""))
-    return int(left_out > 0)
+    exported = export_index(arguments.work_dir, arguments.to, export_options(arguments), arguments.only)
+    print(exported)
+    return int(exported.failed > 0)
 
 
 def run_for_store(arguments: Namespace) -> int:
     from pipeline.features.export import export_store, find_store
     from pipeline.features.store import open_store
 
+    if arguments.only or export_options(arguments) != ExportOptions():
+        raise PipelineError("Features are exported as they are. Leave out the flags that are for --index.")
     folder = arguments.store or find_store(arguments.work_dir, arguments.backbone, arguments.layer)
     store = open_store(folder)
     export_store(store, arguments.to)

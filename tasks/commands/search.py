@@ -11,7 +11,10 @@ from typing import TYPE_CHECKING
 
 from data.media import has_media_suffix, is_file
 from models.captioners.spec import listed
+from pipeline.exporting.options import ExportOptions
 from pipeline.retrieval.passages import KINDS
+from pipeline.runtime.errors import PipelineError
+from tasks.commands.export_options import TARGETS, add_export_options, export_options
 from tasks.commands.files import format_entry, print_line
 
 if TYPE_CHECKING:
@@ -47,6 +50,13 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--after", type=day_or_time, metavar="DATE", help="recorded on this day or later")
     parser.add_argument("--before", type=day_or_time, metavar="DATE", help="recorded before this day")
     parser.add_argument("--json", action="store_true", help="one object a line")
+    parser.add_argument(
+        "--to",
+        type=Path,
+        metavar="PATH",
+        help=f"export the hits, with the flags of `export --index`, to {TARGETS}",
+    )
+    add_export_options(parser, are_listed=False)
 
 
 def reasons(hit: "Hit") -> str:
@@ -79,14 +89,25 @@ def find(index: "Index", query: str, arguments: Namespace) -> list["Hit"]:
 def run(arguments: Namespace) -> int:
     from pipeline.retrieval.search import open_index
 
-    index = open_index(arguments.work_dir)
+    options = export_options(arguments)
+    if arguments.to:
+        options.check(arguments.to)
+    elif options != ExportOptions():
+        raise PipelineError("The flags of an export need --to. Add it, or leave them out.")
+    index, hits = open_index(arguments.work_dir), []
     for query in arguments.queries:
         if len(arguments.queries) > 1 and not arguments.json:
             print_line(f"# {' '.join(query.split())}")
         for rank, hit in enumerate(find(index, query, arguments), start=1):
+            hits.append(hit)
             if arguments.json:
                 print_line(json.dumps({"query": query, "rank": rank, **asdict(hit)}, ensure_ascii=False))
             else:
                 cells = {"start": hit.start, "end": hit.end, "score": hit.score, "caption": hit.caption or ""}
                 print_line(format_entry(hit.path, {**cells, "matched": reasons(hit)}, as_json=False))
-    return 0
+    if not arguments.to:
+        return 0
+    from pipeline.exporting.export import export_hits
+
+    print(exported := export_hits(index.opened, hits, arguments.to, options), file=sys.stderr)
+    return int(exported.failed > 0)

@@ -18,8 +18,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from pipeline.corpus.shots import Cutting, find_shots, scanning_decoder
     from pipeline.decoding.views import Source
+    from pipeline.shots.scanning import Cutting, find_shots, scanning_decoder
 
     files, has_failed = find_files(arguments.files)
     with scanning_decoder(General()) as decoder:

@@ -8,8 +8,8 @@ import pytest
 
 from data.readers import read_corpus
 from pipeline.features.store import open_store
-from pipeline.retrieval import detection
 from pipeline.runtime.errors import PipelineError
+from pipeline.shots import detection
 from tasks import DetectShots, ExtractFeatures
 from tests.tasks.pictures import damage
 

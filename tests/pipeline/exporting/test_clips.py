@@ -46,7 +46,7 @@ def indexed(root, shots):
 def export(root, *shots):
     work = root.with_suffix(".work")
     folder = ExportFolder(root.parent / "clips", work, [root])
-    return write_clips(shots if shots[0].id else indexed(root, shots), folder, work)
+    return write_clips(shots if shots[0].id else indexed(root, shots), folder)[0]
 
 
 def clip_name(clip):

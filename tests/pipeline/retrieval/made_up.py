@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 
 from benchmarks.layers import MadeUpFile, MadeUpShot, publish_made_up
 from pipeline.exporting.export import export_index
+from pipeline.exporting.options import ExportOptions
 from pipeline.retrieval.passages import WORD_KINDS
 from pipeline.retrieval.search import open_index
 
@@ -41,7 +42,7 @@ class MadeUp:
         return pq.read_table(self.work / "index.parquet")[name].to_pylist()
 
     def export(self, name):
-        export_index(self.work, self.home / name)
+        export_index(self.work, self.home / name, ExportOptions())
         return self.home / name
 
 

@@ -6,15 +6,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageFilter
 
 from benchmarks.footage import dissolved, encode, pan
-from pipeline.corpus import boundaries
-from pipeline.corpus.boundaries import find_boundaries
-from pipeline.corpus.shots import Cutting, find_shots, merge_short, split_long
 from pipeline.decoding.errors import Cause, DecodeError
 from pipeline.decoding.process import DecoderProcess
 from pipeline.decoding.views import Source, View
+from pipeline.shots.scanning import Cutting, find_shots, merge_short, split_long
 from tests.pipeline.decoding.clips import number_view, numbered, numbers_in, write_video
 
 BLACK = np.zeros((90, 160, 3), np.uint8)
@@ -24,54 +22,6 @@ BLACK = np.zeros((90, 160, 3), np.uint8)
 def decoder():
     with DecoderProcess() as process:
         yield process
-
-
-@pytest.mark.parametrize("rate", [3, 25, 60])
-def test_a_cut_is_found_at_its_frame(rate):
-    assert find_boundaries(chain(pan(0, 40), pan(1, 9), pan(2, 40)), rate) == [40, 49]
-
-
-@pytest.mark.parametrize("frames", [1, 4, 15, 40])
-def test_a_dissolve_is_one_boundary_within_it(frames):
-    [found] = find_boundaries(dissolved(pan(0, 80, speed=0.001), pan(1, 80, speed=0.001), frames), 30)
-    assert 80 - frames <= found <= 80
-
-
-@pytest.mark.parametrize("colour", [0, 255])
-def test_a_fade_out_and_in_is_one_boundary(colour):
-    frames = dissolved(dissolved(pan(0, 60), [BLACK + colour] * 24, 10), pan(1, 60), 10)
-    [found] = find_boundaries(frames, 30)
-    assert 50 <= found <= 74
-
-
-@pytest.mark.parametrize("strengths", [[1], [0.6], [1, 1], [1, 0.7, 0.4]])
-def test_a_flash_is_no_boundary(strengths):
-    frames = list(pan(0, 60))
-    for number, strength in enumerate(strengths, start=30):
-        frames[number] = (frames[number] + (255 - frames[number]) * float(strength)).astype(np.uint8)
-    assert find_boundaries(frames, 30) == []
-
-
-@pytest.mark.parametrize(
-    "frames",
-    [
-        lambda: pan(0, 90, speed=0.03),
-        lambda: ((frame * (1 - number / 120)).astype(np.uint8) for number, frame in enumerate(pan(0, 60))),
-        lambda: [BLACK] * 40,
-        lambda: [BLACK],
-    ],
-    ids=["a fast pan", "dimming", "black", "one frame"],
-)
-def test_one_shot_has_no_boundary(frames):
-    assert find_boundaries(frames(), 30) == []
-
-
-@pytest.mark.parametrize("window", [1, 37, 50, 134])
-def test_where_the_windows_end_changes_nothing(window, monkeypatch):
-    frames = [*dissolved(pan(0, 60), pan(1, 60), 12), *pan(2, 27)]
-    expected = find_boundaries(frames, 30)
-    monkeypatch.setattr(boundaries, "WINDOW", window)
-    assert find_boundaries(frames, 30) == expected and len(expected) == 2
 
 
 @given(st.sets(st.integers(1, 299)), st.floats(0, 5), st.floats(0.01, 20))
@@ -89,9 +39,44 @@ def test_shots_have_their_times_size_motion_and_thumbnails(decoder, tmp_path):
     still, moving = find_shots(decoder, Source(str(encode(tmp_path / "a.mp4", chain(*parts)))), Cutting())
     assert (still.start, still.end, moving.start, moving.end) == (0, 1.5, 1.5, 3.5)
     assert (still.width, still.height, still.fps) == (160, 90, 30)
-    assert still.motion < 0.005 < 0.03 < moving.motion
+    assert (still.motion, moving.motion) == pytest.approx((0, 0.3), abs=0.01)
     shown = np.asarray(Image.open(io.BytesIO(moving.thumbnail)).resize((160, 90)), float)
     assert abs(np.argmin([np.abs(shown - frame).mean() for frame in parts[1]]) - 30) <= 8
+
+
+def test_a_shots_clean_part_has_no_cut_and_no_mixed_frame(decoder, tmp_path):
+    frames = dissolved([*pan(0, 10), *pan(1, 70, speed=0.001)], pan(2, 70, speed=0.001), 20)
+    source = Source(str(encode(tmp_path / "a.mp4", frames)))
+    first, second = find_shots(decoder, source, Cutting(True, 1, 30))
+    assert (first.start, first.clean_start) == (0, 0.334) and 1.7 < first.clean_end <= 2 < first.end
+    assert 80 / 30 <= second.clean_start < 3 and second.clean_end == second.end
+    [whole] = find_shots(decoder, source, Cutting(detect=False))
+    assert (whole.clean_start, whole.clean_end) == (whole.start, whole.end)
+
+
+@pytest.mark.parametrize("speed", [0, 0.005, 0.05, 0.5, 1.2])
+@pytest.mark.parametrize("look", ["clear", "plain", "flickering and grainy"])
+def test_motion_is_a_pans_speed_whatever_it_looks_like(decoder, tmp_path, speed, look):
+    rng = np.random.default_rng(0)
+    treat = {
+        "clear": lambda frame: frame,
+        "plain": lambda frame: 120 + 0.08 * frame,
+        "flickering and grainy": lambda frame: frame * rng.uniform(0.7, 1) + rng.normal(0, 12, (360, 640, 1)),
+    }[look]
+    frames = (treat(frame).clip(0, 255).astype(np.uint8) for frame in pan(1, 12, (360, 640), speed / 4))
+    [shot] = find_shots(decoder, Source(str(encode(tmp_path / "a.mp4", frames, 4))), Cutting(detect=False))
+    assert shot.motion == pytest.approx(speed, rel=0.05, abs=0.004 if "grainy" in look else 0.002)
+
+
+def test_sharpness_falls_with_blur_and_not_with_contrast(decoder, tmp_path):
+    def sharpness(picture):
+        picture.save(tmp_path / "a.png")
+        return find_shots(decoder, Source(str(tmp_path / "a.png")), Cutting())[0].sharpness
+
+    picture = Image.fromarray(next(pan(0, 1, (720, 1280))))
+    values = [sharpness(picture.filter(ImageFilter.GaussianBlur(radius))) for radius in (0, 2, 4, 8)]
+    assert (np.diff(values) < -0.02).all()
+    assert sharpness(picture.point(lambda level: 80 + level // 3)) == pytest.approx(values[0], abs=0.03)
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.ts"])

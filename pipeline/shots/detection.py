@@ -13,19 +13,19 @@ from pipeline.cache.jobs import Job, fill
 from pipeline.cache.shards import Attempt, ItemCache, Shard
 from pipeline.corpus.catalogue import Catalogue, keys_of, write_catalogue
 from pipeline.corpus.failures import report_failures
-from pipeline.corpus.shots import VERSION, Cutting, Shot, find_shots, scanning_decoder
 from pipeline.corpus.sources import Span, file_key
 from pipeline.decoding.errors import DecodeError
 from pipeline.decoding.views import Source
 from pipeline.executors.config import ExecutorConfig
 from pipeline.settings.general import General
+from pipeline.shots.scanning import VERSION, Cutting, Shot, find_shots, scanning_decoder
 from pipeline.storage.files import digest
 from pipeline.storage.outputs import Outcome
 from pipeline.storage.spreadsheets import write_spreadsheet
 
 TABLE_FILE = "shots.csv"
-PROPERTIES_FILE = "shots.jsonl"  # It has a line for each shot, in which `thumbnail` is a number of bytes.
-THUMBNAILS_FILE = "thumbnails.bin"  # It has the shots' JPEGs, concatenated.
+PROPERTIES_FILE = "shots.jsonl"  # It has a line for each shot, with the sizes of its two binary fields.
+THUMBNAILS_FILE = "thumbnails.bin"  # It has each shot's JPEG and then its signature, concatenated.
 SHARD_BYTES = 50e6  # A shard covers about this much media, so that long videos go to different workers.
 
 
@@ -39,7 +39,7 @@ class StoredShots:
 
     @property
     def thumbnail_bytes(self) -> int:
-        return sum(shot["thumbnail"] for shot in self.properties)
+        return sum(shot["thumbnail"] + shot["signature"] for shot in self.properties)
 
     def thumbnails(self) -> bytes:
         with self.file.open("rb") as file:
@@ -53,10 +53,13 @@ class ShotEncoding:
 
     def write(self, results: Sequence[list[Shot]], folder: Path, capacity: int) -> dict[str, Any]:
         (folder / THUMBNAILS_FILE).write_bytes(
-            b"".join(shot.thumbnail for video in results for shot in video)
+            b"".join(shot.thumbnail + shot.signature for video in results for shot in video)
         )
-        videos = [[asdict(shot) | {"thumbnail": len(shot.thumbnail)} for shot in video] for video in results]
-        return {"shots": videos}
+
+        def described(shot: Shot) -> dict[str, Any]:
+            return asdict(shot) | {"thumbnail": len(shot.thumbnail), "signature": len(shot.signature)}
+
+        return {"shots": [[*map(described, video)] for video in results]}
 
     def read(self, shard: Shard) -> list[StoredShots]:
         videos, offset = [], 0
@@ -147,5 +150,7 @@ def read_shots(catalogue: Catalogue, folder: Path) -> Iterator[tuple[Item, dict[
         start = shot["start"] if item.start is None else item.start
         end = shot["end"] if item.end is None or item.end > shot["end"] + 1e-3 else item.end
         shot_id = Span.of(file_key(catalogue.keys[item.id]), start, end).id
+        if (shot["clean_start"], shot["clean_end"]) == (shot["start"], shot["end"]):
+            shot |= {"clean_start": start, "clean_end": end}
         yield item, shot | {"id": shot_id, "start": start, "end": end, "offset": offset}
-        offset += shot["thumbnail"]
+        offset += shot["thumbnail"] + shot["signature"]

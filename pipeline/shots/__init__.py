@@ -1,0 +1,1 @@
+"""Finds a video's shots and measures them, from one pass over small frames."""
