@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import luigi
 
+from models.captioners.server_spec import SERVER
 from models.captioners.spec import EMBEDDING_BACKBONE, Stream
 from pipeline.captioning.files import CAPTIONS_FILE
 from pipeline.corpus.left_out import LEFT_OUT_FILE
@@ -31,6 +32,7 @@ from pipeline.retrieval.folders import (
 )
 from pipeline.retrieval.published import PAGE_FILE, IndexFolder
 from pipeline.runtime.errors import PipelineError
+from pipeline.settings.values import parse_assignments
 from pipeline.storage.outputs import Outcome
 from pipeline.upkeep.index_status import unplaced_warning
 from tasks.base import TRAINING_FLAGS
@@ -166,7 +168,11 @@ class PublishLayer(InnerTask):
         done = {name: stage.folder for name, stage in self.stages.items() if stage.is_done()}
         layers = {name: folder.relative_to(work_dir).as_posix() for name, folder in done.items()}
         dataset = flags.dataset if flags.dataset and not Path(flags.dataset).is_dir() else str(self.root)
-        new = IndexedFolder(dataset, str(self.root), layers, flags.limit)
+        assignments = parse_assignments(flags.set).items()
+        settings = ",".join(
+            f"{name}={value}" for name, value in assignments if not name.startswith(f"{SERVER}.")
+        )
+        new = IndexedFolder(dataset, str(self.root), layers, flags.limit, settings)
         return with_folder(folders, new, [name for name in self.stages if name not in done], work_dir)
 
     def complete(self) -> bool:

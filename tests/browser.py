@@ -1,5 +1,6 @@
 """Headless Chromium, with no network."""
 
+import base64
 import json
 import shlex
 import shutil
@@ -10,7 +11,8 @@ import pytest
 
 from tests.processes import wait_for
 
-OFFLINE = ["--disable-background-networking", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND"]
+ONLY_LOOPBACK = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+OFFLINE = ["--disable-background-networking", "--no-proxy-server", ONLY_LOOPBACK]
 
 
 def chromium(profile, *arguments):
@@ -29,18 +31,25 @@ def chromium(profile, *arguments):
 
 
 class Tab:
-    """A page that was opened from disk as a user opens it, driven through the DevTools protocol."""
+    """A page that was opened as a user opens it, driven through the DevTools protocol."""
 
-    def __init__(self, page, profile):
-        line = shlex.join(
-            chromium(profile, "--remote-debugging-pipe", "--autoplay-policy=no-user-gesture-required")
-        )
+    def __init__(self, address, profile):
+        flags = ["--remote-debugging-pipe", "--autoplay-policy=no-user-gesture-required"]
+        line = shlex.join(chromium(profile, *flags, "--window-size=1280,800"))
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
         self.process = subprocess.Popen(["sh", "-c", f"exec {line} 3<&0 4>&1 1>&2"], **pipes)
         self.calls, self.unread, self.session = count(), b"", {}
-        target = self.call("Target.createTarget", url=page.as_uri())
+        target = self.call("Target.createTarget", url="about:blank")
         self.session = self.call("Target.attachToTarget", flatten=True, **target)
-        self.wait_for("location.protocol == 'file:' && document.readyState == 'complete'")
+        self.call("Emulation.setFocusEmulationEnabled", enabled=True)
+        self.open(address)
+
+    def open(self, address):
+        self.value("window.isOld = true")
+        self.call("Page.navigate", url="about:blank")
+        self.wait_for("!window.isOld")
+        self.call("Page.navigate", url=address)
+        self.wait_for("location.href != 'about:blank' && document.readyState == 'complete'")
 
     def call(self, method, **parameters):
         request = {"id": next(self.calls), "method": method, "params": parameters, **self.session}
@@ -55,11 +64,48 @@ class Tab:
                 return answer.get("result", {})
 
     def value(self, script):
-        return (
-            self.call("Runtime.evaluate", expression=script, returnByValue=True)
-            .get("result", {})
-            .get("value")
+        """In the script, `$` finds an element and `$$` a list of them."""
+        options = {
+            "returnByValue": True,
+            "includeCommandLineAPI": True,
+            "awaitPromise": True,
+            "userGesture": True,
+        }
+        return self.call("Runtime.evaluate", expression=script, **options).get("result", {}).get("value")
+
+    def texts(self, selector):
+        return self.value(f"$$({json.dumps(selector)}).map(element => element.textContent)")
+
+    def wait_for_text(self, selector, text):
+        self.wait_for(f"$({json.dumps(selector)}).textContent.includes({json.dumps(text)})")
+
+    def click(self, selector):
+        assert self.wait_for(f"$({json.dumps(selector)}).click() ?? true")
+
+    def type(self, selector, text):
+        """Replace what a field holds."""
+        self.value(f"$({json.dumps(selector)}).focus(); document.activeElement.select()")
+        self.call("Input.insertText", text=text)
+
+    def press(self, *keys):
+        for key in keys:
+            text = {"Enter": "\r"}.get(key, key if len(key) == 1 else "")
+            code = {"Enter": 13, "Escape": 27, " ": 32}.get(key, 0)
+            for kind in ("keyDown", "keyUp"):
+                self.call("Input.dispatchKeyEvent", type=kind, key=key, text=text, windowsVirtualKeyCode=code)
+
+    def look_through(self, width, height, scheme):
+        self.call(
+            "Emulation.setDeviceMetricsOverride",
+            width=width,
+            height=height,
+            deviceScaleFactor=1,
+            mobile=False,
         )
+        self.call("Emulation.setEmulatedMedia", features=[{"name": "prefers-color-scheme", "value": scheme}])
+
+    def screenshot(self):
+        return base64.b64decode(self.call("Page.captureScreenshot")["data"])
 
     def wait_for(self, script):
         return wait_for(lambda: self.value(script), 60)

@@ -91,14 +91,19 @@ class DecoderProcess:
 
     def soundtrack(self, path: str) -> Soundtrack:
         """Describe a file's sound and subtitles. Raises DecodeError."""
-        return self._with_retries(
-            Source(path), None, lambda child, response: Soundtrack(**response["soundtrack"]), soundtrack=True
-        )
+        return Soundtrack(**self._ask(path, "soundtrack"))
 
     def clock(self, path: str) -> MediaClock:
         """Read a file's rate, timecode and reel. Raises DecodeError."""
+        return MediaClock(**self._ask(path, "clock"))
+
+    def browser_type(self, path: str) -> str:
+        """Return a file's media type if browsers play it, and otherwise "". Raises DecodeError."""
+        return self._ask(path, "browser_type")
+
+    def _ask(self, path: str, question: str) -> Any:
         return self._with_retries(
-            Source(path), None, lambda child, response: MediaClock(**response["clock"]), clock=True
+            Source(path), None, lambda child, response: response[question], **{question: True}
         )
 
     def sound(self, path: str, track: int, start: float, end: float) -> np.ndarray:

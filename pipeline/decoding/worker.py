@@ -16,6 +16,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from pipeline.decoding.browser_formats import browser_type
 from pipeline.decoding.errors import Cause, DecodeError
 from pipeline.decoding.media_clock import read_media_clock
 from pipeline.decoding.reading import open_scan, read_duration, read_samples
@@ -66,6 +67,8 @@ def _answer(request: dict[str, Any]) -> Iterator[Part]:
         yield {"soundtrack": asdict(read_soundtrack(Path(source.path)))}, []
     elif "clock" in request:
         yield {"clock": asdict(read_media_clock(Path(source.path)))}, []
+    elif "browser_type" in request:
+        yield {"browser_type": browser_type(Path(source.path))}, []
     elif "track" in request:
         start, end = request["source"]["start"], request["source"]["end"]
         wave = track_wave(Path(source.path), request["track"], start, end - start)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from fractions import Fraction
 from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import av
 import numpy as np
@@ -14,29 +15,54 @@ from pipeline.decoding.sampling import PLAYBACK_OVERLAP
 from pipeline.decoding.sound import placed_sound, sound_tracks
 from pipeline.decoding.views import Scan, Source
 
+
+class Quality(NamedTuple):
+    x264_options: dict[str, str]
+    mp4_options: dict[str, str]
+
+
 VERSION = 1  # Raise this when the same shot would give another clip.
 TICKS = 120_000  # A second has this many, so that a frame at any common rate lasts a whole number of them.
 HELD_TICKS = TICKS // 10  # Only a frame that lasts longer than this can count as held.
 SOUND_RATE = 48_000
 MAX_LEVEL = 0.89  # This is -1 dB, which leaves headroom for the peaks that AAC adds.
 # With B-frames, an MP4 file of uneven frames states the wrong duration.
-X264_OPTIONS = {"crf": "18", "preset": "veryfast", "bf": "0"}
+EXPORT = Quality({"crf": "18", "preset": "veryfast", "bf": "0"}, {})
+# A preview is in fragments, each of which a browser can play as soon as it is written.
+PREVIEW = Quality(
+    {"crf": "24", "preset": "superfast", "tune": "zerolatency", "g": "30"},
+    {"movflags": "empty_moov+default_base_moof", "frag_duration": "250000", "flush_packets": "1"},
+)
 
 
-def encode_clip(scan: Scan, shot: Source, fps: float, path: Path) -> None:
+def encode_clip(scan: Scan, shot: Source, fps: float, path: Path, quality: Quality = EXPORT) -> None:
     """Write the scanned frames to `path`. They are encoded again, as a shot seldom starts at a key frame."""
     start = float(scan.times[0])
     if shot.start is not None and start - shot.start > PLAYBACK_OVERLAP:  # The video starts after the sound.
         start = shot.start
     try:
-        with av.open(path, "w", "mp4") as container:
-            _write_streams(container, scan, Path(shot.path), start, fps)
+        with av.open(path, "w", "mp4", container_options=quality.mp4_options) as container:
+            _write_streams(container, scan, Path(shot.path), start, fps, quality)
     except av.error.OSError as error:  # PyAV's exception cannot be given the name of the file.
         raise OSError(error.errno, error.strerror) from error
 
 
-def _write_streams(container: OutputContainer, scan: Scan, source: Path, start: float, fps: float) -> None:
-    video = container.add_stream("libx264", Fraction(max(fps, 1)).limit_denominator(1001), X264_OPTIONS)
+def encode_sound(part: Source, path: Path) -> None:
+    """Write a preview of a part of a file's sound."""
+    source = Path(part.path)
+    with av.open(path, "w", "mp4", container_options=PREVIEW.mp4_options) as container:
+        audio = container.add_stream("aac", SOUND_RATE, layout="stereo")
+        for second in _sound_frames(source, sound_tracks(source), part.start or 0, part.end or 0):
+            container.mux(audio.encode(second))
+        container.mux(audio.encode())
+
+
+def _write_streams(
+    container: OutputContainer, scan: Scan, source: Path, start: float, fps: float, quality: Quality
+) -> None:
+    video = container.add_stream(
+        "libx264", Fraction(max(fps, 1)).limit_denominator(1001), quality.x264_options
+    )
     video.height, video.width = (max(2, side // 2 * 2) for side in scan.size)
     video.pix_fmt, video.codec_context.time_base = "yuv420p", Fraction(1, TICKS)
     # A player that ignores the tag assumes this same matrix.

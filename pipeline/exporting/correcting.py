@@ -137,8 +137,10 @@ def _span(row: Mapping[str, str], database: Database) -> Span:
     return Span.of(shot.id[:CONTENT_DIGITS], start, end)
 
 
-def _is_same(typed: str, text: str) -> bool:
+def _is_same(typed: str | None, text: str | None) -> bool:
     """Return whether a cell still has this text. Excel's plain CSV turns most other scripts into ?."""
+    if typed is None or text is None:
+        return False
     return plain(typed) in (plain(text), plain(text.encode("cp1252", "replace").decode("cp1252")))
 
 
@@ -146,7 +148,7 @@ def _is_the_users(cell: SheetCell, corrections: Corrections) -> bool:
     """Return whether the user has edited or marked the cell since the export."""
     new = cell.correction
     shown = [old.text for old in corrections.of_shot(new.span, new.column) if old.taken < new.exported]
-    if shown:  # The export had a correction here, and so the mark too.
+    if shown and shown[-1] is not None:  # The export had a correction here, and so the mark too.
         return not _is_same(new.text, shown[-1])
     return cell.is_marked or not _is_same(new.text, cell.model_text)
 

@@ -11,6 +11,7 @@ from pipeline.exporting.correcting import shots_of_sheet
 from pipeline.exporting.folder import ExportFolder
 from pipeline.exporting.footage import usable_shots
 from pipeline.exporting.options import TIMELINES, ExportOptions
+from pipeline.exporting.selections import picks_of, read_selections
 from pipeline.exporting.sheet import in_review_order, write_sheet
 from pipeline.retrieval.opened import OpenedIndex
 from pipeline.retrieval.search import Hit
@@ -42,6 +43,20 @@ def export_index(work_dir: Path, target: Path, options: ExportOptions, only: Pat
     shots = shots_of_sheet(only, index) if only else list(index.database.shots())
     is_review = target.suffix.lower() in SPREADSHEETS
     return export_shots(index, in_review_order(shots) if is_review else shots, target, options)
+
+
+def export_selection(work_dir: Path, name: str, target: Path, options: ExportOptions) -> Exported:
+    index, picks = OpenedIndex(work_dir), picks_of(read_selections(work_dir), name)
+    found = {pick: pick.shot_in(index.database) for pick in picks}
+    for pick in (pick for pick, shot in found.items() if not shot):
+        log.error(
+            "%s is no longer in the index. Index its folder, or take it out of the selection.", pick.file
+        )
+    shots = [shot for shot in found.values() if shot]
+    if target.suffix.lower() in SPREADSHEETS:  # A sheet has the times of its rows, which here are trimmed.
+        shots = [replace(shot, start=shot.clean_start or 0, end=shot.clean_end or 0) for shot in shots]
+    exported = export_shots(index, shots, target, options)
+    return replace(exported, failed=exported.failed + len(picks) - len(shots))
 
 
 def export_hits(index: OpenedIndex, hits: Sequence[Hit], target: Path, options: ExportOptions) -> Exported:

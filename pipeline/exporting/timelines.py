@@ -83,6 +83,12 @@ def _one_line(text: str) -> str:
     return " ".join(re.sub("[\x00-\x1f\ud800-\udfff\ufffe\uffff]", " ", text).split())
 
 
+def first_timecode(shot: IndexedShot, clock: MediaClock) -> str:
+    whole = replace(shot, clean_start=None, clean_end=None)
+    event = Event(whole, clock, clock.rate or DEFAULT_RATE, handles=0).with_timecode_rate()
+    return otio.opentime.to_timecode(event.source_range.start_time, event.rate, event.is_drop_frame)
+
+
 def write_timelines(shots: Sequence[IndexedShot], path: Path, handles: float) -> tuple[int, list[Path]]:
     """Write the shots in their order, and return their number and the files. `handles` are seconds."""
     events = _events(shots, handles)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from pipeline.corpus.sources import Span
 from pipeline.runtime.errors import PipelineError
@@ -23,10 +24,10 @@ class Correction:
     start: float
     end: float
     column: str
-    text: str
+    text: str | None  # None withdraws the earlier corrections of this shot.
     file: str  # Where the file was at the time.
     taken: str  # These three are moments, as `moment` writes them.
-    exported: str  # When the sheet was exported, or "" if it does not say.
+    exported: str  # When the user was shown the shot, or "" if it does not say.
     saved: str  # When the sheet was last saved.
 
     @property
@@ -64,7 +65,23 @@ class Corrections:
 
     def current(self) -> list[Correction]:
         """Return those that no later one has replaced."""
-        return [old for old in self.all if self.of_shot(old.span, old.column)[-1] is old]
+        return [
+            old for old in self.all if self.of_shot(old.span, old.column)[-1] is old and old.text is not None
+        ]
+
+    def text_of(self, span: Span, column: str) -> str | None:
+        """Return the user's text for a shot, or None if the model's holds."""
+        return corrections[-1].text if (corrections := self.of_shot(span, column)) else None
+
+    @property
+    def state(self) -> list[Any]:
+        """How many there are, and when the last was taken."""
+        return [len(self.all), self.all[-1].taken if self.all else ""]
+
+    def since(self, state: Sequence[Any]) -> list[Correction] | None:
+        """Return those that were added to an earlier state, or None if the file was replaced by another."""
+        count = state[0]
+        return self.all[count:] if Corrections(self.all[:count]).state == list(state) else None
 
 
 def read_corrections(work_dir: Path) -> Corrections:

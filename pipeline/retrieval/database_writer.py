@@ -1,6 +1,5 @@
 """Writes the database of an index from its folders' layers and the user's corrections."""
 
-import json
 import os
 import sqlite3
 from collections import Counter
@@ -12,13 +11,12 @@ from typing import Any
 
 from data.names import printable_name
 from pipeline.retrieval.corrections import Correction, Corrections
-from pipeline.retrieval.database import COLUMNS, PASSAGES_PER_ROW, QUOTED_COLUMNS
+from pipeline.retrieval.database import COLUMNS, PASSAGES_PER_ROW, QUOTED_COLUMNS, insert_passage
 from pipeline.retrieval.duplicates import duplicates_in
 from pipeline.retrieval.folders import PICTURES, IndexedFolder
 from pipeline.retrieval.joining import FolderJoin
 from pipeline.retrieval.passages import WORD_KINDS, Passage, passages_of
 from pipeline.retrieval.shots import IndexedShot
-from pipeline.retrieval.terms import stems_of
 
 
 def write_database(
@@ -49,6 +47,7 @@ def write_database(
             database.execute(f"INSERT INTO passage_counts SELECT ?, count(*) FROM {kind}_passages", [kind])
         for column in ("id", "path", "recorded"):
             database.execute(f"CREATE INDEX shots_by_{column} ON shots ({column})")
+        database.execute("CREATE INDEX shots_by_review ON shots (checked, grounding)")
         if duplicates is None:
             layers = {n: work_dir / f.layers[PICTURES] for n, f in enumerate(folders) if PICTURES in f.layers}
             update = "UPDATE shots SET duplicate_of = (SELECT id FROM shots WHERE row = ?2) WHERE row = ?1"
@@ -84,9 +83,4 @@ def _insert_passages(database: sqlite3.Connection, passages: Iterable[tuple[str,
     for kind, passage in passages:
         number = passage.rows[0] * PASSAGES_PER_ROW + counts[kind, passage.rows[0]]
         counts[kind, passage.rows[0]] += 1
-        text = _storable(passage.text)
-        values = (number, text, json.dumps(passage.rows), json.dumps(passage.times))
-        database.execute(f"INSERT INTO {kind}_passages VALUES (?, ?, ?, ?)", values)
-        database.execute(
-            f"INSERT INTO {kind}_terms (rowid, stems) VALUES (?, ?)", (number, " ".join(stems_of(text)))
-        )
+        insert_passage(database, kind, number, replace(passage, text=_storable(passage.text)))

@@ -22,6 +22,7 @@ class IndexedFolder:
     root: str  # The files' names are relative to this folder.
     layers: Mapping[str, str]  # The outputs, by their paths in the work folder.
     limit: int = 0
+    settings: str = ""  # What it was indexed with, as for --set, so that the page can caption it again.
     superseded: Sequence[str] = field(default_factory=list)  # These files are now part of another folder.
 
     @property

@@ -94,14 +94,14 @@ class FolderJoin:
 
         def completed(shot: IndexedShot) -> IndexedShot:
             model_caption, grounding = self.captions.get(shot.id, (None, None))
-            corrections = self.corrections.of_shot(Span.of(self.digests[name], shot.start, shot.end), CAPTION)
-            applied.update(corrections)
-            caption = corrections[-1].text if corrections else model_caption
+            span = Span.of(self.digests[name], shot.start, shot.end)
+            applied.update(self.corrections.of_shot(span, CAPTION))
+            corrected = self.corrections.text_of(span, CAPTION)
             return replace(
                 shot,
-                caption=caption,
-                checked=bool(corrections),
-                grounding=grounding if caption == model_caption else None,
+                caption=corrected or model_caption,
+                checked=corrected is not None,
+                grounding=grounding,
                 model_caption=model_caption,
                 speech=speech.text(shot.start, shot.end),
                 model_speech=heard.text(shot.start, shot.end),

@@ -35,6 +35,11 @@ def write_thumbnails(rows: Sequence[Mapping[str, Any]], jpegs: Path, folder: Pat
             )
 
 
+def read_thumbnail(work_dir: Path, folder: IndexedFolder, row: int) -> bytes:
+    script = work_dir / folder.layers[PICTURES] / THUMBNAILS / f"{row // PER_SCRIPT}.js"
+    return base64.b64decode(script.read_text().split('"')[1::2][row % PER_SCRIPT])
+
+
 def write_page(
     shots: Iterable[tuple[IndexedShot, int, int]],
     folders: Sequence[IndexedFolder],
@@ -50,7 +55,9 @@ def write_page(
     for shot, folder, picture in shots:
         file = files.setdefault((shot.root, shot.file), len(files))
         texts = (shot.caption, shot.speech, shot.screen_text)
-        rows.append([file, shot.start, shot.end, folder, picture, *(text or "" for text in texts)])
+        rows.append(
+            [shot.id, file, shot.start, shot.end, shot.fps, folder, picture, *(text or "" for text in texts)]
+        )
 
     def described(root: str, file: str) -> list[str]:
         """Return a name, an address that works if the footage moves with the page, and an absolute one."""

@@ -3,16 +3,18 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 import numpy as np
 
+from pipeline.grounding.embeddings import pooled
 from pipeline.grounding.text_encoder import TextEncoder
 from pipeline.retrieval.database import NO_PICTURE
 from pipeline.retrieval.opened import OpenedIndex
 from pipeline.retrieval.published import check_whole
 from pipeline.retrieval.vectors import HUB_WEIGHT, Vectors
+from pipeline.runtime.errors import PipelineError
 
 # A longer query scores higher, whether or not it fits. These were fitted to SigLIP 2 on sets of MSR-VTT clips
 # with and without a clip that a query describes.
@@ -31,6 +33,12 @@ class PictureScores:
     exact: Callable[[int], float]  # It scores one row by its frames.
 
 
+@lru_cache(maxsize=2)  # A server opens the index again whenever it is published, and this is slow to load.
+def _text_encoder(work_dir: Path, output: str) -> TextEncoder:
+    check_whole(work_dir / output, None, work_dir)
+    return TextEncoder(work_dir / output)
+
+
 class Pictures:
     """Each folder has its own vectors, and its own towers if it was indexed with other weights."""
 
@@ -41,17 +49,18 @@ class Pictures:
         for number, (folder, _) in self.layers.items():
             check_whole(folder, Vectors.files(folder), self.work_dir, index.folders[number].dataset)
             self.vectors[number] = Vectors(folder)
-        self.text_encoder = cache(self._load_text_encoder)
-
-    def _load_text_encoder(self, output: str) -> TextEncoder:
-        check_whole(self.work_dir / output, None, self.work_dir)
-        return TextEncoder(self.work_dir / output)
 
     def by_words(self, text: str) -> PictureScores:
-        embed = cache(lambda output: self.text_encoder(output)(text))
+        embed = cache(lambda output: _text_encoder(self.work_dir, output)(text))
         return self._scores(
             [embed(details["text_encoder"]) for _, details in self.layers.values()], HUB_WEIGHT
         )
+
+    def by_shot(self, row: int) -> PictureScores:
+        if self.rows[row] == NO_PICTURE:
+            raise PipelineError("This is sound alone, so no picture is like it. Search for its words.")
+        embedding = pooled(self.vectors[int(self.folders[row])].frames(self.rows[row]))
+        return self._scores([embedding] * len(self.layers), 0)
 
     def by_example(self, file: Path) -> PictureScores:
         from pipeline.retrieval.examples import embed_example  # It imports torch.

@@ -64,7 +64,7 @@ class IndexFolder(PublishedFolder):
         corrections = self.work_dir / CORRECTIONS_FILE
         return {
             "version": VERSION,
-            "folders": digest([*map(asdict, folders)]),
+            "folders": digest([asdict(folder) | {"settings": ""} for folder in folders]),
             "inputs": [record and record.output_hash for record in records],
             "corrections": file_digest(corrections) if corrections.exists() else "",
         }
@@ -85,10 +85,11 @@ class IndexFolder(PublishedFolder):
 
     @property
     def joined(self) -> tuple[Path, Record] | None:
-        """The published output, unless a layer or a correction has changed since it was made."""
+        """The published output, unless a layer has changed since. It may lack later corrections."""
         output = self.work_dir / self.manifest.get("output", "")
         record = read_record(output) if self.manifest else None
-        return (output, record) if record and record.made_from == self.fingerprint(self.folders) else None
+        now = record and self.fingerprint(self.folders) | {"corrections": record.made_from.get("corrections")}
+        return (output, record) if record and record.made_from == now else None
 
 
 def index_command(work_dir: Path, folder: str = "FOLDER") -> str:

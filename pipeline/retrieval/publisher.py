@@ -65,10 +65,8 @@ def _write_joined(folders: Sequence[IndexedFolder], work_dir: Path, output: Path
     pictures_hash = digest(
         [(folder.root, folder.layers.get(PICTURES), folder.superseded) for folder in folders]
     )
-    duplicates = _known_duplicates(previous, pictures_hash)
-    unplaced = write_database(
-        folders, work_dir, read_corrections(work_dir), output / DATABASE_FILE, duplicates
-    )
+    duplicates, corrections = _known_duplicates(previous, pictures_hash), read_corrections(work_dir)
+    unplaced = write_database(folders, work_dir, corrections, output / DATABASE_FILE, duplicates)
     with closing(Database(output / DATABASE_FILE)) as database:
         write_table(database, folders, work_dir, output / TABLE_FILE)
         numbers, pictures = (database.numbers(name, "shots").tolist() for name in ("folder", "picture"))
@@ -86,6 +84,7 @@ def _write_joined(folders: Sequence[IndexedFolder], work_dir: Path, output: Path
         {
             "left_out": len(causes),
             "checked": checked,
+            "corrections": corrections.state,
             "pictures": pictures_hash,
             "unplaced": [*map(asdict, unplaced)],
         },

@@ -1,10 +1,11 @@
 """Searches an index by words or by an example."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime
 from functools import cached_property
 from pathlib import Path
 
@@ -13,9 +14,11 @@ import numpy as np
 from data.names import printable_name
 from models.errors import suggest
 from pipeline.grounding.text_encoder import MAX_CHARACTERS
+from pipeline.retrieval.database import BELOW, Database
 from pipeline.retrieval.opened import OpenedIndex
 from pipeline.retrieval.passages import KINDS, NAME, PICTURE, SPEECH, WORD_KINDS
 from pipeline.retrieval.picture_search import GOOD_EXAMPLE_SCORE, Pictures, PictureScores, least_good_score
+from pipeline.retrieval.shots import IndexedShot
 from pipeline.retrieval.terms import Query, stems_of
 from pipeline.retrieval.vectors import best_rows
 from pipeline.retrieval.word_search import WordMatch, find_words
@@ -55,7 +58,10 @@ WordMatches = dict[
 class Index:
     def __init__(self, work_dir: Path) -> None:
         self.opened = OpenedIndex(work_dir)
-        self.database = self.opened.database
+
+    @property
+    def database(self) -> Database:
+        return self.opened.database
 
     @property
     def root(self) -> Path:
@@ -71,7 +77,7 @@ class Index:
 
     def search(
         self,
-        query: str | Path,
+        query: str | Path | IndexedShot,
         top: int = 10,
         *,
         kinds: Collection[str] = KINDS,
@@ -79,7 +85,7 @@ class Index:
         after: date | None = None,
         before: date | None = None,
     ) -> list[Hit]:
-        """Return the best shots for some words or, given a Path, for an example image or clip.
+        """Return the best shots for some words, for the Path of an example image or clip, or for a shot.
 
         Only shots in the folder `under` count, and only those recorded from `after` on and before `before`.
         """
@@ -88,6 +94,10 @@ class Index:
         if unknown := [kind for kind in kinds if kind not in KINDS]:
             raise PipelineError(f"There is no '{unknown[0]}' to search in. {suggest(unknown[0], KINDS)}")
         is_allowed = self._allowed(under, after, before)
+        if isinstance(query, IndexedShot):
+            [row] = self.database.numbers("row", "shots WHERE id = ?", query.id)
+            is_allowed[row] = False
+            return self._hits(self.pictures.by_shot(row), GOOD_EXAMPLE_SCORE, {}, is_allowed, top)
         if isinstance(query, Path):
             if PICTURE not in kinds:
                 raise PipelineError(
@@ -123,8 +133,7 @@ class Index:
 
         if under is not None:
             paths = map(printable_name, self._spellings(Path(under).expanduser()))
-            below = "path = ?1 OR (path > ?1 || '/' AND path < ?1 || '0')"  # The character after / is 0.
-            is_allowed = np.any([rows_where(below, path.rstrip("/")) for path in paths], axis=0)
+            is_allowed = np.any([rows_where(BELOW, path.rstrip("/")) for path in paths], axis=0)
             if not is_allowed.any():
                 roots = ", ".join(folder.root for folder in self.opened.folders)
                 raise PipelineError(f"No indexed file is under {under}. The index's folders are: {roots}.")
@@ -225,6 +234,15 @@ class Index:
 def _word_score(matches: dict[str, tuple[float, WordMatch]]) -> float:
     best, *others = sorted((score for score, _ in matches.values()), reverse=True) or [0.0]
     return best + FURTHER_KINDS * sum(others)
+
+
+def parse_date(text: str) -> date:
+    """Parse a day or a time in ISO 8601. A year or a month stands for its first day."""
+    try:
+        is_partial = re.fullmatch(r"\d{4}(-\d\d)?", text)
+        return datetime.fromisoformat(f"{text}-01-01"[:10] if is_partial else text).replace(tzinfo=None)
+    except ValueError:
+        raise PipelineError(f"'{text}' is not a date. Write it as in 2024-05-31, 2024-05 or 2024.") from None
 
 
 def open_index(work_dir: Path | str = "work") -> Index:

@@ -52,7 +52,7 @@ class FileSpeech:
         for words in tracks:
             replaced += words[words_between(words, start, end)]
             del words[words_between(words, start, end)]
-        tracks[0] += _timed(split_words(correction.text), replaced, start, end)
+        tracks[0] += _timed(split_words(correction.text or ""), replaced, start, end)
         return FileSpeech(tracks)
 
 

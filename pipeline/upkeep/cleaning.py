@@ -41,7 +41,11 @@ SUBDIRECTORIES = (
     upgrades.RETIRED_SUBDIRECTORY,
 )
 # Each scratch subdirectory, with a pattern for the files that reelcap writes there.
-SCRATCH = {"frames": r"[0-9a-f-]+\.npz|\..+\.tmp", JOBS: r"\w+-\d+\.log|key\.pem"}
+SCRATCH = {
+    "previews": r"[0-9a-f-]+\.mp4|\..+\.tmp",
+    "frames": r"[0-9a-f-]+\.npz|\..+\.tmp",
+    JOBS: r"\w+-\d+\.log|key\.pem",
+}
 TEMPORARY_NAME = re.compile(r"\.(.+)\.[0-9a-f]{8}\.tmp")
 
 

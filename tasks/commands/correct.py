@@ -9,15 +9,27 @@ EXAMPLE = "reelcap correct checked.csv --work-dir work"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("sheet", type=Path, metavar="SHEET", help="a .csv or .xlsx file of `export --index`")
+    parser.add_argument(
+        "sheet",
+        nargs="?",
+        type=Path,
+        metavar="SHEET",
+        help="of `export --index`; without one, the edits of `reelcap serve` are published",
+    )
     parser.add_argument("--work-dir", type=Path, default=Path("work"), metavar="DIR", help="work if left out")
 
 
 def run(arguments: Namespace) -> int:
     from pipeline.exporting.correcting import correct
     from pipeline.retrieval.corrections import CAPTION, TRANSCRIPT
+    from pipeline.retrieval.opened import OpenedIndex
+    from pipeline.retrieval.publisher import update_index
     from pipeline.upkeep.index_status import unplaced_warning
 
+    if arguments.sheet is None:
+        OpenedIndex(arguments.work_dir)  # It refuses a folder with no index.
+        print(f"The index has {update_index(arguments.work_dir.absolute()).summary}, with all corrections.")
+        return 0
     review, joined = correct(arguments.sheet.expanduser(), arguments.work_dir.expanduser().absolute())
     for where in review.outdated:
         print(

@@ -27,9 +27,11 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="PATH",
         help=f"a folder, .h5 or .parquet; for the index, {TARGETS}",
     )
-    parser.add_argument(
+    chosen = parser.add_mutually_exclusive_group()
+    chosen.add_argument(
         "--only", type=Path, metavar="SHEET", help="only the shots that are left in this sheet"
     )
+    chosen.add_argument("--selection", metavar="NAME", help="only those of a selection of `reelcap serve`")
     add_export_options(parser, are_listed=True)
 
 
@@ -38,9 +40,14 @@ def run(arguments: Namespace) -> int:
 
 
 def run_for_index(arguments: Namespace) -> int:
-    from pipeline.exporting.export import export_index
+    from pipeline.exporting.export import export_index, export_selection
 
-    exported = export_index(arguments.work_dir, arguments.to, export_options(arguments), arguments.only)
+    if arguments.selection is None:
+        exported = export_index(arguments.work_dir, arguments.to, export_options(arguments), arguments.only)
+    else:
+        exported = export_selection(
+            arguments.work_dir, arguments.selection, arguments.to, export_options(arguments)
+        )
     print(exported)
     return int(exported.failed > 0)
 
@@ -49,7 +56,7 @@ def run_for_store(arguments: Namespace) -> int:
     from pipeline.features.export import export_store, find_store
     from pipeline.features.store import open_store
 
-    if arguments.only or export_options(arguments) != ExportOptions():
+    if arguments.only or arguments.selection or export_options(arguments) != ExportOptions():
         raise PipelineError("Features are exported as they are. Leave out the flags that are for --index.")
     folder = arguments.store or find_store(arguments.work_dir, arguments.backbone, arguments.layer)
     store = open_store(folder)

@@ -1,11 +1,9 @@
 """Find shots by what is seen, said or written in them."""
 
 import json
-import re
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from dataclasses import asdict
-from datetime import date, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -30,15 +28,6 @@ def count(text: str) -> int:
     return int(text)
 
 
-def day_or_time(text: str) -> date:
-    """Parse ISO 8601. A year or a month stands for its first day."""
-    try:
-        is_partial = re.fullmatch(r"\d{4}(-\d\d)?", text)
-        return datetime.fromisoformat(f"{text}-01-01"[:10] if is_partial else text).replace(tzinfo=None)
-    except ValueError:
-        raise ArgumentTypeError(f"must be a date such as 2024-05-31, 2024-05 or 2024, not '{text}'") from None
-
-
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("queries", nargs="+", metavar="QUERY", help="words in quotes, or an image or clip")
     parser.add_argument("--work-dir", type=Path, default=Path("work"), metavar="DIR", help="work if left out")
@@ -47,8 +36,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--in", dest="kinds", type=listed, action="extend", metavar="A,B", help=f"some of {','.join(KINDS)}"
     )
     parser.add_argument("--under", type=Path, metavar="FOLDER", help="only the files in this folder")
-    parser.add_argument("--after", type=day_or_time, metavar="DATE", help="recorded on this day or later")
-    parser.add_argument("--before", type=day_or_time, metavar="DATE", help="recorded before this day")
+    parser.add_argument("--after", metavar="DATE", help="recorded on this day or later")
+    parser.add_argument("--before", metavar="DATE", help="recorded before this day")
     parser.add_argument("--json", action="store_true", help="one object a line")
     parser.add_argument(
         "--to",
@@ -67,11 +56,17 @@ def reasons(hit: "Hit") -> str:
 
 def find(index: "Index", query: str, arguments: Namespace) -> list["Hit"]:
     """Search, and say so if nothing matches well."""
+    from pipeline.retrieval.search import parse_date
+
     # A file's name is a query too, unless such a file is right here.
     is_example = has_media_suffix(query) and (is_file(Path(query).expanduser()) or not index.has_name(query))
-    filters = {name: getattr(arguments, name) for name in ("under", "after", "before")}
+    filters = {name: parse_date(day) for name in ("after", "before") if (day := getattr(arguments, name))}
     hits = index.search(
-        Path(query) if is_example else query, arguments.top, kinds=arguments.kinds or KINDS, **filters
+        Path(query) if is_example else query,
+        arguments.top,
+        kinds=arguments.kinds or KINDS,
+        under=arguments.under,
+        **filters,
     )
     if all(hit.weak for hit in hits):
         has_dates = arguments.after or arguments.before

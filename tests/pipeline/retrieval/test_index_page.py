@@ -12,7 +12,7 @@ pytestmark = pytest.mark.slow
 
 NAME = "<img src=x onerror=alert(1)> #1 & 100% \u00e9?.mp4"
 HOSTILE = "</script><script>document.title='run'</script><b>Caf\u00e9</b> \u2028"
-CARDS = "[...document.querySelectorAll('main button')]"
+CARDS = "[...document.querySelectorAll('#shots a')]"
 
 
 @pytest.fixture(scope="module")
@@ -33,14 +33,15 @@ def tab(tmp_path_factory):
         home / "work", home / "b", files | {"c.wav": MadeUpFile("3" * 32, speech=[(0, 2, "Hello")])}
     )
     home = home.rename(home.with_name("after"))
-    with closing(Tab(home / "work/index.html", home / "profile")) as opened:
+    with closing(Tab((home / "work/index.html").as_uri(), home / "profile")) as opened:
         yield opened
 
 
 def shown(tab, words):
     """The text and the thumbnail's width of each card that a filter leaves."""
-    tab.value("document.querySelector('dialog').close(); find('#filter').select()")
-    tab.call("Input.insertText", text=words)
+    tab.value("location.hash = ''")
+    tab.wait_for("!$('dialog').open && !$('#query').value")
+    tab.type("#query", words)
     tab.wait_for(f"{CARDS}.every(card => card.firstChild.naturalWidth !== 0)")
     return tab.value(f"{CARDS}.map(card => [card.textContent, card.firstChild.naturalWidth])")
 
@@ -51,8 +52,8 @@ def test_a_page_of_shots_exists_at_a_time(tab):
         ["scene n0.<i>footage/gone.mp4, 1:02:05.5 to 1:02:07.0", 1],
         ["scene n1.<i>footage/gone.mp4, 1:02:06.5 to 1:02:08.0", 2],
     ]
-    assert tab.value("find('#count').textContent") == "1 to 120 of 5,000"
-    tab.value("find('#next').click()")
+    assert tab.texts("#count") == ["1 to 120 of 5,000"]
+    tab.click("#next-page")
     assert tab.value(f"{CARDS}[0].textContent").startswith("scene n120.")
     assert tab.value("document.querySelectorAll('*').length") < 1000
     assert shown(tab, "nothing") == []
@@ -62,9 +63,9 @@ def test_captions_and_names_stay_text_and_a_click_plays_the_shot(tab):
     assert shown(tab, "CAFE onerror") == [[f"{HOSTILE}<i>footage/{NAME}, 0:01.0 to 0:01.5", 35]]
     tab.value(f"{CARDS}[0].click()")
     video = "document.querySelector('video')"
-    tab.wait_for(f"{video}.paused && {video}.played.length")
+    tab.wait_for(f"{video}.paused && {video}.played.length && !{video}.seeking")
     assert tab.value(f"{video}.played.start(0)") == pytest.approx(1, abs=0.05)
-    assert tab.value(f"{video}.currentTime") >= 1.45
+    assert 1.5 - 1 / 25 < tab.value(f"{video}.currentTime") < 1.5
     assert tab.value("document.title") == "Shots of <i>footage, b"
     assert tab.value("document.querySelectorAll('b, i, [onerror]').length") == 0
 
@@ -78,4 +79,19 @@ def test_speech_and_text_are_filtered_and_each_folder_has_its_own_thumbnails(tab
 def test_a_file_that_cannot_be_played_says_so(tab):
     shown(tab, "n7.")
     tab.value(f"{CARDS}[0].click()")
-    assert tab.wait_for("!find('#fault').hidden")
+    tab.wait_for_text("#fault", "`reelcap serve` plays any format")
+    assert tab.wait_for("$('#player img').naturalWidth") == 8
+
+
+def test_keys_go_from_shot_to_shot_and_the_address_holds_the_filter_and_the_shot(tab):
+    shown(tab, "scene n1")
+    tab.value("$$('#shots a').at(-2).focus()")
+    tab.press("ArrowRight", "Enter")
+    tab.wait_for_text("#caption", "n1008.")
+    tab.press("ArrowRight")
+    tab.wait_for_text("#caption", "n1009.")
+    tab.open(tab.value("location.href"))
+    tab.wait_for_text("#caption", "n1009.")
+    tab.press("Escape")
+    tab.wait_for("document.activeElement == $('#shots a')")
+    assert tab.value("$('#query').value") == "scene n1" and tab.texts("#count") == ["121 to 240 of 1,111"]

@@ -1,0 +1,1 @@
+"""The page of `reelcap serve`, and its JSON interface. It calls what the commands call."""
