@@ -43,9 +43,8 @@ def report(name: str, action: Callable[[object], object], cases: Iterable[object
         started = time.perf_counter()
         action(case)
         seconds.append(time.perf_counter() - started)
-    print(
-        f"{name}: first {seconds[0]:.2f} s, median {statistics.median(seconds):.2f}, slowest {max(seconds):.2f}"
-    )
+    median = statistics.median(seconds)
+    print(f"{name}: first {seconds[0]:.2f} s, median {median:.2f} s, slowest {max(seconds):.2f} s")
 
 
 def time_the_page(work: Path, server: Server, tab: Tab) -> None:
@@ -62,8 +61,9 @@ def time_the_page(work: Path, server: Server, tab: Tab) -> None:
         tab.value(f"$$('#shots a')[{number}].click()")
         tab.wait_for(f"$('#position').min == {number} * 10 && $('video').currentTime > 0")
 
-    report("The first screen", open_page, range(5))
+    report("The first screen, while the server starts", open_page, range(1))
     report("The first search, which waits for the text tower", go, [{"q": "a dog"}])
+    report("The first screen", open_page, range(5))
     report("A search", go, ({"q": query} for query in QUERIES))
     report("Browsing", go, ({"offset": offset} for offset in range(0, 100_000, 9_000)))
     report("The review queue", go, ({"view": "review", "offset": offset} for offset in range(0, 300, 60)))

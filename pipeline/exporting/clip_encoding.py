@@ -28,10 +28,10 @@ SOUND_RATE = 48_000
 MAX_LEVEL = 0.89  # This is -1 dB, which leaves headroom for the peaks that AAC adds.
 # With B-frames, an MP4 file of uneven frames states the wrong duration.
 EXPORT = Quality({"crf": "18", "preset": "veryfast", "bf": "0"}, {})
-# A preview is in fragments, each of which a browser can play as soon as it is written.
+# A preview is in fragments, which a browser plays as they come. With `empty_moov`, Chromium waits for more.
 PREVIEW = Quality(
-    {"crf": "24", "preset": "superfast", "tune": "zerolatency", "g": "30"},
-    {"movflags": "empty_moov+default_base_moof", "frag_duration": "250000", "flush_packets": "1"},
+    {"crf": "22", "preset": "ultrafast", "tune": "zerolatency", "g": "30"},
+    {"movflags": "default_base_moof", "frag_duration": "250000", "flush_packets": "1"},
 )
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
-import snowballstemmer
+import Stemmer
 
 from pipeline.grounding.phrases import DETERMINER_WORDS, LINK_WORDS
 from pipeline.speech.utterances import UNSPACED
@@ -35,7 +35,7 @@ class Term(NamedTuple):
 def _folded_and_stemmed(word: str) -> tuple[str, str]:
     folded = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", word))).casefold()
     folded = "".join(folded.split()).replace('"', "") or word  # A few ligatures unfold into several words.
-    return folded, snowballstemmer.stemmer("english").stemWord(folded)
+    return folded, Stemmer.Stemmer("english").stemWord(folded)  # One stemmer may not serve two threads.
 
 
 def terms_of(text: str) -> list[Term]:

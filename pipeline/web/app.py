@@ -1,5 +1,6 @@
 """Puts the server together, and runs it on loopback."""
 
+import logging
 import secrets
 import socket
 import threading
@@ -54,6 +55,12 @@ def create_app(session: Session, token: str) -> Guard:
     return Guard(app, token)
 
 
+class _Server(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        logging.getLogger("uvicorn.error").disabled = True  # A video that is cut short now is no error.
+        await super().shutdown(sockets)
+
+
 def _warm_up(session: Session) -> None:
     """Load the vectors and the text tower. The page shows any error when the user meets it."""
     with suppress(*USER_ERRORS, OSError):
@@ -77,11 +84,11 @@ def serve(session: Session, listener: socket.socket, announce: Callable[[str], N
         lifespan="off",
         ws="none",
         proxy_headers=False,
-        timeout_graceful_shutdown=2,
+        timeout_graceful_shutdown=1,
     )
     announce(f"http://{HOST}:{listener.getsockname()[1]}/{token}/")
     threading.Thread(target=_warm_up, args=(session,), daemon=True).start()
     try:
-        uvicorn.Server(config).run([listener])
+        _Server(config).run([listener])
     finally:
         session.close()

@@ -1,20 +1,38 @@
 """The requests for a shot's pictures and sound. A shot is named by its id, and never by a path."""
 
+import threading
 from typing import Any
 
 from fastapi import APIRouter, HTTPException
 from fastapi.responses import FileResponse, Response, StreamingResponse
+from starlette.types import Receive, Scope, Send
 
 from data.names import printable_name
 from pipeline.exporting.timelines import first_timecode
 from pipeline.retrieval.page import read_thumbnail
 from pipeline.retrieval.shots import IndexedShot
+from pipeline.web.previews import Previews
 from pipeline.web.session import CurrentSession, Session
 
 # An id changes with its shot's content.
 KEEP = {"Cache-Control": "private, max-age=86400"}
 
 router = APIRouter(prefix="/api/shots/{shot_id}")
+
+
+class PreviewResponse(StreamingResponse):
+    """Stops the encoding as soon as the viewer leaves, so that the next shot has the cores."""
+
+    def __init__(self, previews: Previews, shot: IndexedShot) -> None:
+        self._unwanted = threading.Event()
+        chunks = previews.stream(shot, self._unwanted)
+        super().__init__(chunks, media_type="video/mp4", headers={"Cache-Control": "no-store"})
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await super().__call__(scope, receive, send)
+        finally:
+            self._unwanted.set()
 
 
 def _online(session: Session, shot_id: str) -> IndexedShot:
@@ -69,6 +87,4 @@ def preview(session: CurrentSession, shot_id: str) -> Response:
         return FileResponse(cached, media_type="video/mp4")
     if not (shot := _online(session, shot_id)).end:
         return Response(session.previews.still(shot), media_type="image/jpeg", headers=KEEP)
-    return StreamingResponse(
-        session.previews.stream(shot), media_type="video/mp4", headers={"Cache-Control": "no-store"}
-    )
+    return PreviewResponse(session.previews, shot)

@@ -75,12 +75,14 @@ class Previews:
             return path
         return None
 
-    def stream(self, shot: IndexedShot) -> Iterator[bytes]:
-        """Start a preview, and return its bytes as they come. An error before the first of them is raised."""
+    def stream(self, shot: IndexedShot, unwanted: threading.Event) -> Iterator[bytes]:
+        """Start a preview, and return its bytes as they come. An error before the first of them is raised.
+
+        The work stops once `unwanted` is set.
+        """
         mark(self.folder)
         draft = temporary_path(self.folder / f"{shot.id}.mp4")
-        file, unwanted = draft.open("x+b"), threading.Event()
-        chunks = _follow(file, self._threads.submit(self._write, shot, draft, unwanted), unwanted)
+        chunks = _follow(draft.open("x+b"), self._threads.submit(self._write, shot, draft, unwanted))
         return chain([next(chunks)], chunks)
 
     def _write(self, shot: IndexedShot, draft: Path, unwanted: threading.Event) -> None:
@@ -118,9 +120,9 @@ class Previews:
                     path.unlink()
 
 
-def _follow(file: BinaryIO, writing: Future[None], unwanted: threading.Event) -> Iterator[bytes]:
-    """Yield a file's bytes as it grows. If the reader leaves, the writer is told."""
-    try:
+def _follow(file: BinaryIO, writing: Future[None]) -> Iterator[bytes]:
+    """Yield a file's bytes as it grows."""
+    with file:
         while True:
             is_done = writing.done()
             if chunk := file.read():
@@ -130,6 +132,3 @@ def _follow(file: BinaryIO, writing: Future[None], unwanted: threading.Event) ->
                 return
             else:
                 time.sleep(0.02)
-    finally:
-        unwanted.set()
-        file.close()

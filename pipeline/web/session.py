@@ -79,7 +79,7 @@ def _version(path: Path) -> object:
         return None
 
 
-def _session_of(request: Request) -> Session:
+async def _session_of(request: Request) -> Session:
     return request.app.state.session
 
 

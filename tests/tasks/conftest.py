@@ -10,7 +10,7 @@ from benchmarks.footage import encode, pan
 from pipeline.features.onnx_engine import OnnxEngine
 from pipeline.retrieval.publisher import update_index
 from tasks import RunAll
-from tests.pipeline.decoding.clips import tone, write_with_sound
+from tests.pipeline.decoding.clips import tone
 from tests.tasks.archives import SHAPES, Archive, drawing
 from tests.tasks.pictures import Pictures, write_pictures
 
@@ -59,7 +59,7 @@ def first_index(reelcap, tiny_vlm, made_once):
     def make(folder):
         (footage := folder / "footage").joinpath("more").mkdir(parents=True)
         encode(footage / "shapes.mp4", (np.asarray(drawing(name)) for name in SHAPES for _ in range(45)))
-        write_with_sound(footage / "more/=sound.mp4", tone(440, 2))
+        encode(footage / "more/=sound.mp4", np.full((10, 48, 80, 3), 128, np.uint8), 5, tone(440, 2))
         (footage / "broken.mp4").write_bytes(b"")
         done = reelcap("index", footage, "--work-dir", folder / "work", "--set", settings, check=False)
         if "hub cannot be reached" in done.stderr:

@@ -175,7 +175,7 @@ async function load([medium, ...others]) {
   video.className = current.has_picture ? "" : "unseen";
   video.onloadedmetadata = () => {
     if (current.has_picture && !element.videoWidth) return tryOthers();  // The browser knows only its sound.
-    element.currentTime = timeToSeek - videoOffset;
+    if (timeToSeek > videoOffset) element.currentTime = timeToSeek - videoOffset;
   };
   video.onclick = togglePlay;
   video.ondblclick = () => element.requestFullscreen();

@@ -84,7 +84,7 @@ function media(shot) {
 
 // A player is not told why its request failed, so the page asks again.
 const cannotPlay = shot => api("GET", `${shotPath(shot)}/preview`).then(
-  () => "This browser cannot play H.264 video. Open the page in another, such as Firefox or Chrome.",
+  () => "This browser cannot play H.264 video. Open the page in another, such as Chrome.",
   error => error.message,
 );
 

@@ -2,6 +2,7 @@
 
 import socket
 from contextlib import closing
+from threading import Event
 
 import pyarrow.parquet as pq
 import pytest
@@ -80,10 +81,10 @@ def test_the_cache_of_previews_drops_what_was_watched_longest_ago(server, home, 
         find_shot(database, shot_with(server, words)["id"]) for words in ("a street", "at night", "caf\u00e9")
     )
     with closing(previews.Previews(tmp_path)) as cache:
-        sizes = [len(b"".join(cache.stream(shot))) for shot in (first, second)]
+        sizes = [len(b"".join(cache.stream(shot, Event()))) for shot in (first, second)]
         monkeypatch.setattr(previews, "MAX_BYTES", 1.25 * sum(sizes))
         assert cache.cached(first).stat().st_size == sizes[0]
-        assert b"".join(cache.stream(third))
+        assert b"".join(cache.stream(third, Event()))
         assert [bool(cache.cached(shot)) for shot in (first, second, third)] == [True, False, True]
 
 
