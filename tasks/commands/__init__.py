@@ -65,7 +65,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("-h", "--help", action="help", help=argparse.SUPPRESS)
     parser.add_argument("--version", action="version", version=version("reelcap"), help=argparse.SUPPRESS)
     commands = parser.add_subparsers(
-        title="commands", prog="reelcap", dest="command", required=True, metavar="COMMAND ..."
+        title="commands", prog="reelcap", dest="command", required=True, metavar="COMMAND [FLAGS]"
     )
     for name, module in COMMANDS.items():
         subparser = commands.add_parser(
