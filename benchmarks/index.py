@@ -19,8 +19,9 @@ from PIL import Image, ImageDraw
 
 from benchmarks.footage import encode, pan
 from benchmarks.memory import run_measured
-from pipeline.decoding.sound import SAMPLE_RATE, track_wave
+from pipeline.decoding.sound import track_wave
 from pipeline.decoding.soundtrack import read_soundtrack
+from pipeline.decoding.views import SAMPLE_RATE
 from pipeline.retrieval.folders import TABLE_FILE
 
 REELCAP = Path(sys.executable).with_name("reelcap")

@@ -18,7 +18,7 @@ import numpy as np
 from benchmarks.footage import encode, pan
 from benchmarks.search import indexed, read_tsv
 from pipeline.decoding.process import DecoderProcess
-from pipeline.decoding.sound import SAMPLE_RATE
+from pipeline.decoding.views import SAMPLE_RATE
 from pipeline.settings.index import IndexSettings
 from pipeline.speech.files import Transcriber
 

@@ -14,9 +14,9 @@ from pipeline.decoding.containers import open_container, picture_streams, time_o
 from pipeline.decoding.files import IMAGE_KINDS, identify
 from pipeline.decoding.frame_index import frame_index
 from pipeline.decoding.timestamps import MAX_JUMP
-from pipeline.decoding.views import Samples, SoundView
+from pipeline.decoding.views import SAMPLE_RATE, Samples, SoundView
 
-SAMPLE_RATE, WINDOW, HOP = 16_000, 400, 160  # A column is 25 ms of sound, and there is one every 10 ms.
+WINDOW, HOP = 400, 160  # A column is 25 ms of sound, and there is one every 10 ms.
 FLOOR, LEVELS = -10, 20  # A byte is LEVELS * (log10(power) - FLOOR): steps of half a decibel.
 SILENCE = 1e-3  # A segment that stays below this fraction of full scale is left out.
 CANCELLED = 0.01  # Channels have cancelled out if their mean has less than this share of one's energy.

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+SAMPLE_RATE = 16_000  # Sound is decoded at this rate.
+
 
 @dataclass(frozen=True)
 class Source:

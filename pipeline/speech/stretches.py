@@ -7,8 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pipeline.decoding.process import DecoderProcess
-from pipeline.decoding.sound import SAMPLE_RATE
-from pipeline.decoding.views import Soundtrack
+from pipeline.decoding.views import SAMPLE_RATE, Soundtrack
 from pipeline.speech.utterances import Utterance
 from pipeline.speech.whisper import Whisper
 

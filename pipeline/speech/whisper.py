@@ -13,7 +13,7 @@ import numpy as np
 
 from models.errors import ModelError, suggest
 from pipeline.corpus.user_files import files_at
-from pipeline.decoding.sound import SAMPLE_RATE
+from pipeline.decoding.views import SAMPLE_RATE
 from pipeline.features.recipes import folder_name
 from pipeline.runtime.errors import PipelineError
 from pipeline.runtime.onnx import disable_telemetry

@@ -11,7 +11,7 @@ from pipeline.settings.presets import FINETUNE
 from tasks.commands.stages import add_datasets, run_command, split_datasets, work_dir_of
 
 EXAMPLE = "reelcap train captions.csv --work-dir work"
-ABOUT = "a spreadsheet or a folder; left out, the index's corrections"
+ABOUT = "a table or a folder; left out, the index's corrections"
 
 
 def add_arguments(parser: ArgumentParser) -> None:

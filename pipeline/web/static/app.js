@@ -38,7 +38,7 @@ const VIEWS = {
 async function list(wanted) {
   showSearchFields(wanted);
   if (!status.shots) await watchStatus();
-  if (status.shots) return (VIEWS[viewOf(wanted)] ?? VIEWS.browse)(wanted);
+  if (status.shots !== 0) return (VIEWS[viewOf(wanted)] ?? VIEWS.browse)(wanted);
   const advice = status.running.length ? "The first shots will show here when they are ready." : `Run ${status.index_command}, and they will show here.`;
   return { shots: [], message: `No shots are indexed yet. ${advice}` };
 }

@@ -81,7 +81,8 @@ find("#undo").onclick = async () => {
 };
 find("#edit").onclick = edit;
 field.oninput = () => {
-  localStorage.setItem(draftKey(current), field.value);
+  if (field.value === current.caption) localStorage.removeItem(draftKey(current));
+  else localStorage.setItem(draftKey(current), field.value);
   showState();
 };
 field.onkeydown = event => {

@@ -6,7 +6,7 @@ const POLL_MILLISECONDS = 2000;
 const STATE_MARKS = { done: "✓", running: "…", failed: "✗" };
 const JOB_STATES = { running: "running", done: "done", failed: "failed", stopped: "stopped; start it again to resume" };
 
-export let status = { shots: 0, folders: [], running: [] };
+export let status = { folders: [] };
 let timer, listedKey, currentView;
 
 export async function watchStatus() {

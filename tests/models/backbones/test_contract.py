@@ -33,7 +33,7 @@ WIDTHS = {
     384: ["dinov2-small", "whisper-tiny"],
     512: ["resnet18", "resnet34", "vgg16", "vgg19", "inflated-resnet18", "cells"]
     + ["r3d-18", "mc3-18", "r2plus1d-18", "whisper-base", "xclip-base"],
-    768: ["dinov2-base", "siglip-base"],
+    768: ["dinov2-base", "siglip-base", "siglip2-base"],
     1024: ["googlenet", "faster-rcnn"],
     1536: ["inception-resnet-v2"],
     2048: ["resnet50", "resnet101", "resnet152", "inflated-resnet50", "resnext101-3d", "slow-r50", "i3d-r50"]

@@ -15,8 +15,8 @@ from benchmarks.footage import remux
 from pipeline.decoding.colour import BT_2020, HLG, PQ, TO_BT_709, YCGCO
 from pipeline.decoding.errors import DecodeError
 from pipeline.decoding.reading import read_samples
-from pipeline.decoding.sound import SAMPLE_RATE, read_wave
-from pipeline.decoding.views import Source, View
+from pipeline.decoding.sound import read_wave
+from pipeline.decoding.views import SAMPLE_RATE, Source, View
 from tests.pipeline.decoding.clips import (
     CORNERS,
     H264,

@@ -92,7 +92,13 @@ def test_a_cut_holds_the_frames_between_its_times(timeline, share, seconds):
     assert len(numbers) and set(inside) <= set(numbers)
     assert np.append(timeline.times, timeline.end)[first + 1] > start
     assert timeline.times[numbers[-1]] < start + seconds
-    assert part.end == min(start + seconds, timeline.end)
+    end = min(start + seconds, timeline.end)
+    assert part.end == end or (part.end in timeline.times and 0 < end - part.end < 0.001)
+
+
+def test_a_time_just_after_a_frames_means_that_frames():
+    first, part = steady(3, 1).cut(1.0004, 2.0004)
+    assert (first, part.times.tolist(), part.end) == (1, [1], 2)
 
 
 def test_a_slide_that_is_still_on_screen_belongs_to_the_cut():

@@ -6,7 +6,8 @@ import pytest
 
 from benchmarks.speech import sounds_without_speech, write_video
 from pipeline.decoding.process import DecoderProcess
-from pipeline.decoding.sound import SAMPLE_RATE, track_wave
+from pipeline.decoding.sound import track_wave
+from pipeline.decoding.views import SAMPLE_RATE
 from pipeline.runtime.errors import PipelineError
 from pipeline.settings.index import IndexSettings
 from pipeline.speech import stretches
