@@ -39,6 +39,10 @@ class IndexedFolder:
         }
         return {name: digests[name] for name in digests.keys() - self.superseded}
 
+    @property
+    def is_offline(self) -> bool:
+        return not os.path.exists(self.root)  # noqa: PTH110 (it never raises)
+
 
 def with_folder(
     folders: Sequence[IndexedFolder], new: IndexedFolder, pending: Sequence[str], work_dir: Path

@@ -120,17 +120,24 @@ def _write_checked(database: Database, unplaced: Sequence[Correction], path: Pat
     return len(rows)
 
 
+def _left_out_of(folder: IndexedFolder, work_dir: Path) -> dict[str, str]:
+    """Return the cause for each item that a layer of this folder lacks."""
+    by_layer = {name: read_left_out(work_dir / layer) for name, layer in folder.layers.items()}
+    speech_causes = by_layer.pop(SPEECH, None)
+    causes = {name: cause for layer in by_layer.values() for name, cause in layer.items()}
+    if speech_causes is None:
+        return causes
+    # A video with no picture is indexed by its speech, and a file that failed twice is listed once.
+    causes = {name: cause for name, cause in causes.items() if not cause.startswith(Cause.AUDIO_ONLY)}
+    listed = set(causes.values())
+    return causes | {
+        name: cause for name, cause in speech_causes.items() if f"{cause} ({name})" not in listed
+    }
+
+
 def _left_out(folders: Sequence[IndexedFolder], work_dir: Path) -> dict[str, str]:
     causes: dict[str, str] = {}
     for folder in folders:
-        listed = {name: read_left_out(work_dir / layer) for name, layer in folder.layers.items()}
-        unheard = listed.pop(SPEECH, None)
-        own = {name: cause for layer in listed.values() for name, cause in layer.items()}
-        if unheard is not None:
-            # A video with no picture is indexed by its speech, and a file that failed twice is listed once.
-            own = {name: cause for name, cause in own.items() if not cause.startswith(Cause.AUDIO_ONLY)}
-            known = set(own.values())
-            own |= {name: cause for name, cause in unheard.items() if f"{cause} ({name})" not in known}
         prefix = f"{folder.root}/" if folders[1:] else ""
-        causes |= {prefix + name: cause for name, cause in own.items()}
+        causes |= {prefix + name: cause for name, cause in _left_out_of(folder, work_dir).items()}
     return causes

@@ -227,7 +227,7 @@ class Index:
             *(shot.file, start, end, round(score, 4), shot.caption, shot.id, shot.root, matched),
             words={kind: match.words for kind, match in found.items()},
             weak=not (good or is_good_picture),
-            offline=not os.path.exists(shot.path),  # noqa: PTH110 (it never raises)
+            offline=shot.is_offline,
         )
 
 

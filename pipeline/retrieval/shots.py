@@ -1,5 +1,6 @@
 """A row of the index."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,6 +34,11 @@ class IndexedShot:
     @property
     def path(self) -> Path:
         return Path(self.root, self.file)
+
+    @property
+    def is_offline(self) -> bool:
+        """Whether the file is not where it was indexed, as on a disk that is not mounted."""
+        return not os.path.exists(self.path)  # noqa: PTH110 (it never raises)
 
     @property
     def clean_part(self) -> tuple[float, float] | None:

@@ -1,6 +1,5 @@
 """The status of the index: its folders and the user's corrections."""
 
-import os
 import shlex
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ def index_status(work_dir: Path) -> dict[str, Any]:
     joined = published.joined
     return {
         "folders": [
-            {"folder": folder.dataset, "layers": [*folder.layers], "offline": not os.path.exists(folder.root)}  # noqa: PTH110
+            {"folder": folder.dataset, "layers": [*folder.layers], "offline": folder.is_offline}
             for folder in published.folders
         ],
         "corrections": len(read_corrections(work_dir).current()),

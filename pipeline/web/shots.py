@@ -28,8 +28,7 @@ router = APIRouter(prefix="/api")
 
 def shot_json(shot: IndexedShot) -> Json:
     names = {name: printable_name(str(getattr(shot, name))) for name in ("root", "file", "path")}
-    is_online = os.path.exists(shot.path)  # noqa: PTH110 (it never raises)
-    return asdict(shot) | names | {"has_picture": shot.has_picture, "offline": not is_online}
+    return asdict(shot) | names | {"has_picture": shot.has_picture, "offline": shot.is_offline}
 
 
 @router.get("/search")

@@ -1,6 +1,5 @@
 """The requests that start long work, and that report on it."""
 
-import os
 import time
 from typing import Literal
 
@@ -51,7 +50,7 @@ def status(session: CurrentSession) -> Json:
         **counts,
         "version": version,
         "index_command": printable_name(index_command(session.work_dir).strip("`")),
-        "folders": [{"root": printable_name(f.root), "offline": not os.path.exists(f.root)} for f in folders],  # noqa: PTH110
+        "folders": [{"root": printable_name(f.root), "offline": f.is_offline} for f in folders],
         "selections": {name: len(picks) for name, picks in read_selections(session.work_dir).items()},
         "running": [
             {
@@ -98,7 +97,7 @@ def learn(session: CurrentSession) -> Json:
     with session.lock:
         if any(job.title == LEARNING and job.state == "running" for job in session.jobs):
             raise HTTPException(409, "The captioner is learning already. Wait for it, or stop it.")
-        folders = [folder for folder in IndexFolder(session.work_dir).folders if os.path.exists(folder.root)]  # noqa: PTH110
+        folders = [folder for folder in IndexFolder(session.work_dir).folders if not folder.is_offline]
         if not (folders and session.index.database.count_shots("checked = 1")):
             raise PipelineError(
                 "There is nothing to learn from. Check some captions of a folder that is online."

@@ -20,9 +20,10 @@ def add_datasets(
 ) -> None:
     """Leave all arguments to the command, in `flags`. The help lists the Luigi command's flags."""
     parser.set_defaults(flags=[])
-    own = [f"  {name:19}{meaning}" for name, meaning in {metavar: about, **(own_flags or {})}.items()]
-    flags = flag_lines(luigi_command, left_out=["dataset"])
-    lines = [f"usage: {parser.prog} {metavar} [flags]", parser.description, *own, *flags, parser.epilog]
+    meanings = {metavar: about, **(own_flags or {})}
+    flags = [f"  {name:19}{meaning}" for name, meaning in meanings.items()]
+    flags += flag_lines(luigi_command, left_out=["dataset"])
+    lines = [f"usage: {parser.prog} {metavar} [flags]", parser.description, *flags, parser.epilog]
     parser.format_help = lambda: "".join(f"{line}\n" for line in lines)  # type: ignore[method-assign]
 
 
