@@ -40,7 +40,7 @@ ROOT = Path(__file__).resolve().parents[1]
 DEVICE = "cuda"
 CLIPS, INDEXED_CLIPS = 160, 8
 COMMAND_SECONDS = 600  # A command that takes longer is assumed to hang.
-RANDOM = ",".join(f"weights.{name}=random" for name in ("resnet101", "r2plus1d-18", "detr", "siglip-base"))
+RANDOM = ",".join(f"weights.{name}=random" for name in ("siglip-base", "xclip-base", "detr"))
 # Each preset's own networks and sizes, trained only briefly.
 BRIEF = (
     f"{RANDOM},java=false,device={DEVICE},epochs=1,min_steps=20,self_critical_epochs=1,marn.memory_epochs=1,"

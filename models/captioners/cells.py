@@ -69,18 +69,18 @@ def gathering_gradients() -> Iterator[None]:
 def _is_gathering(weight: Tensor) -> bool:
     """Return whether to defer this weight's gradient. A GPU has fused cells, and needs no help."""
     is_learning = weight.requires_grad and torch.is_grad_enabled()
-    is_plain_cpu = weight.is_cpu and not torch.is_autocast_enabled("cpu")
-    return _gathered.get() is not None and is_learning and is_plain_cpu
+    return _gathered.get() is not None and is_learning and weight.is_cpu
 
 
 def _linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     gathered = _gathered.get()
     assert gathered is not None
+    dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else weight.dtype
     if weight not in gathered:
         uses: Uses = []
-        gathered[weight] = (_Gather.apply(weight, uses), uses)
+        gathered[weight] = (_Gather.apply(weight.to(dtype), uses), uses)
     shared, uses = gathered[weight]
-    return _Use.apply(inputs, shared, bias, uses)
+    return _Use.apply(inputs.to(dtype), shared, bias, uses).to(weight.dtype)
 
 
 class LstmCell(nn.LSTMCell):
@@ -101,4 +101,4 @@ class GruCell(nn.GRUCell):
         input_gates, input_candidate = _linear(input, self.weight_ih, self.bias_ih).split(widths, 1)
         hidden_gates, hidden_candidate = _linear(hx, self.weight_hh, self.bias_hh).split(widths, 1)
         reset, update = (input_gates + hidden_gates).sigmoid().chunk(2, 1)
-        return torch.lerp((input_candidate + reset * hidden_candidate).tanh(), hx, update)
+        return torch.lerp((input_candidate + reset * hidden_candidate).tanh(), hx.to(update.dtype), update)

@@ -55,11 +55,9 @@ class AdditiveAttention(nn.Module):
         self.query = nn.Linear(query_width, width, bias=False)
         self.score = nn.Linear(width, 1, bias=False)  # A bias would cancel in the softmax.
 
-    def scores(self, keys: Tensor, query: Tensor) -> Tensor:
-        return self.score((keys + self.query(query)[:, None]).tanh_()).squeeze(-1)  # (batch, n)
-
     def forward(self, keys: Tensor, query: Tensor, mask: Tensor | None = None) -> Tensor:
-        return masked_softmax(self.scores(keys, query), mask)
+        scores = self.score((keys + self.query(query)[:, None]).tanh_()).squeeze(-1)  # (batch, n)
+        return masked_softmax(scores, mask)
 
 
 def zipf_bias(words: int) -> Tensor:

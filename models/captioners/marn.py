@@ -4,8 +4,7 @@ An attention decoder writes from the current video. A second decoder scores each
 of all the training videos whose captions contain it, and the two distributions are mixed.
 """
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
@@ -21,47 +20,8 @@ from models.captioners.layers import (
     word_embedding,
 )
 from models.captioners.paper_specs import MarnSpec
+from models.captioners.tanh_scores import prepare_keys, tanh_scores
 from models.captioners.word_level import WordCaptioner, word_loss
-
-CHUNK = {"cpu": 2**19, "other": 2**26}  # The memory decoder's tanh is computed this many elements at a time.
-MAX_EXPONENT = 87  # Both exp(87) and exp(-87) still fit in float32.
-
-
-class PairScores(torch.autograd.Function):
-    """q[n,i] = v . tanh(steps[n] + words[i]), a few rows at a time.
-
-    The whole tanh is steps x vocabulary x width: 29 GB at the paper's sizes. It is never stored, and the
-    backward pass recomputes it. It is computed as tanh(a + b) = 1 - 2 s, with s = 1 / (1 + e^2a e^2b),
-    so that each pair costs a product and a division instead of a tanh.
-    """
-
-    @staticmethod
-    def chunks(steps: Tensor, words: Tensor) -> Iterator[tuple[slice, Tensor]]:
-        """Yield each chunk's rows and their s, of shape (row, word, width)."""
-        exp_steps, exp_words = ((2 * x).clamp(-MAX_EXPONENT, MAX_EXPONENT).exp() for x in (steps, words))
-        size = max(1, CHUNK.get(words.device.type, CHUNK["other"]) // words.numel())
-        for rows in (slice(start, start + size) for start in range(0, len(steps), size)):
-            yield rows, (exp_steps[rows, None] * exp_words).add_(1).reciprocal_()
-
-    @staticmethod
-    def forward(ctx: Any, steps: Tensor, words: Tensor, v: Tensor) -> Tensor:
-        ctx.save_for_backward(steps, words, v)
-        scores = steps.new_empty(len(steps), len(words))
-        for rows, s in PairScores.chunks(steps, words):
-            scores[rows] = s @ v
-        return v.sum() - 2 * scores
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        steps, words, v = ctx.saved_tensors
-        grad_steps, grad_words, grad_v = torch.empty_like(steps), torch.zeros_like(words), torch.zeros_like(v)
-        for rows, s in PairScores.chunks(steps, words):
-            weighted = s * grad[rows, :, None]
-            grad_v += weighted.sum(1).sum(0)
-            slopes = weighted.addcmul_(weighted, s, value=-1)  # The slope of tanh is 4 s (1 - s).
-            grad_steps[rows] = slopes.sum(1)
-            grad_words += slopes.sum(0)
-        return 4 * v * grad_steps, 4 * v * grad_words, grad.sum() - 2 * grad_v
 
 
 class WordMemory(nn.Module):
@@ -99,9 +59,7 @@ class MemoryDecoder(nn.Module):
         words = self.v.new_zeros(len(memory.context), len(self.v))
         for part, layer in self.parts.items():
             words = words + layer(getattr(memory, part))
-        steps = self.step(query).to(self.v.dtype)
-        with torch.autocast(query.device.type, enabled=False):
-            return PairScores.apply(steps, words, self.v).log_softmax(-1)
+        return tanh_scores(prepare_keys(words[None]), self.step(query), self.v).log_softmax(-1)
 
 
 class Marn(WordCaptioner):

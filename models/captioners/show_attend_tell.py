@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from models.captioners.batch import PAD, Dims, State, Videos, WordBatch, caption_index, packed
+from models.captioners.batch import PAD, Dims, State, Videos, WordBatch, caption_index, packed, take
 from models.captioners.cells import LstmCell
 from models.captioners.layers import (
     AdditiveAttention,
@@ -18,6 +18,7 @@ from models.captioners.layers import (
     word_embedding,
 )
 from models.captioners.paper_specs import HardAttentionSpec, ShowAttendTellSpec, SoftAttentionSpec
+from models.captioners.tanh_scores import Keys, prepare_keys, tanh_scores
 from models.captioners.word_level import WordCaptioner, word_loss
 
 BASELINE_DECAY = 0.9
@@ -32,6 +33,11 @@ def mean_likelihood(log_probs: Tensor, words: Tensor) -> Tensor:
     """Return each caption's mean log-likelihood per word, as the authors' code does for its one baseline."""
     likelihoods = -functional.nll_loss(log_probs, packed(words, words), reduction="none")
     return by_caption(likelihoods, words) / (words != PAD).sum(1)
+
+
+def with_prepared_keys(encoded: State) -> State:
+    keys = prepare_keys(encoded["keys"])
+    return encoded | {"keys": keys.exponentials, "key_gradient": keys.gradient}
 
 
 class ShowAttendTell(WordCaptioner):
@@ -62,10 +68,18 @@ class ShowAttendTell(WordCaptioner):
         self.output = nn.Linear(spec.embedding, dims.words)  # L_o
         start_at_zipf(self.output)
 
-    def encode(self, videos: Videos) -> State:
+    def annotate(self, videos: Videos) -> State:
         grid = self.inputs["2d"](videos.inputs["2d"].values[:, :1])[:, 0]
         cells = self.project(grid)  # (image, cell, width)
-        return {"cells": cells, "keys": self.attention.key(cells), "initial": self.initial(cells.mean(1))}
+        keys = self.attention.key(cells)
+        # Under autocast the cells take the keys' precision here, and so are not cast again at each word.
+        return {"cells": cells.to(keys.dtype), "keys": keys, "initial": self.initial(cells.mean(1))}
+
+    def encode(self, videos: Videos) -> State:
+        return with_prepared_keys(self.annotate(videos))
+
+    def encode_captions(self, batch: WordBatch) -> tuple[State, float]:
+        return with_prepared_keys(take(self.annotate(batch.videos), batch.video_index)), 0.0
 
     def start(self, encoded: State) -> State:
         hidden, cell = encoded["initial"].chunk(2, 1)
@@ -77,7 +91,8 @@ class ShowAttendTell(WordCaptioner):
         return weighted_sum(alpha, encoded["cells"]), {"attention": alpha}
 
     def advance(self, encoded: State, state: State, word: Tensor) -> State:
-        scores = self.attention.scores(encoded["keys"], state["hidden"])
+        keys = Keys(encoded["keys"], encoded["key_gradient"])
+        scores = tanh_scores(keys, self.attention.query(state["hidden"]), self.attention.score.weight[0])
         context, attended = self.attend(encoded, state, scores)
         if self.gate:
             attended["gate"] = self.gate(state["hidden"]).sigmoid()  # beta[t]

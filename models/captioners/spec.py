@@ -202,7 +202,9 @@ class Spec:
     halve_every: int = setting(3, "Epochs over which the learning rate halves; 0 keeps it constant")
     weight_decay: float = setting(0.05, "Weight decay, as the optimiser defines it")
     clip_norm: float = setting(5.0, "Norm that gradients are clipped to; 0 is no clipping")
-    mixed_precision: bool = setting(True, "Use mixed precision on CUDA; other devices train in float32")
+    mixed_precision: bool = setting(
+        True, "Use mixed precision on CUDA, and from a width of 512 on a CPU that has bfloat16"
+    )
     consensus: bool = setting(False, "Weight each caption by its CIDEr-D against the video's other captions")
     label_smoothing: float = setting(0.0, "Label smoothing of the cross-entropy", most=1)
     averaging: float = setting(0.0, "Span in epochs of an EMA of the weights; 0 keeps no EMA")

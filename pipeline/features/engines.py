@@ -11,6 +11,7 @@ from torch import Tensor
 
 from models.backbones.network import Backbone
 from pipeline.decoding.views import View
+from pipeline.runtime.processes import reuse_freed_memory
 from pipeline.settings.general import General
 
 # A batch holds about this many pixels: on a CPU, four images of 224 x 224, since larger batches fall out
@@ -56,6 +57,7 @@ class TorchEngine(Engine):
     def __init__(self, backbone: Backbone, precision: str = "float32") -> None:
         self.backbone, self.name = backbone, backbone.card.name
         self.device = backbone.mean.device
+        reuse_freed_memory()
         if precision == "int8":  # Only ONNX Runtime has int8, so a more precise type replaces it.
             precision = "float16" if self.device.type == "cuda" else "float32"
         self.dtype = getattr(torch, precision)

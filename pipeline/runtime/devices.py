@@ -21,6 +21,8 @@ ADVICE = "Install a build of torch that suits the card and its driver"
 # Only CUDA's allocator raises torch.OutOfMemoryError. These are in the plain RuntimeErrors of the others:
 # MPS and the CUDA driver, a single MPS buffer, cuBLAS and cuDNN, and the CPU's allocator.
 OUT_OF_MEMORY_MESSAGES = ("out of memory", "Invalid buffer size", "ALLOC_FAILED", "DefaultCPUAllocator")
+# On a CPU, a narrower network loses as much on casts and on compiling kernels as it gains from bfloat16.
+MIN_BFLOAT16_WIDTH = 512
 
 log = logging.getLogger("reelcap")
 
@@ -82,8 +84,14 @@ def choose_device(name: str = "auto") -> torch.device:
     return torch.device(name)
 
 
-def autocast_dtype(device: torch.device) -> torch.dtype | None:
-    """Return the type for mixed-precision training on this device, or None if it trains in float32."""
+def autocast_dtype(device: torch.device, width: int) -> torch.dtype | None:
+    """Return the type in which a network of this width trains in mixed precision, or None for float32."""
+    if (
+        device.type == "cpu"
+        and width >= MIN_BFLOAT16_WIDTH
+        and torch.cpu.get_capabilities().get("avx512_bf16")
+    ):
+        return torch.bfloat16
     if device.type != "cuda":
         return None
     with torch.cuda.device(device):  # is_bf16_supported describes the current device.

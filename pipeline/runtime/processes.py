@@ -2,12 +2,14 @@
 
 import ctypes
 import os
+import platform
 import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 PR_SET_PDEATHSIG = 1
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # These are parameters of glibc's mallopt.
 
 # This script asks Linux for a SIGKILL when the parent exits, and then executes the command.
 _EXEC_WITH_PDEATHSIG = f"""
@@ -49,6 +51,14 @@ def cores() -> int:
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     asked = os.environ.get("OMP_NUM_THREADS", "")
     return min(allowed, int(asked)) if asked.isdecimal() and int(asked) else allowed
+
+
+def reuse_freed_memory() -> None:
+    """Have glibc keep up to 1 GB that was freed, so that a batch need not fault in its pages again."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_THRESHOLD, 2**25)  # This is the most that it allows.
+        libc.mallopt(M_TRIM_THRESHOLD, 2**30)
 
 
 def allow_threads(count: int) -> None:

@@ -13,6 +13,7 @@ import numpy as np
 from pipeline.storage.files import read_json, write_json
 
 BLEU_ORDERS = 4
+TINY, SMALL = 1e-15, 1e-9  # pycocoevalcap smooths BLEU with the same constants.
 
 # These are METEOR 1.5's English parameters (Denkowski and Lavie, 2014) and the weights of its match types.
 ALPHA, BETA, GAMMA, DELTA = 0.85, 0.2, 0.6, 0.75
@@ -68,14 +69,17 @@ def _mean(totals: np.ndarray) -> np.ndarray:
     return _ratio(totals[..., 0], totals[..., 1])
 
 
+def brevity_penalty(totals: np.ndarray) -> np.ndarray:
+    """Return the factor by which BLEU falls if the captions are shorter than their closest references."""
+    length, reference = totals[..., 0], totals[..., 1]
+    return np.exp(np.minimum(0, 1 - (reference + SMALL) / (length + TINY)))
+
+
 def _bleu(totals: np.ndarray, order: int) -> np.ndarray:
     """Compute BLEU from the caption's length, the closest reference's, and total and correct n-grams."""
-    length, reference = totals[..., 0], totals[..., 1]
     guessed, correct = np.split(totals[..., 2:], 2, axis=-1)
-    tiny, small = 1e-15, 1e-9  # pycocoevalcap smooths with the same constants.
-    precisions = (correct[..., :order] + tiny) / (guessed[..., :order] + small)
-    brevity = np.exp(np.minimum(0, 1 - (reference + small) / (length + tiny)))
-    return precisions.prod(axis=-1) ** (1 / order) * brevity
+    precisions = (correct[..., :order] + TINY) / (guessed[..., :order] + SMALL)
+    return precisions.prod(axis=-1) ** (1 / order) * brevity_penalty(totals)
 
 
 def _meteor(totals: np.ndarray) -> np.ndarray:

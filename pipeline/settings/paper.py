@@ -30,6 +30,15 @@ SHOW_ATTEND_TELL: Values = {
     "clip_norm": 0,
     "length_penalty": 0,
 }
+# The schedule and the precision are ours, so that it ends on a CPU in two hours.
+ON_FLICKR8K: Values = {
+    "optimiser": "rmsprop",
+    "learning_rate": 1e-4,
+    "width": 1000,
+    "epochs": 10,
+    "patience": 3,
+    "mixed_precision": True,
+}
 
 BY_CAPTIONER: dict[str, Values] = {
     "cam-rnn": {
@@ -106,9 +115,7 @@ BY_FORMAT: dict[str, Values] = {
     "charades": {"cam-rnn.motion_backbone": "none"},
     "mpii-md": {"cam-rnn.motion_backbone": "none"},
     "flickr8k": {
-        f"{name}.{key}": value
-        for name in ("sat-soft", "sat-hard")
-        for key, value in {"optimiser": "rmsprop", "learning_rate": 1e-4, "width": 1000}.items()
+        f"{name}.{key}": value for name in ("sat-soft", "sat-hard") for key, value in ON_FLICKR8K.items()
     },
 }
 

@@ -84,14 +84,19 @@ DEMO: Preset = {
 }
 
 
+# All captioners of a preset read the same backbones, so that its table compares the captioners alone.
+FEATURES: Preset = {"backbone": "siglip-base", "motion_backbone": "xclip-base"}
+
 CPU: Preset = {
-    "clip_size": 112,
+    **FEATURES,
+    **INT8,
+    "frames": 8,
+    "clips": 1,
     "consensus": True,
     **for_each("cam-rnn marn picknet", normalise=True, zipf_start=True, averaging=1, dropout=0.3, epochs=4),
     **for_each("cam-rnn", halve_every=4, motion_weight=0.25),
     **for_each("saat", detector_size=224),
-    # At half its input size DINOv2 costs no more per frame than ResNet-18, and its features are much better.
-    **for_each("picknet", backbone="dinov2-small", frame_size=112, feature_dropout=0.3, category=True),
+    **for_each("picknet", min_picks=2, max_picks=4, feature_dropout=0.3, category=True),
     **for_each(
         "picknet", subsets=True, scheduled_sampling=0, halve_every=4, adaptation_epochs=1, beam_size=5
     ),
@@ -100,15 +105,14 @@ CPU: Preset = {
 }
 
 GPU: Preset = {
+    **FEATURES,
     "precision": "float16",
     "cache_gb": 16,
     "slurm.gpus": 1,
     "slurm.cpus": 8,
     "slurm.memory": "32GB",
-    "backbone": "resnet101",
     "frames": 28,
-    "motion_backbone": "r2plus1d-18",
-    "clips": 8,
+    "clips": 4,
     "width": 512,
     "embedding": 512,
     "attention_width": 256,
@@ -122,7 +126,6 @@ GPU: Preset = {
     "marn.memory_epochs": 10,
     "marn.memory_rate": 1e-3,
     "saat.self_critical_epochs": 20,
-    "picknet.frames": 30,
     "picknet.picker_width": 1024,
     "picknet.picker_epochs": 20,
     "picknet.adaptation_epochs": 10,
@@ -137,7 +140,8 @@ def best(data: DataKind) -> Preset:
     return {
         **CPU,
         **GROUNDED,
-        **for_each("transformer", backbone="siglip-base", **by_media),
+        "precision": "float32",
+        **for_each("transformer", motion_backbone="none", **by_media),
         **for_each("transformer", averaging=1, keep_last=True, halve_every=0, consensus=False),
         **for_each("transformer", feature_dropout=0.3, batch_size=20, captions_per_video=5),
         **for_each("best", of="transformer+transformer", samples=150, neighbours=64),

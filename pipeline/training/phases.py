@@ -18,6 +18,7 @@ from pipeline.features.splits import BLOCK, Split
 from pipeline.labels.triples import read_triples
 from pipeline.runtime.devices import AdaptiveBatch, choose_device, move_to_device
 from pipeline.runtime.errors import PipelineError
+from pipeline.runtime.processes import reuse_freed_memory
 from pipeline.runtime.progress import progress
 from pipeline.storage.files import remove_folder
 from pipeline.storage.locks import locked
@@ -85,6 +86,7 @@ class PhaseRun:
 
 
 def fit(run: PhaseRun) -> Outcome:
+    reuse_freed_memory()
     interval = 60 * run.inputs.settings.checkpoint_minutes
     trainer = Trainer(run.network, run.phase, run.dataset, run.folder, run.title, interval)
     result = trainer.fit(run.validation if run.is_validated else None)

@@ -56,7 +56,7 @@ class Trainer:
         if not self.parameters:
             raise PipelineError(f"{title} has no parameters to train. Have `own_phases` return no phases.")
         self.optimiser = make_optimiser(self.parameters, self.spec, phase.learning_rate)
-        self.dtype = autocast_dtype(self.device) if self.spec.mixed_precision else None
+        self.dtype = autocast_dtype(self.device, self.spec.width) if self.spec.mixed_precision else None
         self.scaler = torch.amp.GradScaler("cuda", enabled=self.dtype == torch.float16)
         self.micro_batch = AdaptiveBatch(self.spec.batch_size, "videos in training")
 

@@ -48,7 +48,7 @@ def test_every_loss_has_finite_gradients_in_mixed_precision(name, low_precision)
         name, self_critical_epochs=1, **({"min_picks": 1, "picker_prior": False} if name == "picknet" else {})
     ).float()
     batch = replace(moved(batch_of(videos_for(network, dtype=torch.float32))), progress=0.9)
-    assert network.spec.mixed_precision and autocast_dtype(CUDA) == low_precision
+    assert network.spec.mixed_precision and autocast_dtype(CUDA, network.spec.width) == low_precision
     for phase in network.spec.phases():
         if phase.kind == "fit":
             network.to(CUDA).train().zero_grad()

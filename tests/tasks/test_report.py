@@ -83,6 +83,11 @@ def test_the_first_screen_has_the_table_the_warnings_and_a_caption(tiny_run, tmp
     assert max(warnings, table, caption) <= 800 and seen["overflow"] == 0
 
 
+def test_the_plot_of_intervals_is_whole_on_a_laptops_screen(tiny_run, tmp_path):
+    seen = in_browser(tiny_run.work / "report.html", tmp_path, 1280)
+    assert seen["hidden"] == [0] and 0 < max(seen["plots"]) < 1280
+
+
 def test_the_papers_analyses(tiny_run):
     def rows(name):
         table = part(read_page(tiny_run.work), name).find("tbody")

@@ -1,5 +1,6 @@
 """VGG-16 and VGG-19 (Simonyan and Zisserman, 2015), from timm's checkpoints or torchvision's."""
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -31,6 +32,7 @@ class Vgg(TimmModel):
         first, second = self.body.pre_logits.fc1, self.body.pre_logits.fc2
         # The cells are flattened channels last, like the weights in memory, so that 400 MB are not copied.
         cells = pooled_to(pool5, side=7).flatten(1)
-        fc6 = functional.linear(cells, first.weight.permute(0, 2, 3, 1).flatten(1), first.bias).relu()
-        fc7 = functional.linear(fc6, second.weight.flatten(1), second.bias).relu()
+        with torch.autocast(cells.device.type, enabled=False):  # It would cast those weights for each batch.
+            fc6 = functional.linear(cells, first.weight.permute(0, 2, 3, 1).flatten(1), first.bias).relu()
+            fc7 = functional.linear(fc6, second.weight.flatten(1), second.bias).relu()
         return {**pooled_and_grid(pool5), "fc6": fc6, "fc7": fc7, "conv5": conv5.permute(0, 2, 3, 1)}

@@ -53,6 +53,18 @@ def test_resnet18_is_timms(folder):
     assert_agree(backbone(images)["pooled"], reference(normalised(images)))
 
 
+def test_vgg16_is_timms_in_every_layer(folder):
+    found = pretrained("vgg16", folder)(images := clock_and_nothing()[:1, :, :, -224:])
+    reference = timm.create_model("vgg16.tv_in1k", pretrained=True).eval()
+    conv5 = reference.features[:-1](normalised(images))
+    pool5 = reference.forward_features(normalised(images))
+    assert found["conv5"].shape == (1, 14, 14, 512)
+    assert_agree(found["conv5"], conv5.permute(0, 2, 3, 1))
+    assert_agree(found["grid"], pool5.permute(0, 2, 3, 1))
+    assert_agree(found["fc6"], reference.pre_logits.fc1(pool5).relu().flatten(1))
+    assert_agree(found["fc7"], reference.forward_head(pool5, pre_logits=True))
+
+
 def test_dinov2_is_transformers(folder):
     from transformers import Dinov2Model
 

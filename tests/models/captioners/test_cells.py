@@ -25,3 +25,17 @@ def test_states_and_gradients_are_torchs_as_the_batch_shrinks(ours, theirs, bias
             total.backward()
         results.append([total, words.grad, *(weight.grad for weight in cell.parameters())])
     torch.testing.assert_close(*results)
+
+
+@pytest.mark.parametrize("kind", [LstmCell, GruCell])
+def test_gradients_in_bfloat16_are_near_those_in_float32(kind):
+    torch.manual_seed(0)
+    cell, words, gradients = kind(8, 16), torch.randn(4, 5, 8), []
+    for is_mixed in (False, True):
+        state = (torch.zeros(5, 16),) * 2 if kind is LstmCell else torch.zeros(5, 16)
+        with torch.autocast("cpu", torch.bfloat16, enabled=is_mixed), gathering_gradients():
+            for word in words:
+                state = cell(word, state)
+        gradients.append(torch.autograd.grad(state[0].sum(), list(cell.parameters())))
+    torch.testing.assert_close(*gradients, atol=0.02, rtol=0.02)
+    assert not torch.equal(gradients[0][0], gradients[1][0])

@@ -4,7 +4,6 @@ import sys
 import pytest
 import torch
 
-from models.captioners import marn
 from models.captioners.batch import END, START
 from tests.models.captioners.toys import (
     CATEGORIES,
@@ -110,13 +109,6 @@ def test_probabilities_are_mixed_with_those_of_the_memory_decoder(share):
         torch.testing.assert_close(
             actual[t], (1 - share) * step["base"] + share * torch.stack(scores).softmax(0)
         )
-
-
-def test_chunked_scores_have_the_right_gradient(monkeypatch):
-    monkeypatch.setitem(marn.CHUNK, "cpu", 30)
-    torch.manual_seed(0)
-    inputs = [torch.randn(shape, dtype=torch.double, requires_grad=True) for shape in ((7, 3), (5, 3), (3,))]
-    assert torch.autograd.gradcheck(marn.PairScores.apply, inputs)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")

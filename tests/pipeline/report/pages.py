@@ -19,6 +19,8 @@ document.querySelector('pre').textContent = JSON.stringify({{
   pictures: all('img').map(image => image.naturalWidth),
   curves: all('polyline').map(line => line.getTotalLength()),
   answer: all('#warnings, #answer table, #answer figure').map(node => node.getBoundingClientRect().bottom),
+  hidden: all('.wide:has(.scores)').map(table => table.scrollWidth - table.clientWidth),
+  plots: all('.scores .plot').map(cell => cell.getBoundingClientRect().right),
   scripts: all('script, [onerror]').length,
   fetched: this.contentWindow.performance.getEntriesByType('resource').length,
 }})"></iframe>"""

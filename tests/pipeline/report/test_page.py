@@ -53,7 +53,7 @@ def test_rows_are_ranked_on_validation_not_on_test(folder):
         "constant sentence",
         "nearest neighbour",
     ]
-    assert rows[1][1:3] == ["10.0", "100.0 100.0–100.0"]
+    assert rows[1][2:4] == ["10.0", "100.0 100.0–100.0"]
 
 
 def test_a_difference_is_the_rows_score_minus_the_columns(folder):

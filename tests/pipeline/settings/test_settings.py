@@ -13,6 +13,7 @@ from pipeline.settings.presets import PRESETS, DataKind
 from pipeline.settings.reference import settings_reference
 from pipeline.settings.resolve import layer_from_sections, resolve
 from pipeline.settings.values import parse_assignments
+from tests.conftest import PAPERS
 
 
 def test_later_layers_win_and_within_one_a_captioners_own_name():
@@ -31,17 +32,27 @@ def test_every_preset_names_real_settings_backbones_and_layers(preset, data_form
             settings.check_stream(stream, name)
 
 
+@pytest.mark.parametrize("preset", ["demo", "cpu", "gpu"])
+def test_the_captioners_of_a_preset_read_the_same_backbones(preset):
+    captioners = resolve({}, PRESETS[preset](DataKind())).captioners
+    inputs = [captioners[name].inputs() for name in PAPERS]
+    for name in ("2d", "3d"):
+        assert (
+            len({(streams[name].backbone, streams[name].size) for streams in inputs if name in streams}) == 1
+        )
+
+
 @pytest.mark.parametrize(
     ("typed", "size", "layer"),
     [
-        ({}, 112, "pooled"),
-        ({"motion_backbone": "inflated-resnet18"}, 112, "pooled"),
+        ({}, 64, "pooled"),
+        ({"motion_backbone": "inflated-resnet18"}, 64, "pooled"),
         ({"motion_backbone": "slow-r50"}, 0, "pooled"),
-        ({"marn.motion_backbone": "c3d", "clip_size": 64}, 64, "fc6"),
+        ({"marn.motion_backbone": "c3d", "clip_size": 96}, 96, "fc6"),
     ],
 )
 def test_another_backbone_has_its_own_size_and_layer_not_the_presets(typed, size, layer):
-    stream = resolve({"--set": typed}, PRESETS["cpu"](DataKind("table"))).captioners["marn"].inputs()["3d"]
+    stream = resolve({"--set": typed}, PRESETS["demo"](DataKind("table"))).captioners["marn"].inputs()["3d"]
     assert (stream.size, stream.layer) == (size, layer)
 
 

@@ -133,6 +133,26 @@ def test_out_of_memory_the_same_gradient_is_accumulated_in_micro_batches(split_w
     torch.testing.assert_close([p.grad for p in in_parts.parameters], [p.grad for p in whole.parameters])
 
 
+@pytest.mark.parametrize(
+    ("has_bfloat16", "settings", "expected"),
+    [
+        (True, {"width": 512}, torch.bfloat16),
+        (True, {"width": 256}, torch.float32),
+        (True, {"width": 512, "mixed_precision": False}, torch.float32),
+        (False, {"width": 512}, torch.float32),
+    ],
+)
+def test_a_wide_network_trains_in_bfloat16_on_a_cpu_that_has_it(
+    split_with, tmp_path, monkeypatch, has_bfloat16, settings, expected
+):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": has_bfloat16})
+    spec = replace(SPEC, **settings)
+    network, dataset, seen = new_network(spec, METADATA), CaptionDataset(split_with(), spec), []
+    network.output.register_forward_hook(lambda layer, inputs, logits: seen.append(logits.dtype))
+    loss = Trainer(network, spec.phases()[0], dataset, tmp_path).train_step(next(dataset.whole_videos(2)), 0)
+    assert seen == [expected] and loss.isfinite()
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 def test_mixed_precision_on_cuda(split_with, tmp_path):
     _, weight, seen = train(split_with(device="cuda"), tmp_path, [1, 2, 3, 4, 5])
