@@ -28,7 +28,7 @@ _PICKER = {"accumulate": False, "picker_prior": False, "graded_penalty": False, 
 _IMPLIED_SETTINGS: dict[str, Content] = {
     "cam-rnn": _START,
     "marn": {**_START, "mix_by": "cider"},
-    "saat": _TRAINING,
+    "saat": _TRAINING | {"predicted_verbs": 0.0, "zipf_start": False},
     "picknet": {**_START, **_PICKER, "subsets": False, "even_picks": False},
     "sat-soft": _TRAINING,
     "sat-hard": {**_TRAINING, "caption_baseline": False, "inference": "expected"},

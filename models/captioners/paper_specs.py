@@ -143,14 +143,22 @@ class SaatSpec(Spec, ClipSettings, FrameSettings):
     regions: int = setting(10, "Number of detected objects to keep (K)", least=1, most=MAX_SAMPLES)
     triple_weight: float = setting(1.0, "Weight of the subject-verb-object loss (lambda)")
     verb_guidance: bool = setting(True, "Mix the predicted verb into the decoder's input")
+    predicted_verbs: float = setting(
+        0.0, "Share of the training captions that are guided by the predicted verb, not their own", most=1
+    )
     boxes: bool = setting(True, "Use the objects' boxes")
     self_attention: bool = setting(True, "Use self-attention among the objects")
     category: bool = setting(True, "Use the video's category, where the data set has categories")
+    zipf_start: bool = setting(False, "Initialise the output bias by Zipf's law")
 
     def inputs(self) -> dict[str, Stream]:
         regions = Stream(self.detector, "regions", size=self.detector_size, parts=self.regions)
         motion = {"3d": self.clip_stream()} if self.has_motion else {}
         return {"2d": self.frame_stream(), **motion, "regions": regions}
+
+    def remarks(self) -> dict[str, str]:
+        unguided = {} if self.verb_guidance else no_effect("predicted_verbs", "verb_guidance is false")
+        return super().remarks() | unguided
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,6 +18,7 @@ from models.captioners.layers import (
     FeatureInput,
     masked_mean,
     masked_softmax,
+    start_at_zipf,
     weighted_sum,
     word_embedding,
 )
@@ -79,6 +80,8 @@ class Saat(WordCaptioner):
         self.embedding = word_embedding(dims.words, embed_width)
         self.output = nn.Linear(spec.width, dims.words)  # The sentence and the triple share this layer.
         nn.init.uniform_(self.output.weight, -0.1, 0.1)
+        if spec.zipf_start:
+            start_at_zipf(self.output)
 
         self.scene = Scene(spec, widths["regions"])
         self.subject_query = dense(spec, widths["2d"], 2 * embed_width)
@@ -148,9 +151,14 @@ class Saat(WordCaptioner):
         return self.predict_triple(self.encode_scene(videos))[1]
 
     def encode_captions(self, batch: WordBatch) -> tuple[State, Tensor]:
-        """Encode each caption with its own verb, and return the triples' loss lambda L_svo with it."""
+        """Encode each caption with a verb to guide it, and return the triples' loss lambda L_svo with it."""
         scene_state = take(self.encode_scene(batch.videos), batch.video_index)
         log_probs, encoded = self.predict_triple(scene_state, batch.triples)
+        if self.spec.verb_guidance and self.spec.predicted_verbs:
+            with torch.no_grad():
+                predicted = self.predict_triple(scene_state)[1]["triple"][:, SLOTS.index("verb")]
+            is_predicted = torch.rand(len(predicted), 1, device=predicted.device) < self.spec.predicted_verbs
+            encoded["verb"] = torch.where(is_predicted, self.embedding(predicted), encoded["verb"])
         labels = batch.triples.flatten()
         total = functional.nll_loss(log_probs.flatten(0, 1), labels, ignore_index=PAD, reduction="sum")
         return encoded, self.spec.triple_weight * total / (labels != PAD).sum().clamp_min(1)

@@ -30,13 +30,14 @@ SHOW_ATTEND_TELL: Values = {
     "clip_norm": 0,
     "length_penalty": 0,
 }
-# The schedule and the precision are ours, so that it ends on a CPU in two hours.
+# All but the width are ours, so that it ends on a CPU. The paper's RMSProp needs many times the epochs.
 ON_FLICKR8K: Values = {
-    "optimiser": "rmsprop",
-    "learning_rate": 1e-4,
     "width": 1000,
-    "epochs": 10,
-    "patience": 3,
+    "standardise": True,
+    "learning_rate": 1e-3,
+    "halve_every": 3,
+    "averaging": 1,
+    "epochs": 7,
     "mixed_precision": True,
 }
 

@@ -93,13 +93,16 @@ CPU: Preset = {
     "frames": 8,
     "clips": 1,
     "consensus": True,
-    **for_each("cam-rnn marn picknet", normalise=True, zipf_start=True, averaging=1, dropout=0.3, epochs=4),
-    **for_each("cam-rnn", halve_every=4, motion_weight=0.25),
-    **for_each("saat", detector_size=224),
+    # The last average is kept, since a few dozen validation clips often choose an earlier and worse one.
+    **for_each("cam-rnn marn saat picknet", zipf_start=True, averaging=1, epochs=4, keep_last=True),
+    **for_each("cam-rnn marn picknet", normalise=True, dropout=0.3),
+    **for_each("cam-rnn saat picknet", halve_every=4),
+    **for_each("cam-rnn", motion_weight=0.25),
+    **for_each("marn", memory_epochs=3),
+    **for_each("saat", detector_size=224, dropout=0.1, feature_dropout=0.3),
+    **for_each("saat", triple_weight=0.3, predicted_verbs=1),
     **for_each("picknet", min_picks=2, max_picks=4, feature_dropout=0.3, category=True),
-    **for_each(
-        "picknet", subsets=True, scheduled_sampling=0, halve_every=4, adaptation_epochs=1, beam_size=5
-    ),
+    **for_each("picknet", subsets=True, scheduled_sampling=0, adaptation_epochs=1, beam_size=5),
     **for_each("sat-soft sat-hard", grid=4, batch_size=20, captions_per_video=5, length_penalty=0.5),
     **for_each("sat-soft sat-hard", dropout=0.3, feature_dropout=0.3, averaging=1, label_smoothing=0.1),
 }

@@ -94,3 +94,15 @@ def test_a_caption_with_no_triple_still_trains_the_captioner():
     assert loss.item() == pytest.approx(-targets[batch.words != PAD].mean().item())
     loss.backward()
     assert network.lstm.weight_ih.grad.any()
+
+
+def test_predicted_verbs_guide_the_training_captions_as_they_guide_new_ones():
+    network = network_of("saat", predicted_verbs=1.0)
+    batch = batch_of(videos_for(network))
+    in_use = network.encode(batch.videos)["verb"][batch.video_index]
+    guided, triple_loss = network.encode_captions(batch)
+    torch.testing.assert_close(guided["verb"], in_use)
+
+    network.spec = replace(network.spec, predicted_verbs=0.0)
+    by_labels, same_loss = network.encode_captions(batch)
+    assert not torch.equal(by_labels["verb"], in_use) and triple_loss == same_loss
