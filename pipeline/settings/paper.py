@@ -117,7 +117,8 @@ BY_FORMAT: dict[str, Values] = {
     "mpii-md": {"cam-rnn.motion_backbone": "none"},
     "flickr8k": {
         f"{name}.{key}": value for name in ("sat-soft", "sat-hard") for key, value in ON_FLICKR8K.items()
-    },
+    }
+    | {"sat-soft.epochs": 5},
 }
 
 
