@@ -86,12 +86,9 @@ def choose_device(name: str = "auto") -> torch.device:
 
 def autocast_dtype(device: torch.device, width: int) -> torch.dtype | None:
     """Return the type in which a network of this width trains in mixed precision, or None for float32."""
-    if (
-        device.type == "cpu"
-        and width >= MIN_BFLOAT16_WIDTH
-        and torch.cpu.get_capabilities().get("avx512_bf16")
-    ):
-        return torch.bfloat16
+    if device.type == "cpu":
+        has_bfloat16 = torch.cpu.get_capabilities().get("avx512_bf16")
+        return torch.bfloat16 if has_bfloat16 and width >= MIN_BFLOAT16_WIDTH else None
     if device.type != "cuda":
         return None
     with torch.cuda.device(device):  # is_bf16_supported describes the current device.

@@ -30,14 +30,13 @@ SHOW_ATTEND_TELL: Values = {
     "clip_norm": 0,
     "length_penalty": 0,
 }
-# All but the width are ours, so that it ends on a CPU. The paper's RMSProp needs many times the epochs.
+# All but the width are ours, so that it ends on a CPU. The paper's RMSProp learns more slowly.
 ON_FLICKR8K: Values = {
     "width": 1000,
     "standardise": True,
     "learning_rate": 1e-3,
     "halve_every": 3,
     "averaging": 1,
-    "epochs": 7,
     "mixed_precision": True,
 }
 
@@ -116,9 +115,9 @@ BY_FORMAT: dict[str, Values] = {
     "charades": {"cam-rnn.motion_backbone": "none"},
     "mpii-md": {"cam-rnn.motion_backbone": "none"},
     "flickr8k": {
-        f"{name}.{key}": value for name in ("sat-soft", "sat-hard") for key, value in ON_FLICKR8K.items()
-    }
-    | {"sat-soft.epochs": 5},
+        **{f"sat-soft.{key}": value for key, value in {**ON_FLICKR8K, "epochs": 5}.items()},
+        **{f"sat-hard.{key}": value for key, value in {**ON_FLICKR8K, "epochs": 7}.items()},
+    },
 }
 
 
