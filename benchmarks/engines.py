@@ -13,7 +13,6 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from benchmarks.turns import cpu_name
 from models.backbones.family import build_network
 from models.backbones.network import load_backbone
 from models.backbones.weights import fetch_backbone
@@ -21,6 +20,7 @@ from models.captioners.spec import Stream
 from pipeline.features.engine_choice import choose_engine
 from pipeline.features.engines import Engine, EngineOptions, TorchEngine
 from pipeline.features.recipes import Recipe
+from pipeline.upkeep.cpu import cpu_name
 
 GFLOP_A_FRAME = 8.2
 FRAMES, BATCH = 16, 4

@@ -17,7 +17,8 @@ from unittest.mock import patch
 import torch
 
 from models.captioners.batch import Caption
-from pipeline.captioning import TrainedModel, load_model
+from pipeline.captioning import load_model
+from pipeline.captioning.model import TrainedModel
 from pipeline.decoding.views import Samples, Source
 from tasks.commands.files import find_files
 

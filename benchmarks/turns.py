@@ -1,7 +1,5 @@
 """Timing whole processes by turns, so that a shared machine's changes of speed fall on all alike."""
 
-import platform
-import re
 import statistics
 import subprocess
 import sys
@@ -10,20 +8,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from pipeline.runtime.processes import cores
+from pipeline.upkeep.cpu import cpu_name
 
 BIN = Path(sys.executable).parent
 STOCK = [sys.executable, "-P", Path(__file__).absolute().with_name("stock.py")]
-
-
-def cpu_name() -> str:
-    """With the instructions that decide what int8 gains."""
-    if not (file := Path("/proc/cpuinfo")).exists():
-        return f"{platform.processor()}, {cores()} cores"
-    text = file.read_text()
-    name = next(iter(re.findall(r"model name\s*: (.*)", text)), platform.machine())
-    extras = sorted(set(re.findall(r"\b(?:avx2|avx512f|avx512_vnni|avx_vnni|amx_int8)\b", text)))
-    return f"{name} ({', '.join(extras)}{'' if 'vnni' in text else '; no VNNI'}), {cores()} cores"
 
 
 def output_of(command: Sequence[object], **options: Any) -> str:

@@ -79,6 +79,7 @@ def server_workload(stage: ReadsCorpus, spec: ServerSpec, split: str = "") -> Wo
 
 class CaptionsStage(ReadsCorpus):
     command, subdirectory, version = "CaptionFiles", "captions", files.VERSION
+    priority = 6  # It runs before the index's store for grounding, whose frames it then decodes with its own.
 
     def label(self) -> str:
         return self.config.file_captioner.captioner

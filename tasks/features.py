@@ -139,7 +139,8 @@ class ExtractionStage(StoreStage):
     def settings(self) -> dict[str, object]:
         source = self.recipe if self.spec.uses_model else self.config.settings.general
         precision = recipes.precision_for(self.stream.backbone, source.precision)
-        return {**asdict(self.stream), "decoder": source.decoder, "precision": precision}
+        stream = {name: value for name, value in asdict(self.stream).items() if value or name != "merging"}
+        return {**stream, "decoder": source.decoder, "precision": precision}
 
     def inputs(self) -> list[Part]:
         items = (

@@ -42,10 +42,12 @@ class PredictionStage(CaptionerStage):
 
     def make(self, folder: Path) -> Outcome:
         from pipeline.captioning.stored import StoreCaptioner
+        from pipeline.features.engines import EngineOptions
 
         stores = {name: store.folder for name, store in self.stores().items()}
-        card, device = self.model.card, self.config.settings.general.device
-        captioner = StoreCaptioner(self.spec, card.folder, stores, card.pretrained, device)
+        card, general = self.model.card, self.config.settings.general
+        precision = EngineOptions.for_stage(general).precision_for(card.precision)
+        captioner = StoreCaptioner(self.spec, card.folder, stores, card.pretrained, general.device, precision)
         variants = {variant: self.phases()[phase].folder for variant, phase in self.spec.variants().items()}
         work = partial(predict, captioner, variants, self.corpus, folder)
         return self.execute("train", work, progress=lambda: sorted(folder.glob(f"{SHARDS}/*/*")))

@@ -15,7 +15,7 @@ from pipeline.corpus.user_files import UserFiles, bytes_of, files_at
 from pipeline.features.recipes import folder_name
 from pipeline.features.weights import check_obtainable, fetch_weights, is_downloaded
 from pipeline.grounding.query_bank import QUERY_BANK
-from pipeline.grounding.text_encoder import write_text_encoder
+from pipeline.grounding.text_export import write_text_encoder
 from pipeline.planning.config import RunConfig
 from pipeline.planning.costs import Workload
 from pipeline.planning.flags import Purpose

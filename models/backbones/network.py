@@ -75,14 +75,14 @@ class Backbone(nn.Module):
         )
 
 
-def load_backbone(folder: Path) -> Backbone:
+def load_backbone(folder: Path, merging: float = 0.0) -> Backbone:
     """Rebuild, on the CPU and with no download, the backbone that `fetch_backbone` wrote into `folder`."""
     card = BackboneCard.load(folder)
     try:
         tensors = load_file(card.checked_weights(folder))
     except (OSError, SafetensorError) as error:
         raise ModelError(f"{folder} does not hold a complete backbone ({error}). {HOW_TO_FIX}") from error
-    network = build_network(replace(find_backbone(card.name), folder=folder))
+    network = build_network(replace(find_backbone(card.name), folder=folder, merging=merging))
     blanks = without_counters(network.body.state_dict())
     if faults := differences(tensors, blanks):
         raise ModelError(f"The weights in {folder} do not fit {card.name}: {faults}. {HOW_TO_FIX}")

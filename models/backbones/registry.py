@@ -32,6 +32,7 @@ class BackboneSpec:
     has_language: bool = False  # This is true for the vision half of a vision-language model.
     folder: Path | None = None  # This is set to the fetched backbone's folder, once that is known.
     has_int8: bool = False  # Without it, precision=int8 leaves the backbone in float32.
+    merging: float = 0.0  # This is set as a vision half is loaded, to the share of patches that it merges.
 
     @property
     def needs_weights(self) -> bool:

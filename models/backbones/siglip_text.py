@@ -10,7 +10,7 @@ from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 
 from models.backbones.checkpoints import differences, rename_keys
-from models.backbones.families.siglip import timm_names
+from models.backbones.siglip_names import timm_names
 from models.errors import ModelError
 from models.tensors import Tensors
 

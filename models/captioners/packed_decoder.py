@@ -10,7 +10,6 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 from torch.nn import functional
-from transformers import DynamicCache
 
 from models.captioners import vlm_sentences as sentences
 from models.captioners.batch import END, START, UNKNOWN, Caption, State
@@ -30,7 +29,8 @@ class SentenceStop:
         def describe(piece: str) -> tuple[bool, bool, bool, int]:
             is_mark = sentences.FINAL_MARK.fullmatch(piece.lstrip("\"'”’)")) is not None
             is_start = piece[:1] == "\n" or (piece[:1] == " " and piece[1:2].isupper())
-            quotes = sum(1 if quote[1] else -1 for quote in sentences.QUOTE.finditer(f"a{piece}"))
+            marks = () if piece.lstrip().isalnum() else sentences.QUOTE.finditer(f"a{piece}")
+            quotes = sum(1 if quote[1] else -1 for quote in marks)
             return is_mark, is_start, sentences.may_end_abbreviation(piece), quotes
 
         columns = zip(*map(describe, pieces), strict=True)
@@ -46,14 +46,14 @@ class SentenceStop:
         return has_ended[:, None] & self.is_start, {"quote_depth": depth, "previous": tokens}
 
 
-sentence_stop = lru_cache(maxsize=1)(SentenceStop)  # Describing every token takes about a second.
+sentence_stop = lru_cache(maxsize=1)(SentenceStop)  # Describing every token takes longer than a caption.
 
 
 class PackedDecoder:
     """With `one_sentence`, a caption is the first sentence of the model's answer."""
 
     def __init__(self, language: LanguageModel, one_sentence: bool) -> None:
-        pieces, device = language.pieces, language.model.device
+        pieces, device = language.pieces, language.device
         self.language, self.stop = language, sentence_stop(pieces, device) if one_sentence else None
         self.is_end = torch.arange(len(pieces), device=device) == language.end
         self.is_special = torch.tensor([not piece for piece in pieces], device=device)
@@ -67,7 +67,7 @@ class PackedDecoder:
         A prefix may end in several prompts, which do not see one another and each get a row. `branches` is
         then a mask (prompt, token) of the tokens that belong with each.
         """
-        prefix, is_real, self.cache = prefix[:, :-1], is_real[:, :-1], DynamicCache()
+        prefix, is_real, self.cache = prefix[:, :-1], is_real[:, :-1], self.language.new_cache()
         branches = torch.ones_like(is_real[:1]) if branches is None else branches[:, :-1]
         in_one_branch = (branches[:, :, None] & branches[:, None]).any(0)
         mask = (is_real[:, None] & in_one_branch).tril()

@@ -70,6 +70,7 @@ class Stream:
     clip_frames: int = 0  # 0, here and below, is what the weights were trained with
     clip_stride: int = 0
     clip_rate: float = 0.0
+    merging: float = 0.0  # The share of a frame's patches that a vision half merges with similar ones.
 
 
 # SigLIP's embeddings of frames, which the index searches and which captions are grounded in.

@@ -4,7 +4,7 @@ A video's prefix is its frames' tokens and the prompt, in the family's chat temp
 however many captions follow it: they are packed into one sequence, in which each sees the prefix and itself.
 """
 
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, Self
 
@@ -39,14 +39,22 @@ def has_bfloat16(device: torch.device) -> bool:
         return torch.cuda.is_bf16_supported(including_emulation=False)
 
 
+def _trainable_language(spec: VlmSpec, dims: Dims) -> LanguageModel:
+    from models.captioners.torch_language_model import TorchLanguageModel  # The import takes seconds.
+
+    language = TorchLanguageModel(spec.family, dims.pretrained[spec.family])
+    if spec.epochs:
+        language.add_adapter(spec.rank)
+    return language
+
+
 class Vlm(Captioner):
     spec: VlmSpec
 
-    def __init__(self, spec: VlmSpec, dims: Dims) -> None:
+    def __init__(self, spec: VlmSpec, dims: Dims, exported: LanguageModel | None = None) -> None:
+        """`exported` takes the place of the language half in PyTorch. It can only generate."""
         super().__init__(spec, dims)
-        self.language = LanguageModel(spec.family, dims.pretrained[spec.family])
-        if spec.epochs:
-            self.language.add_adapter(spec.rank)
+        self.language: Any = exported or _trainable_language(spec, dims)
 
     @classmethod
     def load(cls, spec: Any, dims: Dims, folder: Path) -> Self:
@@ -77,7 +85,7 @@ class Vlm(Captioner):
 
     def free_tokens(self, is_real: Tensor) -> list[int]:
         """Return how much of the context is left for each video's caption, given the mask of its prefix."""
-        context, lengths = self.language.model.config.max_position_embeddings, is_real.sum(1).tolist()
+        context, lengths = self.language.context, is_real.sum(1).tolist()
         if context - max(lengths) < min(self.spec.max_tokens, MIN_CAPTION_TOKENS):
             raise ModelError(
                 f"The frames and the prompt take {max(lengths):,} of the {context:,} tokens in the language "
@@ -190,12 +198,8 @@ class Vlm(Captioner):
         size = max(1, BATCH_TOKENS[device.type] // video_tokens)
 
         captions: list[list[Caption]] = []
-        with ExitStack() as stack:
-            if self.uses_bfloat16(device):
-                stack.enter_context(self.language.frozen_weights_in(torch.bfloat16))
-            if self.variant == ZERO_SHOT:
-                stack.enter_context(self.language.without_adapter())
-            stack.enter_context(self.autocast(device))
+        with_adapter = self.variant != ZERO_SHOT
+        with self.language.generating(with_adapter, self.uses_bfloat16(device)), self.autocast(device):
             for embeddings, mask in zip(prefix.split(size), is_real.split(size), strict=True):
                 captions += self.decode(decoder, embeddings, mask, options, branches)
         return captions

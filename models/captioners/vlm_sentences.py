@@ -14,6 +14,8 @@ ABBREVIATIONS = (  # noqa: SIM905
     "jan feb mar apr jun jul aug sep sept oct nov dec"
 ).split()
 LOWER_CASE_ABBREVIATIONS = ["al", "approx", "ca", "esp", "est", "etc", "feat", "incl", "no", "oz", "vol"]
+ALL_ABBREVIATIONS = {*TITLES, *ABBREVIATIONS, *LOWER_CASE_ABBREVIATIONS}
+ABBREVIATION_ENDINGS = {word[start:] for word in ALL_ABBREVIATIONS for start in range(len(word))}
 TITLE_CONNECTIVES = ("a", "an", "and", "at", "by", "for", "in", "of", "on", "the", "to", "vs", "with")
 # An initial, letters with periods between them ("U.S", "Ph.D"), or a word with no vowel ("Blvd", "vs").
 SHORT_FORM = re.compile(
@@ -80,10 +82,9 @@ def may_end_abbreviation(piece: str) -> bool:
         return False
     if letters.isdigit() or SHORT_FORM.fullmatch(letters):
         return True
-    words = TITLES + ABBREVIATIONS + LOWER_CASE_ABBREVIATIONS
     if piece[0] == " ":
-        return letters in (LOWER_CASE_ABBREVIATIONS if piece.islower() else words)
-    return any(word.endswith(letters) for word in words)
+        return letters in (LOWER_CASE_ABBREVIATIONS if piece.islower() else ALL_ABBREVIATIONS)
+    return letters in ABBREVIATION_ENDINGS
 
 
 def shorten(text: str, limit: int) -> str:

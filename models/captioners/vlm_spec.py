@@ -60,6 +60,9 @@ class VlmSpec(Spec):
         most=MAX_SAMPLES,
     )
     frame_rate: float = setting(0.0, "Frames a second; 0 spaces the frames evenly", most=MAX_RATE)
+    merging: float = setting(
+        0.5, "Share of a frame's patches that are merged with similar ones, for speed; 0 is none", most=0.75
+    )
     prompt: str = setting(
         "",
         "What the model is asked; empty asks for one short sentence",
@@ -86,6 +89,9 @@ class VlmSpec(Spec):
         phase=MBR_PHASE,
         most=100,
     )
+    grounding_frames: int = setting(
+        2, "Most frames that the choice by grounding looks at", phase=MBR_PHASE, least=1, most=MAX_SAMPLES
+    )
 
     def __post_init__(self) -> None:
         if not self.epochs:  # Settings that have no effect must not change the fingerprint.
@@ -100,6 +106,10 @@ class VlmSpec(Spec):
         # A token holds at least one byte, and the chat template may put a space before the caption.
         return replace(self, max_tokens=self.max_tokens or max(MIN_TOKEN_LIMIT, longest.utf8_bytes + 1))
 
+    def untrained(self) -> Self:
+        """Return the settings of the model as it was pretrained, which has no adapter and so no rank."""
+        return replace(self, epochs=0, rank=VlmSpec.rank)
+
     # `model` says only where the backbone's weights come from. They count by their content.
     def as_dict(self) -> dict[str, Any]:
         return {name: value for name, value in super().as_dict().items() if name != "model"}
@@ -108,8 +118,9 @@ class VlmSpec(Spec):
         return {name: value for name, value in super().values_for(phases).items() if name != "model"}
 
     def inputs(self) -> dict[str, Stream]:
-        frames = {"frames": Stream(self.family, "grid", self.frames, self.frame_rate)}
-        return frames | ({EMBEDDINGS: EMBEDDING_STREAM} if self.is_grounded else {})
+        frames = {"frames": Stream(self.family, "grid", self.frames, self.frame_rate, merging=self.merging)}
+        embeddings = replace(EMBEDDING_STREAM, count=self.grounding_frames)
+        return frames | ({EMBEDDINGS: embeddings} if self.is_grounded else {})
 
     @property
     def is_grounded(self) -> bool:
@@ -142,6 +153,8 @@ class VlmSpec(Spec):
             remarks |= no_effect("beam_size length_penalty", "grounding chooses among greedy answers")
         if self.grounding_weight and not self.is_grounded:
             remarks |= no_effect("grounding_weight", "beam search gives only one candidate")
+        if not self.is_grounded:
+            remarks |= no_effect("grounding_frames", "grounding chooses no caption")
         return remarks
 
     def check(self) -> str:

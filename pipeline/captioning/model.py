@@ -14,7 +14,7 @@ import numpy as np
 from models.captioners.batch import Caption, Videos
 from models.errors import suggest
 from pipeline.captioning.clips import MediaClip, naming
-from pipeline.captioning.files import SMALL_BATCH, check_reads_files
+from pipeline.captioning.files import SMALL_BATCH
 from pipeline.decoding.errors import DecodeError
 from pipeline.decoding.process import DecoderProcess
 from pipeline.decoding.views import Samples, Source
@@ -24,26 +24,18 @@ from pipeline.features.frames import Decoded, decode_ahead
 from pipeline.features.recipes import Recipe
 from pipeline.features.splits import as_features, one_hot
 from pipeline.features.store import Row
-from pipeline.runtime.devices import AdaptiveBatch, choose_device, move_to_device
+from pipeline.runtime.devices import AdaptiveBatch, choose_device
 from pipeline.runtime.errors import PipelineError
 from pipeline.settings.general import General
-from pipeline.settings.plugins import load_typed
-from pipeline.settings.presets import INT8
-from pipeline.settings.resolve import resolve
-from pipeline.settings.values import parse_assignments
 from pipeline.storage.files import digest
 from pipeline.trained.datastore import load_datastore
 from pipeline.trained.folder import (
     ModelCard,
-    check_model,
     model_digests,
-    read_model,
     text_tower_folder,
-    with_prompt,
 )
 from pipeline.trained.generation import generate_captions, in_batches
-from pipeline.trained.networks import load_network
-from pipeline.trained.pretrained import cached_pretrained
+from pipeline.trained.networks import load_for_captioning
 from pipeline.trained.reranking import load_reranker
 
 Inputs = dict[str, Samples]  # The pixels of one video, by the name of the network's input.
@@ -55,15 +47,14 @@ log = logging.getLogger("reelcap")
 class TrainedModel:
     """A captioner with its backbones. It samples and preprocesses as its training did."""
 
-    def __init__(
-        self, folder: Path | str | ModelCard, device: str = "auto", options: EngineOptions | None = None
-    ) -> None:
-        self.card = card = folder if isinstance(folder, ModelCard) else read_model(Path(folder).expanduser())
-        check_reads_files(card)
-        check_model(card)
+    def __init__(self, card: ModelCard, device: str = "auto", options: EngineOptions | None = None) -> None:
+        """Use `load_model`, which checks the model's files first."""
+        self.card = card
         self.device = choose_device(device)
-        self.network, self.metadata = load_network(card.spec, card.folder, card.pretrained)
-        move_to_device(self.network, self.device, "the captioner")
+        options = options or EngineOptions()
+        self.network, self.metadata = load_for_captioning(
+            card.spec, card.folder, card.pretrained, self.device, options.precision_for(card.precision)
+        )
         self.datastore = load_datastore(card.spec, card.folder)
         self.reranker = load_reranker(card.spec, text_tower_folder(card.folder))
         # On most CPUs half precision is several times slower, and float32 is what it approximates.
@@ -73,7 +64,7 @@ class TrainedModel:
         self.streams = card.spec.inputs()
         self.recipes = {name: card.recipe(stream, self.precision) for name, stream in self.streams.items()}
         self.views = {name: recipe.view for name, recipe in self.recipes.items()}
-        self.extractor = Extractor(self.recipes.values(), self.device, options or EngineOptions())
+        self.extractor = Extractor(self.recipes.values(), self.device, options)
         self.decoder = DecoderProcess(card.decoder)
         self.warning = card.warning
         if self.warning:
@@ -206,33 +197,3 @@ class TrainedModel:
             )
         categories = one_hot([category for _, category in videos], self.metadata.categories)
         return Videos(inputs, categories.to(self.device))
-
-
-def find_model(folder: Path | str | None, prompt: str = "", settings: str = "") -> ModelCard:
-    """Return the model in a folder, or else the pretrained captioner. `settings` are as for --set."""
-    if folder is None:
-        return with_prompt(cached_pretrained(resolve({"--set": parse_assignments(settings)}, INT8)), prompt)
-    if settings:
-        raise PipelineError(
-            f"The model in {folder} has its own settings. Give a model or settings, not both."
-        )
-    return with_prompt(read_model(Path(folder).expanduser()), prompt)
-
-
-def load_model(
-    folder: Path | str | None = None,
-    device: str = "auto",
-    captioner: str = "",
-    backbone: str = "",
-    *,
-    prompt: str = "",
-    settings: str = "",
-) -> TrainedModel:
-    """Open a model's folder, such as work/models/vlm, or else the pretrained captioner, to caption files.
-
-    `captioner` and `backbone` give, as module:Class, any plug-ins that it needs and that are not installed.
-    `prompt` asks a vision-language model for something other than one short sentence. `settings` are those
-    of the pretrained captioner, as in "vlm.frames=4,vlm.model=FOLDER".
-    """
-    load_typed(captioner=captioner, backbone=backbone)
-    return TrainedModel(find_model(folder, prompt, settings), device)

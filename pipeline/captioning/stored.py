@@ -10,12 +10,12 @@ from models.captioners.interface import Captioner
 from models.captioners.spec import ZERO_SHOT, Spec
 from pipeline.executors.worker_cache import worker_cached
 from pipeline.features.splits import Split
-from pipeline.runtime.devices import AdaptiveBatch, choose_device, move_to_device
+from pipeline.runtime.devices import AdaptiveBatch, choose_device
 from pipeline.trained.datastore import Datastore, load_datastore
 from pipeline.trained.folder import text_tower_folder
 from pipeline.trained.generation import caption_split
 from pipeline.trained.metadata import Metadata
-from pipeline.trained.networks import load_network
+from pipeline.trained.networks import load_for_captioning
 from pipeline.trained.reranking import Reranker, load_reranker
 
 
@@ -28,6 +28,7 @@ class StoreCaptioner:
     stores: Mapping[str, Path]  # The keys are the names of the network's inputs.
     pretrained: Mapping[str, Path]  # The folders of the backbones that the network itself reads.
     device: str
+    precision: str = "float32"
     cpu_batch_size: int = 0  # If this is set, it replaces the spec's `search_batch` on a CPU.
     fingerprint: str = ""  # It tells apart the models that a long-lived worker finds in one folder.
     variant: str = ""
@@ -48,7 +49,9 @@ class StoreCaptioner:
                 yield {"caption": caption.text, **caption.notes}
 
     def _load(self) -> tuple[Captioner, Metadata, Datastore | None, Reranker | None]:
-        network, metadata = load_network(self.spec, self.variant_weights or self.model, self.pretrained)
-        move_to_device(network, choose_device(self.device), "the captioner").variant = self.variant
+        weights, device = self.variant_weights or self.model, choose_device(self.device)
+        network, metadata = load_for_captioning(
+            self.spec, weights, self.pretrained, device, self.precision, self.variant
+        )
         datastore = None if self.variant == ZERO_SHOT else load_datastore(self.spec, self.model)
         return network, metadata, datastore, load_reranker(self.spec, text_tower_folder(self.model))

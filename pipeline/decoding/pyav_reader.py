@@ -89,6 +89,16 @@ class PyAVPicture:
         return (255 * values).round().clip(0, 255).astype(np.uint8)
 
 
+def _marks_unreferenced_frames(codec: VideoCodecContext) -> bool:
+    """Return whether nothing depends on a frame that the stream calls a non-reference frame.
+
+    In HEVC a higher temporal layer may refer to one, so the stream's hvcC record has to state a single layer.
+    """
+    record = codec.extradata or b""
+    has_one_layer = len(record) > 21 and record[0] == 1 and record[21] >> 3 & 7 == 1
+    return codec.name == "h264" or (codec.name == "hevc" and has_one_layer)
+
+
 class PyAVReader:
     def __init__(self, path: Path, threads: int = 1) -> None:
         self._path = path
@@ -184,8 +194,7 @@ class PyAVReader:
 
     def _decode(self, packets: Iterator[av.Packet], wanted: set[int]) -> Iterator[av.VideoFrame]:
         codec = self._codec
-        # H.264 marks non-reference frames, so the unwanted ones among them can be skipped.
-        can_skip = self._index.in_display_order and codec.name == "h264"
+        can_skip = self._index.in_display_order and _marks_unreferenced_frames(codec)
         for packet in chain(packets, [None]):  # None flushes the frames that the decoder has buffered
             if packet is not None and packet.pts is not None:
                 self._furthest = packet.pts if self._furthest is None else max(self._furthest, packet.pts)

@@ -2,7 +2,7 @@
 
 from PIL import Image
 
-from pipeline.captioning import TrainedModel
+from pipeline.captioning.model import TrainedModel
 from pipeline.decoding.views import Source
 from pipeline.explain.drawing import page
 from pipeline.explain.heat_maps import heat_map_panel

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from pipeline.captioning import TrainedModel
+from pipeline.captioning.model import TrainedModel
 from pipeline.decoding.views import Samples, SoundView, Source, View
 from pipeline.runtime.errors import PipelineError
 

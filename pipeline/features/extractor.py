@@ -142,12 +142,12 @@ class Extractor:
     """Runs the backbones of some recipes. Each is loaded once, and has an engine for each of its views."""
 
     def __init__(self, recipes: Iterable[Recipe], device: torch.device, options: EngineOptions) -> None:
-        groups: dict[tuple[Path, View], list[Recipe]] = {}
+        groups: dict[tuple[Path, float, View], list[Recipe]] = {}
         for recipe in dict.fromkeys(recipes):
-            groups.setdefault((recipe.weights, recipe.view), []).append(recipe)
+            groups.setdefault((recipe.weights, recipe.stream.merging, recipe.view), []).append(recipe)
         load_once = cache(load_backbone)
         self.pad, self.passes = options.pad, []
-        for (_, view), group in groups.items():
+        for (*_, view), group in groups.items():
             engine = choose_engine(group[0], device, options, load_once)
             batch = AdaptiveBatch(options.batch_size or engine.batch_size(view), f"samples of {engine.name}")
             self.passes.append((engine, batch, group))

@@ -94,8 +94,8 @@ def decode_ahead(
 
     A missing file stops a stage, which saw it when it began, unless that is `missing_ok`.
     """
-    spare_cores = min(16, cores() - 1) if on_gpu else min(8, cores() // 2)
-    workers = settings.decoders or max(1, spare_cores)
+    # On a CPU the decoders share the cores with the backbone, and whichever is ahead waits for the other.
+    workers = settings.decoders or (max(1, min(16, cores() - 1)) if on_gpu else min(8, cores()))
     idle: SimpleQueue[DecoderProcess] = SimpleQueue()
 
     def decode(key: str, source: Source, views: Sequence[View]) -> tuple[str, Decoded]:

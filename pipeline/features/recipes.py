@@ -76,6 +76,7 @@ class Recipe:
             "decoder": self.decoder,
             "precision": self.precision,
             "version": VERSION,
+            **({"merging": self.stream.merging} if self.stream.merging else {}),
         }
 
     def cache(self, work_dir: Path) -> Path:

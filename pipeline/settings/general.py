@@ -16,7 +16,7 @@ class General:
     )
     precision: str = setting(
         "float32",
-        "Precision of feature extraction: float32, float16, bfloat16 or int8",
+        "Precision of feature extraction: float32, float16, bfloat16, or int8, in which vlm writes too",
         choices=("float32", "float16", "bfloat16", "int8"),
     )
     min_count: int = setting(0, "Minimum count of a vocabulary word; 0 chooses it to suit the corpus")
@@ -27,7 +27,9 @@ class General:
 
     device: str = setting("auto", "Device to compute on: auto, cpu, mps, cuda or cuda:1", form=DEVICE_FORM)
     engine: str = setting(
-        "auto", "Engine that runs backbones on a CPU: auto, torch or onnx", choices=("auto", "torch", "onnx")
+        "auto",
+        "Engine that runs pretrained networks on a CPU: auto, torch or onnx",
+        choices=("auto", "torch", "onnx"),
     )
     processes: int = setting(0, "Extraction processes on this machine; 0 means one per GPU", most=1024)
     decoders: int = setting(0, "Decoding processes; 0 chooses by the cores and the device", most=1024)

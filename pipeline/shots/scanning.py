@@ -50,7 +50,8 @@ class Shot:
 
 def scanning_decoder(settings: General) -> DecoderProcess:
     """Return a decoder for one video at a time, which therefore takes all the cores."""
-    return DecoderProcess(settings.decoder, settings.decode_timeout, min(cores(), MAX_THREADS))
+    threads = min(cores() + 1, MAX_THREADS)  # The spare one keeps them busy while a frame is being scaled.
+    return DecoderProcess(settings.decoder, settings.decode_timeout, threads)
 
 
 def find_shots(decoder: DecoderProcess, source: Source, cutting: Cutting) -> list[Shot]:

@@ -20,8 +20,12 @@ def digest(*values: Any) -> str:
 
 
 def file_digest(path: Path) -> str:
+    """Return the file's SHA-256. Reads are large, since each may have to wait for the GIL."""
+    checksum = hashlib.sha256()
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        while chunk := file.read(2**24):
+            checksum.update(chunk)
+    return checksum.hexdigest()
 
 
 def file_sizes(folder: Path) -> dict[str, int]:

@@ -8,7 +8,9 @@ import torch
 
 from models.captioners.batch import Dims
 from models.captioners.interface import Captioner, captioner_class
-from models.captioners.spec import Spec
+from models.captioners.spec import ZERO_SHOT, Spec
+from models.captioners.vlm_spec import VlmSpec
+from pipeline.runtime.devices import move_to_device
 from pipeline.trained.metadata import Metadata
 
 
@@ -49,3 +51,24 @@ def load_network(
     spec = spec.with_length_limit(metadata.longest_caption)
     with _seeded(spec):
         return captioner_class(spec).load(spec, _dims(metadata, pretrained or {}), folder).eval(), metadata
+
+
+def load_for_captioning(
+    spec: Spec,
+    folder: Path,
+    pretrained: Mapping[str, Path],
+    device: torch.device,
+    precision: str,
+    variant: str = "",
+) -> tuple[Captioner, Metadata]:
+    """Load a network that only generates onto the device. On a CPU, `vlm` computes in int8 if asked to."""
+    if isinstance(spec, VlmSpec) and device.type == "cpu" and precision == "int8":
+        from pipeline.trained.onnx_language import open_exported
+
+        metadata = Metadata.load(spec, folder)
+        limited, adapter = spec.with_length_limit(metadata.longest_caption), variant != ZERO_SHOT
+        if exported := open_exported(limited, _dims(metadata, pretrained), folder if adapter else None):
+            return exported.eval(), metadata
+    network, metadata = load_network(spec, folder, pretrained)
+    move_to_device(network, device, "the captioner").variant = variant
+    return network, metadata

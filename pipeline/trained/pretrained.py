@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from models.backbones.registry import find_backbone
 from models.captioners.spec import EMBEDDING_BACKBONE, EMBEDDINGS
 from models.captioners.vlm_spec import VlmSpec
 from pipeline.corpus.user_files import files_at
 from pipeline.features.weights import fetch_weights
-from pipeline.grounding.text_encoder import write_text_encoder
+from pipeline.grounding.text_export import write_text_encoder
 from pipeline.settings.presets import FINETUNE, PRESET_CAPTIONERS
 from pipeline.settings.resolve import Settings, check_together
 from pipeline.storage.files import digest
@@ -24,8 +24,7 @@ VERSION = 3  # Raise this when the same source would give another folder.
 
 
 def pretrained_card(settings: Settings, folder: Path) -> ModelCard:
-    untrained: dict[str, Any] = {"epochs": 0, "rank": VlmSpec.rank}  # The rank needs an adapter.
-    spec, general = replace(settings.captioners[CAPTIONER], **untrained), settings.general
+    spec, general = cast(VlmSpec, settings.captioners[CAPTIONER]).untrained(), settings.general
     check_together(CAPTIONER, spec)
     for stream in spec.inputs().values():
         settings.check_stream(stream, CAPTIONER)

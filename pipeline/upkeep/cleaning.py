@@ -14,11 +14,12 @@ from pipeline import upgrades
 from pipeline.cache.shards import LAST_COMMAND_FILE, MANIFEST_FILE, awaits_store, load_manifest, shards_in
 from pipeline.evaluation.published import RUN_FILE, RunFolder, read_run_file
 from pipeline.executors.config import JOBS
+from pipeline.features.export_cache import exports_folder, is_outdated
 from pipeline.retrieval.folders import INDEXES
 from pipeline.retrieval.published import IndexFolder
 from pipeline.runtime.errors import PipelineError
 from pipeline.storage.checksums import CHECKSUMS_FILE
-from pipeline.storage.locks import lock_of
+from pipeline.storage.locks import is_held, lock_of
 from pipeline.storage.outputs import RECORD_FILE, TOKEN_FILE, load_record, output_files
 from pipeline.storage.ownership import MARKER_FILE, is_marked, is_within, marked_name, names_in, remove_files
 from pipeline.upkeep.command_log import CommandLog, read_command_logs
@@ -99,6 +100,13 @@ def _scratch(work_dir: Path) -> Iterator[UnusedFiles]:
             yield UnusedFiles(folder, [*filter(re.compile(pattern).fullmatch, names_in(folder)), MARKER_FILE])
 
 
+def _outdated_exports() -> Iterator[UnusedFiles]:
+    """Exports are in the user's cache, which all work folders share. Any of them can be made again."""
+    for folder in _folders_in(exports_folder()):
+        if not is_held(lock_of(folder.with_name(_output_name(folder)))) and is_outdated(folder):
+            yield UnusedFiles(folder, _our_output_files(folder))
+
+
 def _newest_models(work_dir: Path) -> list[str]:
     """List each captioner's newest trained model."""
     models = [path.parent for path in work_dir.glob(f"trained/*/{RECORD_FILE}") if path.parent.suffix == ""]
@@ -164,7 +172,7 @@ def find_unused(work_dir: Path, keep_tokens: bool = False) -> list[UnusedFiles]:
             or f"{folder.parent.name}/{_output_name(folder)}" not in used
         ):
             found.append(UnusedFiles(folder, _our_output_files(folder)))
-    found += _scratch(work_dir)
+    found += [*_scratch(work_dir), *_outdated_exports()]
     # A command that has not finished has not yet recorded which shards it will read.
     if all(command_log.is_finished for command_log in command_logs):
         caches = _details(work_dir, used, "pool", "other_pools", *(["tokens"] if keep_tokens else []))

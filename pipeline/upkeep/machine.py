@@ -1,4 +1,4 @@
-"""The checks of `reelcap doctor`: the device, Java, the decoders and the downloaded weights."""
+"""The checks of `reelcap doctor`: the device, int8, Java, the decoders and the downloaded weights."""
 
 import sys
 from collections.abc import Iterator
@@ -15,12 +15,16 @@ from models.backbones.registry import BACKBONES
 from pipeline.decoding import DECODERS
 from pipeline.decoding.process import DecoderProcess
 from pipeline.decoding.views import Source, View
+from pipeline.features.onnx_export import ExportError, as_export_error
 from pipeline.features.weights import is_downloaded
 from pipeline.runtime.devices import ADVICE, find_device
 from pipeline.runtime.errors import PipelineError
 from pipeline.scoring.java import find_java
 from pipeline.scoring.tokenizers import tokenize_captions
 from pipeline.storage.outputs import read_record
+from pipeline.upkeep.cpu import cpu_name, layer_seconds
+
+LEAST_GAIN = 1.3  # If int8 is not this many times as fast, it is hardly worth its rounding.
 
 
 class Diagnosis(NamedTuple):
@@ -40,6 +44,18 @@ def check_device() -> Diagnosis:
     is_cuda = device.type == "cuda"
     name = torch.cuda.get_device_name(device) if is_cuda else f"{torch.get_num_threads()} threads"
     return Diagnosis("device", "ok", f"{device.type}, {name}; torch {torch.__version__}")
+
+
+def check_int8() -> Diagnosis:
+    try:
+        with as_export_error():
+            seconds = layer_seconds()
+    except ExportError as error:
+        return Diagnosis("int8", "absent", f"networks will run in PyTorch, since none exports ({error})")
+    int8, float32 = 1000 * seconds["int8"], 1000 * seconds["float32"]
+    timing = f"a layer takes {int8:.1f} ms, and {float32:.1f} ms in float32"
+    advice = ". That gains little, so consider precision=float32" if float32 < LEAST_GAIN * int8 else ""
+    return Diagnosis("int8", "ok", f"{timing}, on {cpu_name()}{advice}")
 
 
 def check_java() -> Diagnosis:
@@ -82,6 +98,7 @@ def check_weights(work_dir: Path) -> Iterator[Diagnosis]:
 def check_machine(work_dir: Path) -> Iterator[Diagnosis]:
     yield Diagnosis("reelcap", "ok", f"{version('reelcap')} on Python {sys.version.split()[0]}")
     yield check_device()
+    yield check_int8()
     yield check_java()
     yield from check_decoders()
     yield from check_weights(work_dir)

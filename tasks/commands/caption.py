@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from models.captioners.clip_spec import ClipSpec
+from pipeline.captioning import load_model
 from pipeline.captioning.clips import (
     ClipCaptioner,
     MediaClip,
@@ -30,7 +31,7 @@ from pipeline.settings.values import parse_assignments
 from tasks.commands.files import find_files, format_entry, print_line
 
 if TYPE_CHECKING:
-    from pipeline.captioning import TrainedModel
+    from pipeline.captioning.model import TrainedModel
 
 EXAMPLE = "reelcap caption holiday.mp4 --model work/models/vlm"
 USAGE = "FILE... [options]"
@@ -122,7 +123,6 @@ def open_clip_captioner(name: str, arguments: Namespace) -> ClipCaptioner:
 def open_model(arguments: Namespace) -> "TrainedModel":
     with cached_decoder(General()) as decoder:
         decoder.start()  # The decoder's process starts while torch is imported.
-    from pipeline.captioning import load_model
 
     plugins = ",".join(arguments.captioner), ",".join(arguments.backbone)
     model = load_model(

@@ -1,4 +1,4 @@
-"""Remove what is no longer in use from a work folder."""
+"""Remove what is no longer in use from a work folder, and old exports."""
 
 import sys
 from argparse import ArgumentParser, Namespace

@@ -1,4 +1,4 @@
-"""Check the device, Java, the decoders and the weights."""
+"""Check the device, int8, Java, the decoders and the weights."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path

@@ -1,6 +1,7 @@
 """Named runs, sweeps, seeds, starting from a model, and the maintenance commands."""
 
 import json
+import re
 from pathlib import Path
 from statistics import mean, stdev
 
@@ -94,6 +95,7 @@ def test_curves_go_to_tensorboard(tiny_run):
 def test_doctor_tries_the_decoders_and_finds_the_weights(tiny_run, reelcap):
     found = reelcap("doctor", "--work-dir", tiny_run.work, env={"PATH": "", "JAVA_HOME": ""}).stdout
     assert "pyav     ok" in found
+    assert re.search(r"int8     ok +a layer takes [\d.]+ ms, and [\d.]+ ms in float32, on .+ cores", found)
     assert "Java     absent" in found
     assert "cells, grey, inflated-resnet18, resnet18" in found
 

@@ -1,14 +1,14 @@
 """SmolVLM and SmolVLM2 (Marafioti et al., 2025): a SigLIP encoder, pixel shuffle and a linear connector."""
 
-from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
 from models.backbones.calibration import CalibrationPass
 from models.backbones.card import Preprocessing
 from models.backbones.checkpoints import Checkpoint, rename_keys
-from models.backbones.families.siglip import timm_names
 from models.backbones.int8 import FusedAttention
 from models.backbones.registry import BackboneSpec
+from models.backbones.siglip_names import timm_names
+from models.backbones.token_merging import assign_tokens, merge, unmerge
 from models.backbones.vision_language import ChatTemplate, VisionHalf
 from models.tensors import Tensors
 
@@ -27,6 +27,8 @@ class SmolVlm(VisionHalf):
     )
 
     def __init__(self, spec: BackboneSpec) -> None:
+        from timm.models.vision_transformer import VisionTransformer  # Reading `template` does without it.
+
         super().__init__(spec)
         vision, self.shuffle = self.config["vision_config"], self.config["scale_factor"]
         self.size, width = vision["image_size"], vision["hidden_size"]
@@ -61,8 +63,18 @@ class SmolVlm(VisionHalf):
     def unmet_need(self, frames: int, height: int, width: int) -> str:
         return "" if height == width == self.size else "the size that it was trained at"
 
+    def encode(self, images: Tensor) -> Tensor:
+        body = self.body
+        if not self.spec.merging:
+            return body.forward_features(images)
+        first = len(body.blocks) // 2  # These blocks see every patch, since earlier merging loses far more.
+        patches = body.blocks[:first](body.patch_embed(images) + body.pos_embed)
+        side = body.patch_embed.grid_size[0]
+        assignment = assign_tokens(body.blocks[first].norm1(patches), side, self.spec.merging)
+        return unmerge(body.norm(body.blocks[first:](merge(patches, assignment))), assignment)
+
     def forward(self, images: Tensor) -> dict[str, Tensor]:
-        patches = self.body.forward_features(images)  # (batch, row * column, width)
+        patches = self.encode(images)  # (batch, row * column, width)
         side = self.body.patch_embed.grid_size[0] // self.shuffle
         # Pixel shuffle: each square of patches becomes one token, with their features side by side.
         squares = patches.unflatten(1, (side, self.shuffle, side, self.shuffle)).transpose(2, 3).flatten(3)

@@ -12,13 +12,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from models.backbones.network import load_backbone
 from models.backbones.sizes import check_context, sample_bytes
 from models.backbones.weights import fetch_backbone
-from models.captioners import language_model
+from models.captioners import torch_language_model
 from models.captioners.batch import END, Batch, Dims, Features, Videos, take
 from models.captioners.interface import GenerationOptions
 from models.captioners.packed_decoder import FIRST_WORD, PackedDecoder
 from models.captioners.spec import ZERO_SHOT
 from models.captioners.vlm import SECOND_PROMPT, Vlm
-from models.captioners.vlm_sentences import is_label, sentence_ends, shorten
 from models.captioners.vlm_spec import VlmSpec
 from models.errors import ModelError
 from tests.tiny_vlm import SIDE, TOKENS, WIDTH, write_checkpoint
@@ -167,59 +166,6 @@ def test_zero_shot_ends_with_its_first_sentence_unless_it_is_asked_something(fet
         assert written(teacher, videos) == written(teacher, videos, temperatures=[0.1]) == [[expected]]
 
 
-@pytest.mark.parametrize(
-    "marked",
-    [
-        "Prof. Ito meets Lt. Col. J. R. Smith Jr. at St. Anne's, Mt. Hope.| They talk.|",
-        "At 9 a.m. Monday the U.S. Army paid $3.50, i.e. 1,000 yen, on example.com.| Why?|",
-        "She lives in the U.S.| The flag is on a TV.| Behind it is No. 5, approx. 3 m tall.|",
-        "DR. LEE VS. MR. HE is shown (see Fig. 2. It is red).| It's a dog's.| Wow!|",
-        'A sign says "Stop. Go back" and "Wait."| A 12" pizza is hot.| He says "Hi!" and leaves.|',
-        "There are two:\n1. A cat.|\n2. A dog.| A third",
-        "a man sings.| a dog barks.| a",
-        "他说：“好。走吧。”|然后走了。|猫在睡觉！|狗",
-        "यह बिल्ली है।| هل هذا قط؟| Это А. С. Пушкин.| Он",
-    ],
-)
-def test_sentence_ends(marked):
-    text = marked.replace("|", "") + " "
-    assert list(sentence_ends(text)) == [
-        len(marked[:at].replace("|", "")) for at, c in enumerate(marked) if c == "|"
-    ]
-
-
-@pytest.mark.parametrize(
-    ("marked", "expected"),
-    [
-        ("One falls. Two rise. Three| fall", "One falls. Two rise."),
-        ("One falls. Two rise.| Three", "One falls. Two rise."),
-        ("One falls. It costs 3.|5", "One falls."),
-        ("He greets Mrs.| Ray", "He greets Mrs."),
-        ("A man skate|boards", "A man"),
-        ("A man, tall,| and", "A man, tall"),
-        ("A man skates|.", "A man skates"),
-        ("Skate|boards", "Skate"),
-        ("iPhone 在桌|子上", "iPhone 在桌"),
-    ],
-)
-def test_a_long_answer_ends_at_a_sentence_or_else_at_a_word(marked, expected):
-    assert shorten(marked.replace("|", ""), marked.index("|")) == expected
-
-
-@pytest.mark.parametrize(
-    "text", ["St. Anne's Hall.", "Prof. Kim, Head of the Lab.", "SALE 50% OFF.", "Live news."]
-)
-def test_a_name_or_a_title_is_a_label(text):
-    assert is_label(text)
-
-
-@pytest.mark.parametrize(
-    "text", ["Dr. Li speaks.", 'A sign says "CUBA".', "Dogs are playing.", "猫在睡觉。", ""]
-)
-def test_a_sentence_is_not_a_label(text):
-    assert not is_label(text)
-
-
 def test_only_the_videos_that_got_a_label_are_asked_again(fetched):
     network, videos = network_of(fetched, prompt="", max_tokens=50), videos_of([1, 1])
     network.language.model.requires_grad_(True)
@@ -317,14 +263,14 @@ def test_cudnn_attention_is_off_in_training_and_in_generation(fetched):
 )
 def test_mps_avoids_fused_attention_on_an_old_torch(monkeypatch, device, version, attention):
     monkeypatch.setattr(torch, "__version__", TorchVersion(version))
-    assert language_model.attention_for(torch.device(device)) == attention
+    assert torch_language_model.attention_for(torch.device(device)) == attention
 
 
 def test_eager_attention_gives_the_same_loss_and_captions(fetched, monkeypatch):
     network, videos = network_of(fetched), videos_of([1, 3])
     batch = batch_of(videos, CAPTIONS, [1, 0, 1, 1])
     loss, captions = network(batch), written(network, videos, beam_size=3)
-    monkeypatch.setattr(language_model, "attention_for", lambda device: "eager")
+    monkeypatch.setattr(torch_language_model, "attention_for", lambda device: "eager")
     monkeypatch.setattr(functional, "scaled_dot_product_attention", None)
     torch.testing.assert_close(network(batch), loss)
     assert written(network, videos, beam_size=3) == captions

@@ -69,7 +69,7 @@ def test_a_cpu_extracts_in_float32_whatever_the_model_was_trained_with(
     picknet, grey_video, monkeypatch, precision
 ):
     card, source = replace(picknet.card, precision=precision), Source(str(grey_video([40, 120])))
-    monkeypatch.setattr("pipeline.captioning.model.read_model", lambda _: card)
+    monkeypatch.setattr("pipeline.captioning.loading.read_model", lambda _: card)
     with load_model(card.folder, "cpu") as halved:
         found, expected = (
             next(opened.extract([{"2d": opened.decode(source)["2d"]}]))["2d"] for opened in (halved, picknet)

@@ -1,6 +1,7 @@
 """What holds whichever decoder is chosen."""
 
 import csv
+from contextlib import closing
 from fractions import Fraction
 
 import av
@@ -10,11 +11,13 @@ from PIL import Image
 
 from benchmarks.footage import remux
 from pipeline.decoding.process import DecoderProcess
+from pipeline.decoding.pyav_reader import PyAVReader
 from pipeline.decoding.views import Source, View
 from tests.pipeline.decoding import clips
 from tests.pipeline.decoding.clips import CORNERS, OPEN_GOP, number_view, numbered, numbers_in, write_video
 
 QUICK_HEVC = {"preset": "ultrafast", "x265-params": "keyint=12:log-level=none"}
+LAYERED_HEVC = {"preset": "ultrafast", "x265-params": "temporal-layers=3:log-level=none"}
 QUICK_VPX = {"deadline": "realtime", "cpu-used": "8"}
 
 # A file's name, how it is written, and whether decord reads it itself rather than handing it to PyAV.
@@ -31,6 +34,7 @@ KINDS = {
     "open-gop.avi": ({"options": OPEN_GOP}, True),
     "interlaced.ts": ({"options": {"x264-params": "keyint=12:tff=1"}}, False),
     "hevc.mp4": ({"codec": "libx265", "options": QUICK_HEVC}, True),
+    "layered-hevc.mp4": ({"codec": "libx265", "options": LAYERED_HEVC}, True),
     "xvid.avi": ({"codec": "mpeg4", "max_b_frames": 2}, True),
     "flash.flv": ({}, True),
     "windows.wmv": ({"codec": "wmv2"}, False),
@@ -57,6 +61,22 @@ def test_every_kind_of_file_gives_the_frames_asked_for(decoder, decoder_name, tm
     assert sparse.times[:, 0] == pytest.approx(np.array([10, 30, 50]) / rate, abs=1e-3)
     assert decoder.duration(source) == pytest.approx(60 / rate, abs=2e-3)
     assert sparse.decoder == (decoder_name if decord_reads_it else "pyav")
+
+
+@pytest.mark.parametrize(("options", "skips"), [(QUICK_HEVC, True), (LAYERED_HEVC, False)])
+def test_hevc_frames_are_skipped_only_where_no_layer_may_need_them(tmp_path, monkeypatch, options, skips):
+    path = write_video(tmp_path / "hevc.mp4", numbered(12), "libx265", options=options)
+    decode, decoded = PyAVReader._decode, []
+
+    def counted(*arguments):
+        for frame in decode(*arguments):
+            decoded.append(frame)
+            yield frame
+
+    monkeypatch.setattr(PyAVReader, "_decode", counted)
+    with closing(PyAVReader(path)) as reader:
+        assert [number for number, _ in reader.pictures([11])] == [11]
+    assert (len(decoded) < 12) == skips
 
 
 @pytest.mark.parametrize(("name", "codec"), [("uneven.mp4", "libx264"), ("uneven.webm", "libvpx")])

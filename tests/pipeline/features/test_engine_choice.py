@@ -54,8 +54,8 @@ def warnings(monkeypatch):
     return lines
 
 
-def engine_of(weights, precision="float32", engine="auto", size=SIZE, **how):
-    recipe = Recipe(Stream("any", "grid", size=size), weights, precision=precision)
+def engine_of(weights, precision="float32", engine="auto", size=SIZE, merging=0.0, **how):
+    recipe = Recipe(Stream("any", "grid", size=size, merging=merging), weights, precision=precision)
     return choose_engine(recipe, CPU, EngineOptions(engine), **how)
 
 
@@ -104,12 +104,13 @@ def test_a_resnet_in_int8_runs_on_integer_kernels_with_the_weights_that_were_rou
     assert b"site-packages" not in next(exports.glob("*/network.onnx")).read_bytes()
 
 
-def test_a_vision_half_in_int8_agrees_with_torch(tiny_vlm, tmp_path, exports):
+@pytest.mark.parametrize("merging", [0, 0.5])
+def test_a_vision_half_in_int8_agrees_with_torch(tiny_vlm, tmp_path, exports, merging):
     (folder := tmp_path / "weights").mkdir()
     fetch_backbone("smolvlm", str(tiny_vlm), folder)
     samples = generated_samples(3, (1, 32, 32, 3), 50)
-    found = grids(engine_of(folder, "int8", size=0), samples)
-    assert 0.995 < least_cosine(found, load_backbone(folder)(samples)["grid"]) < 0.999999
+    found = grids(engine_of(folder, "int8", size=0, merging=merging), samples)
+    assert 0.995 < least_cosine(found, load_backbone(folder, merging)(samples)["grid"]) < 0.999999
     fused = fused_operators(exports)
     assert (fused["DynamicQuantizeMatMul"], fused["MultiHeadAttention"]) == (8, 2)
 
@@ -117,7 +118,7 @@ def test_a_vision_half_in_int8_agrees_with_torch(tiny_vlm, tmp_path, exports):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["resnet50", "dinov2-small", "siglip-base", "xclip-base"])
 def test_each_family_that_has_int8_exports_to_it(name, tmp_path, warnings, monkeypatch):
-    def load_shallow(folder):
+    def load_shallow(folder, merging):
         """A transformer's blocks are alike, and exporting each takes seconds."""
         backbone = load_backbone(folder)
         for module in backbone.modules():
@@ -158,7 +159,7 @@ def test_a_backbone_that_exports_wrongly_or_not_at_all_runs_in_torch(weights, wa
         "cosine of only": lambda _, inputs: -inputs[0] if torch.onnx.is_in_onnx_export() else inputs[0],
     }
     backbone.network.register_forward_pre_hook(hooks[fault])
-    assert isinstance(engine_of(weights, load=lambda _: backbone), TorchEngine)
+    assert isinstance(engine_of(weights, load=lambda *_: backbone), TorchEngine)
     assert [fault in note for note in warnings] == [True]
 
 

@@ -7,8 +7,10 @@ import pytest
 import torch
 
 from pipeline.features import onnx_export
-from pipeline.grounding.text_encoder import TOKENIZER_FILE, TextEncoder, write_text_encoder
+from pipeline.grounding.text_encoder import TOKENIZER_FILE, WEIGHTS_FILE, TextEncoder
+from pipeline.grounding.text_export import write_text_encoder
 from pipeline.runtime.errors import PipelineError
+from tests.tasks.pictures import damage
 from tests.tiny_siglip import write_checkpoint
 
 
@@ -23,6 +25,28 @@ def exported(checkpoint, tmp_path_factory):
     folder = tmp_path_factory.mktemp("text")
     assert write_text_encoder(str(checkpoint), folder).summary.startswith("exported in int8")
     return folder
+
+
+@pytest.fixture(autouse=True)
+def empty_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("REELCAP_ENGINES", str(tmp_path_factory.mktemp("exports")))
+
+
+def test_a_tower_is_exported_once_until_its_source_changes(checkpoint, tmp_path, monkeypatch):
+    source = shutil.copytree(checkpoint, tmp_path / "source")
+    first, second = tmp_path / "first", tmp_path / "second"
+    first.mkdir()
+    write_text_encoder(str(source), first)
+    expected = TextEncoder(first)("a man")
+    damage(first / WEIGHTS_FILE)
+
+    monkeypatch.setattr(onnx_export, "export", None)
+    second.mkdir()
+    write_text_encoder(str(source), second)
+    np.testing.assert_array_equal(TextEncoder(second)("a man"), expected)
+    (source / "model.safetensors").touch()
+    with pytest.raises(PipelineError, match="could not be exported"):
+        write_text_encoder(str(source), second)
 
 
 def test_padding_and_lower_casing_follow_the_models_files(checkpoint, exported):

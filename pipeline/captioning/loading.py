@@ -1,0 +1,53 @@
+"""Finds, checks and opens a model for captioning files. Only opening it imports torch."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pipeline.captioning.files import check_reads_files
+from pipeline.runtime.errors import PipelineError
+from pipeline.settings.plugins import load_typed
+from pipeline.settings.presets import INT8
+from pipeline.settings.resolve import resolve
+from pipeline.settings.values import parse_assignments
+from pipeline.trained.folder import ModelCard, check_model, read_model, with_prompt
+from pipeline.trained.pretrained import cached_pretrained
+
+if TYPE_CHECKING:
+    from pipeline.captioning.model import TrainedModel
+
+
+def find_model(folder: Path | str | None, prompt: str = "", settings: str = "") -> ModelCard:
+    """Return the model in a folder, or else the pretrained captioner. `settings` are as for --set."""
+    if folder is None:
+        return with_prompt(cached_pretrained(resolve({"--set": parse_assignments(settings)}, INT8)), prompt)
+    if settings:
+        raise PipelineError(
+            f"The model in {folder} has its own settings. Give a model or settings, not both."
+        )
+    return with_prompt(read_model(Path(folder).expanduser()), prompt)
+
+
+def load_model(
+    folder: Path | str | None = None,
+    device: str = "auto",
+    captioner: str = "",
+    backbone: str = "",
+    *,
+    prompt: str = "",
+    settings: str = "",
+) -> "TrainedModel":
+    """Open a model's folder, such as work/models/vlm, or else the pretrained captioner, to caption files.
+
+    `captioner` and `backbone` give, as module:Class, any plug-ins that it needs and that are not installed.
+    `prompt` asks a vision-language model for something other than one short sentence. `settings` are those
+    of the pretrained captioner, as in "vlm.frames=4,vlm.model=FOLDER".
+    """
+    load_typed(captioner=captioner, backbone=backbone)
+    card = find_model(folder, prompt, settings)
+    check_reads_files(card)
+    with ThreadPoolExecutor(1) as thread:  # The files are hashed on another core while torch is imported.
+        check = thread.submit(check_model, card)
+        from pipeline.captioning.model import TrainedModel
+    check.result()
+    return TrainedModel(card, device)
