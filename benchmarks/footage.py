@@ -38,11 +38,15 @@ def dissolved(first: Iterable[np.ndarray], second: Iterable[np.ndarray], frames:
 
 
 def encode(
-    path: Path, frames: Iterable[np.ndarray], rate: int | Fraction = 30, wave: np.ndarray | None = None
+    path: Path,
+    frames: Iterable[np.ndarray],
+    rate: int | Fraction = 30,
+    wave: np.ndarray | None = None,
+    codec: str = "libx264",
 ) -> Path:
     """Write a video. `wave` is its sound, in mono at 16 kHz."""
     with av.open(path, "w") as file:
-        stream = file.add_stream("libx264", rate, {"preset": "veryfast"})
+        stream = file.add_stream(codec, rate, {"preset": "veryfast"})
         sound = None if wave is None else file.add_stream("aac", 16_000, layout="mono")
         for number, pixels in enumerate(frames):
             if number == 0:

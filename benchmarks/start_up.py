@@ -1,8 +1,9 @@
-"""`reelcap caption` on one clip with warm caches, beside another checkout of reelcap.
+"""`reelcap caption` on one file with warm caches, beside another checkout of reelcap.
 
-    python -m benchmarks.start_up CHECKOUT CLIP [--captioner marn] [--rounds 7]
+    python -m benchmarks.start_up CHECKOUT FILE [--captioner marn] [--rounds 7]
 
-The other checkout trains the model, briefly and with the cpu preset's networks, so that both can open it.
+Without `--captioner`, each has its pretrained captioner. With it, the other checkout trains that model,
+briefly and with the cpu preset's networks, so that both can open it.
 """
 
 import argparse
@@ -19,16 +20,17 @@ BRIEF = "demo_clips=10,epochs=1,min_steps=10,memory_epochs=1,picker_epochs=1,ada
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("checkout", type=Path)
-    parser.add_argument("clip", type=Path)
-    parser.add_argument("--captioner", default="marn")
+    parser.add_argument("file", type=Path)
+    parser.add_argument("--captioner")
     parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
     theirs = os.environ | {"PYTHONPATH": str(options.checkout.absolute())}
+    caption = [BIN / "reelcap", "caption", options.file.absolute()]
     with tempfile.TemporaryDirectory() as folder:
-        train = [BIN / "luigi", "--module", "tasks", "Train", "--captioner", options.captioner]
-        output_of([*train, "--preset", "cpu", "--set", BRIEF], cwd=folder, env=theirs)
-        model = max(Path(folder).glob("work/trained/*/model.json")).parent
-        caption = [BIN / "reelcap", "caption", options.clip.absolute(), "--model", model]
+        if options.captioner:
+            train = [BIN / "luigi", "--module", "tasks", "Train", "--captioner", options.captioner]
+            output_of([*train, "--preset", "cpu", "--set", BRIEF], cwd=folder, env=theirs)
+            caption += ["--model", max(Path(folder).glob("work/trained/*/model.json")).parent]
         sides = {
             "reelcap": partial(output_of, caption, cwd=folder),
             "the other checkout": partial(output_of, caption, cwd=folder, env=theirs),

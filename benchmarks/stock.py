@@ -5,7 +5,7 @@ python benchmarks/stock.py NAME ARGUMENT...
 
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -57,7 +57,7 @@ def siglip(batch_size: str, device: str, out: str, *videos: str) -> None:
         np.save(Path(out, Path(video).stem), features.cpu().numpy())
 
 
-def captions(name: str, prompt: str, frames: str, *videos: str) -> None:
+def load_captioner(name: str, prompt: str) -> Callable[[Iterable[Any]], str]:
     """At its fastest: greedy, with frames that are not cut into tiles, and stopping with the first clause."""
     import torch
     from transformers import AutoModelForImageTextToText, AutoProcessor
@@ -66,15 +66,59 @@ def captions(name: str, prompt: str, frames: str, *videos: str) -> None:
     model = AutoModelForImageTextToText.from_pretrained(name, dtype=torch.float32)
     tokenizer = processor.tokenizer
     stops = tokenizer.convert_tokens_to_ids(["<end_of_utterance>", *".,;:!?"])
-    for video in videos:
-        content = [{"type": "image", "image": picture} for picture in pictures(video, int(frames))]
+
+    def caption(frames: Iterable[Any]) -> str:
+        content = [{"type": "image", "image": frame} for frame in frames]
         chat = [{"role": "user", "content": [*content, {"type": "text", "text": prompt}]}]
         inputs = processor.apply_chat_template(
             chat, add_generation_prompt=True, tokenize=True, return_dict=True, return_tensors="pt"
         )
         tokens = model.generate(**inputs, max_new_tokens=64, do_sample=False, eos_token_id=stops)
-        caption = tokenizer.decode(tokens[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
-        print(json.dumps({"file": video, "caption": caption.strip()}))
+        return tokenizer.decode(tokens[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True).strip()
+
+    return caption
+
+
+def captions(name: str, prompt: str, frames: str, *videos: str) -> None:
+    caption = load_captioner(name, prompt)
+    for video in videos:
+        print(json.dumps({"file": video, "caption": caption(pictures(video, int(frames)))}))
+
+
+def index(embedder: str, rate: str, most: str, captioner: str, prompt: str, frames: str, video: str) -> None:
+    """Cut a video into shots, embed `rate` frames a second of each, up to `most`, and caption `frames`."""
+    import torch
+    from PIL import Image
+    from scenedetect import AdaptiveDetector, detect, open_video
+    from transformers import AutoImageProcessor, SiglipVisionModel
+
+    network, processor = (
+        SiglipVisionModel.from_pretrained(embedder),
+        AutoImageProcessor.from_pretrained(embedder),
+    )
+    caption, reader = load_captioner(captioner, prompt), open_video(video)
+
+    def frames_between(first: int, stop: int, count: int) -> Iterator[Any]:
+        for number in evenly_spaced(stop - first, count):
+            reader.seek(first + number)
+            yield Image.fromarray(reader.read()[..., ::-1])
+
+    for start, end in detect(video, AdaptiveDetector(), start_in_scene=True):
+        shot = start.frame_num, end.frame_num
+        count = min(max(1, round((end.seconds - start.seconds) * float(rate))), int(most))
+        with torch.inference_mode():
+            pixels = processor(list(frames_between(*shot, count)), return_tensors="pt").pixel_values
+            embedding = network(pixels).pooler_output.mean(0).tolist()
+        text = caption(frames_between(*shot, int(frames)))
+        print(json.dumps({"start": start.seconds, "embedding": embedding, "caption": text}))
+
+
+def decode_all(video: str) -> None:
+    import av
+
+    with av.open(video) as file:
+        file.streams.video[0].thread_type = "AUTO"
+        print(sum(1 for _ in file.decode(video=0)))
 
 
 def decord_frames(count: str, side: str, threads: str, *videos: str) -> None:

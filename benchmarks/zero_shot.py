@@ -1,9 +1,10 @@
-"""Zero-shot captions as whole processes, with their CIDEr: `reelcap caption` beside stock `transformers`.
+"""Zero-shot captions as whole processes, with their CIDEr: `reelcap caption` beside other ways to get them.
 
-    python -m benchmarks.zero_shot DATASET [--clips 30] [--split val] [--rounds 2]
+    python -m benchmarks.zero_shot DATASET [--stock] [--checkout DIR] [--server URL] [--set K=V]...
 
-All sides have the same model and frames, and warm caches. `transformers` answers one prompt greedily. By
-default reelcap answers two and runs SigLIP, and without grounding it answers one with three beams.
+All sides have the same model and frames, and warm caches. By default reelcap answers two prompts and runs
+SigLIP. `--stock` is `transformers`, which answers one prompt greedily. `--server` is reelcap's client of a
+server that you have started, whose own start is not timed. Each `--set` adds reelcap with those settings.
 """
 
 import argparse
@@ -25,6 +26,10 @@ from models.captioners.vlm_spec import VlmSpec
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("dataset", type=Path)
+    parser.add_argument("--stock", action="store_true")
+    parser.add_argument("--checkout", type=Path)
+    parser.add_argument("--server")
+    parser.add_argument("--set", action="append", default=[])
     parser.add_argument("--clips", type=int, default=30)
     parser.add_argument("--split", default="val")
     parser.add_argument("--rounds", type=int, default=2)
@@ -32,17 +37,16 @@ def main() -> None:
     corpus = read_corpus(options.dataset)
     items = {str(corpus.media_path(item)): item for item in corpus.split(options.split)[: options.clips]}
     model = find_backbone(spec.family).weights
-    commands = {
-        "reelcap": [BIN / "reelcap", "caption", "--json"],
-        "reelcap without grounding": [
-            BIN / "reelcap",
-            "caption",
-            "--json",
-            "--set",
-            "vlm.grounding_weight=0",
-        ],
-        "transformers": [*STOCK, "captions", model, spec.caption_prompt, spec.frames],
-    }
+    ours = [BIN / "reelcap", "caption", "--json"]
+    commands = {settings: [*ours, "--set", settings] for settings in options.set}
+    if options.stock:
+        commands["transformers"] = [*STOCK, "captions", model, spec.caption_prompt, spec.frames]
+    if options.checkout:
+        commands["the other checkout"] = ["env", f"PYTHONPATH={options.checkout.absolute()}", *ours]
+    if options.server:
+        limits = f"server.frames={spec.frames},server.max_tokens=64"
+        commands["the server"] = [*ours, "--server", options.server, "--set", limits]
+    commands["reelcap"] = ours
     outputs = {}
 
     def caption(side: str) -> None:
@@ -51,7 +55,7 @@ def main() -> None:
         )
 
     with tempfile.TemporaryDirectory() as folder:
-        for command in commands.values():  # which fills the caches
+        for command in commands.values():  # This fills the caches.
             output_of([*command, next(iter(items))], cwd=folder)
         by_turns({side: partial(caption, side) for side in commands}, options.rounds)
     references = {
