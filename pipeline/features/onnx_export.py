@@ -49,7 +49,7 @@ def export(network: nn.Module, example: Tensor, input_name: str, outputs: Sequen
         program: Any = torch.onnx.export(
             network, (example,), input_names=[input_name], output_names=outputs, verbose=False
         )
-    for node in program.model.graph:
+    for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # The metadata holds stack traces, with this machine's paths.
         if _is_global_pooling(node):  # ONNX Runtime pools in its own memory layout, but copies for a mean.
             node.op_type = "GlobalAveragePool"

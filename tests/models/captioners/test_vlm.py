@@ -207,8 +207,9 @@ class Operations(TorchDispatchMode):
 
 
 @torch.no_grad()
-def test_a_step_on_a_device_reads_no_value(fetched):
+def test_a_step_on_a_device_reads_no_value(fetched, monkeypatch):
     """A tensor on the meta device has no values, so whatever would wait for a GPU raises an error."""
+    monkeypatch.setattr(torch, "is_autocast_enabled", lambda *_: False)  # Older releases ask this of "meta".
     network = network_of(fetched)
     prefix, is_real = (tensor.to("meta") for tensor in network.prefix(videos_of([1, 2])))
     decoder = PackedDecoder(network.language.to("meta"), one_sentence=True)
