@@ -66,6 +66,7 @@ def test_the_preset_publishes_one_model_which_captions_as_it_predicted(
 def test_its_members_start_from_a_published_ensemble(work, tiny_run, luigi, tmp_path):
     flags = ["--dataset", tiny_run.dataset, "--work-dir", tmp_path, "--init-from", work / "models/best"]
     luigi("Predict", *flags, "--set", "epochs=1,learning_rate=1e-12")
+    assert read(newest(tmp_path, "trained/best-*") / "model.json")["precision"] == "float32"
     assert read(newest(tmp_path, "predictions/best-*") / "predictions.json") == read(
         work / "best.predictions.json"
     )
