@@ -34,7 +34,7 @@ _IMPLIED_SETTINGS: dict[str, Content] = {
     "sat-hard": {**_TRAINING, "caption_baseline": False, "inference": "expected"},
     "transformer": _TRAINING,
     "best": _MBR,
-    "vlm": {"grounding_weight": 0.0, "grounding_frames": 8, "merging": 0.0},
+    "vlm": {"grounding_weight": 0.0, "merging": 0.0},
 }
 
 

@@ -90,7 +90,11 @@ class VlmSpec(Spec):
         most=100,
     )
     grounding_frames: int = setting(
-        2, "Most frames that the choice by grounding looks at", phase=MBR_PHASE, least=1, most=MAX_SAMPLES
+        EMBEDDING_STREAM.count,
+        "Most frames that the choice by grounding looks at",
+        phase=MBR_PHASE,
+        least=1,
+        most=MAX_SAMPLES,
     )
 
     def __post_init__(self) -> None:

@@ -13,8 +13,7 @@ from models.captioners.spec import (
 
 SEARCH_BACKBONE = "siglip2-base"
 # What the index and DetectShots start from. Footage is cut, and no number of bad files stops them.
-# The embeddings that score a caption choose it too.
-INDEXING = {"shots": True, "max_failures": 1, "vlm.grounding_frames": EMBEDDING_STREAM.count}
+INDEXING = {"shots": True, "max_failures": 1}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from data.corpus import Corpus
 from data.media import is_image
-from models.captioners.spec import EMBEDDING_STREAM
 from pipeline.settings.paper import paper_preset
 
 Preset = dict[str, object]
@@ -156,7 +155,6 @@ def finetune(data: DataKind) -> Preset:
     if data.clips and data.words <= MBR_WORDS * data.captions:
         samples = 48 if data.captions >= MANY_CAPTIONS * data.clips else 24
         preset |= for_each("vlm", samples=samples, neighbours=64, whole_sentences=True)
-        preset["vlm.grounding_frames"] = EMBEDDING_STREAM.count  # The score and the index embed as many.
     return preset
 
 

@@ -1,4 +1,4 @@
-"""Remove what is no longer in use from a work folder, and old exports."""
+"""Remove what is no longer in use, and outdated exports."""
 
 import sys
 from argparse import ArgumentParser, Namespace

@@ -112,7 +112,8 @@ def test_added_files_cost_only_themselves_and_removed_ones_leave(archive):
     (archive.footage / "shapes.mp4").rename(archive.footage / "renamed.mp4")
     drawing("a red circle").save(archive.footage / "still.png")
     log = archive.run().log
-    assert log.count("decoded 1") == 4 and "read 1" in log and "that were left out: 1" in log
+    # It is decoded for its shots, for its embedding, and once for both its caption and that one's grounding.
+    assert log.count("decoded 1") == 3 and "read 1" in log and "that were left out: 1" in log
     assert archive.rows[:3] == [row | {"file": "renamed.mp4"} for row in before[1:]]
     assert archive.shots[3:] == [("still.png", 0, 0)]
     assert not archive.run().stages

@@ -254,7 +254,7 @@ def test_the_default_model_says_what_stock_transformers_says(tmp_path):
     picture.save(tmp_path / "square.png")
     try:
         settings = "vlm.frames=1,vlm.beam_size=1,vlm.max_tokens=40,precision=float32,vlm.grounding_weight=0"
-        model = load_model(prompt=prompt, settings=settings)
+        model = load_model(prompt=prompt, settings=f"{settings},vlm.merging=0")
     except ModelError as error:
         if "hub cannot be reached" not in str(error):
             raise
