@@ -254,10 +254,7 @@ def settings_layer(card: ModelCard) -> dict[str, object]:
         name if "." in name else f"{card.captioner}.{name}": value
         for name, value in card.spec.as_dict().items()
     }
-    if card.precision in (
-        "int8",
-        "float32",
-    ):  # Half precision suits only some devices, so the preset decides.
+    if card.precision in ("int8", "float32"):  # Half precision suits only some devices.
         layer["precision"] = card.precision
     for name in card.backbones:
         is_random = name in card.random_weights
