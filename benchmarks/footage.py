@@ -9,6 +9,8 @@ import av
 import numpy as np
 from PIL import Image, ImageDraw
 
+from pipeline.exporting.clip_encoding import AAC_OPTIONS
+
 
 def pan(
     seed: int, frames: int, size: tuple[int, int] = (90, 160), speed: float = 0.003
@@ -47,7 +49,7 @@ def encode(
     """Write a video. `wave` is its sound, in mono at 16 kHz."""
     with av.open(path, "w") as file:
         stream = file.add_stream(codec, rate, {"preset": "veryfast"})
-        sound = None if wave is None else file.add_stream("aac", 16_000, layout="mono")
+        sound = None if wave is None else file.add_stream("aac", 16_000, AAC_OPTIONS, layout="mono")
         for number, pixels in enumerate(frames):
             if number == 0:
                 stream.height, stream.width = pixels.shape[:2]

@@ -25,6 +25,7 @@ VERSION = 1  # Raise this when the same shot would give another clip.
 TICKS = 120_000  # A second has this many, so that a frame at any common rate lasts a whole number of them.
 HELD_TICKS = TICKS // 10  # Only a frame that lasts longer than this can count as held.
 SOUND_RATE = 48_000
+AAC_OPTIONS = {"aac_coder": "twoloop"}  # The default coder of PyAV 19.1 can hang on digital silence.
 MAX_LEVEL = 0.89  # This is -1 dB, which leaves headroom for the peaks that AAC adds.
 # With B-frames, an MP4 file of uneven frames states the wrong duration.
 EXPORT = Quality({"crf": "18", "preset": "veryfast", "bf": "0"}, {})
@@ -51,7 +52,7 @@ def encode_sound(part: Source, path: Path) -> None:
     """Write a preview of a part of a file's sound."""
     source = Path(part.path)
     with av.open(path, "w", "mp4", container_options=PREVIEW.mp4_options) as container:
-        audio = container.add_stream("aac", SOUND_RATE, layout="stereo")
+        audio = container.add_stream("aac", SOUND_RATE, AAC_OPTIONS, layout="stereo")
         for second in _sound_frames(source, sound_tracks(source), part.start or 0, part.end or 0):
             container.mux(audio.encode(second))
         container.mux(audio.encode())
@@ -69,7 +70,7 @@ def _write_streams(
     video.codec_context.colorspace = default_matrix(video.width, video.height)
     matrix = "ITU709" if video.codec_context.colorspace == BT_709 else "ITU601"
     tracks = sound_tracks(source)
-    audio = container.add_stream("aac", SOUND_RATE, layout="stereo") if tracks else None
+    audio = container.add_stream("aac", SOUND_RATE, AAC_OPTIONS, layout="stereo") if tracks else None
     sound = _sound_frames(source, tracks, start, scan.end)
 
     durations: dict[int | None, int] = {}
