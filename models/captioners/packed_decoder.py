@@ -46,7 +46,7 @@ class SentenceStop:
         return has_ended[:, None] & self.is_start, {"quote_depth": depth, "previous": tokens}
 
 
-sentence_stop = lru_cache(maxsize=1)(SentenceStop)  # Describing every token takes longer than a caption.
+sentence_stop = lru_cache(maxsize=1)(SentenceStop)  # Every batch needs the same description of tokens.
 
 
 class PackedDecoder:

@@ -1,7 +1,7 @@
 """Writes a Llama language model as two ONNX graphs with int8 weights: its layers, and its output layer.
 
-The graphs are built node by node. That takes seconds where tracing takes minutes, which matters because
-each fine-tuned adapter is merged into an export of its own.
+The graphs are built node by node. That takes only seconds, which matters because each fine-tuned adapter
+is merged into an export of its own.
 """
 
 from collections.abc import Sequence
