@@ -173,9 +173,9 @@ async function load([medium, ...others]) {
 
   [video, videoOffset] = [element, medium.offset];
   video.className = current.has_picture ? "" : "unseen";
+  video.currentTime = Math.max(timeToSeek - videoOffset, 0);  // It is set before loading, so nothing earlier plays.
   video.onloadedmetadata = () => {
-    if (current.has_picture && !element.videoWidth) return tryOthers();  // The browser knows only its sound.
-    if (timeToSeek > videoOffset) element.currentTime = timeToSeek - videoOffset;
+    if (current.has_picture && !element.videoWidth) tryOthers();  // The browser knows only its sound.
   };
   video.onclick = togglePlay;
   video.ondblclick = () => element.requestFullscreen();
@@ -205,8 +205,8 @@ function followPlayback() {
 
 function seek(time) {
   timeToSeek = Math.min(Math.max(time, current.start), current.end - frameSeconds() / 2);
-  if (canSeek()) video.currentTime = timeToSeek - videoOffset;
-  else video.load();  // A preview that came while it was being made can be sought once it is fetched again.
+  if (!canSeek()) video.load();  // A preview that came while it was being made can be sought once it is fetched again.
+  video.currentTime = timeToSeek - videoOffset;
 }
 
 function togglePlay() {
