@@ -52,7 +52,7 @@ def encode(
         sound = None if wave is None else file.add_stream("aac", 16_000, AAC_OPTIONS, layout="mono")
         for number, pixels in enumerate(frames):
             if number == 0:
-                stream.height, stream.width = pixels.shape[:2]
+                stream.codec_context.height, stream.codec_context.width = pixels.shape[:2]
             file.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")))
         file.mux(stream.encode())
         if sound:

@@ -70,7 +70,9 @@ class DecordReader:
             raise DecodeError(Cause.UNSUPPORTED, f"decord cannot open this {codec} video") from error
         _refuse_if(len(self._video) != frames, "a file whose header misstates its length")
 
-    def pictures(self, numbers: Sequence[int], deinterlace: bool = False) -> NumberedPictures:
+    def pictures(
+        self, numbers: Sequence[int], deinterlace: bool = False, rough: bool = False
+    ) -> NumberedPictures:
         _refuse_if(deinterlace and self._is_interlaced, "interlaced video")
         position = 0
         for number in numbers:

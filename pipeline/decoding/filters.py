@@ -33,6 +33,18 @@ def cropped(frame: av.VideoFrame, margins: Sequence[int]) -> av.VideoFrame:
     return graph.vpull()
 
 
+def with_scalable_fields(frame: av.VideoFrame) -> av.VideoFrame:
+    """Mark an interlaced frame as progressive if its fields have unequal numbers of chroma rows.
+
+    FFmpeg's scaler takes one field at a time, and refuses such a frame, as of 486 lines in 4:2:0.
+    """
+    if not (frame.interlaced_frame and frame.format.chroma_height(frame.height) % 2):
+        return frame
+    graph = _graph(frame, "setfield", "prog")
+    graph.vpush(frame)
+    return graph.vpull()
+
+
 def deinterlaced(frames: NumberedFrames) -> NumberedFrames:
     """Yield one progressive frame for each of the consecutive frames."""
 

@@ -39,7 +39,9 @@ class ImageReader:
                 self.timeline = Timeline(edges[:-1], float(edges[-1]))
             self._still = None if self.timeline.end else _picture(image)
 
-    def pictures(self, numbers: Sequence[int], deinterlace: bool = False) -> NumberedPictures:
+    def pictures(
+        self, numbers: Sequence[int], deinterlace: bool = False, rough: bool = False
+    ) -> NumberedPictures:
         if self._still:
             yield 0, self._still
             return

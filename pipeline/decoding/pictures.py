@@ -30,6 +30,9 @@ class DecodedPicture(Protocol):
     def resized(self, height: int, width: int, interpolation: str) -> np.ndarray:
         """Return antialiased RGB pixels, uint8 (height, width, 3)."""
 
+    def shrunk(self, side: int) -> "DecodedPicture":
+        """Return the picture, or a smaller one that is quicker to resize to this long side."""
+
 
 NumberedPictures = Iterator[tuple[int, DecodedPicture]]
 
@@ -39,10 +42,13 @@ class MediaReader(Protocol):
 
     timeline: Timeline
 
-    def pictures(self, numbers: Sequence[int], deinterlace: bool = False) -> NumberedPictures:
+    def pictures(
+        self, numbers: Sequence[int], deinterlace: bool = False, rough: bool = False
+    ) -> NumberedPictures:
         """Yield (number, picture) for ascending numbers, with a neighbour in place of a lost frame.
 
-        Call it only once. To deinterlace, the numbers must be consecutive.
+        Call it only once. To deinterlace, the numbers must be consecutive. With `rough`, a reader may
+        save time on detail that does not show in a thumbnail.
         """
 
     def close(self) -> None: ...
@@ -59,6 +65,9 @@ class PillowPicture:
 
     def resized(self, height: int, width: int, interpolation: str) -> np.ndarray:
         return np.asarray(self.image.resize((width, height), Image.Resampling[interpolation.upper()]))
+
+    def shrunk(self, side: int) -> "PillowPicture":
+        return self
 
 
 def on_white(image: Image.Image) -> Image.Image:

@@ -27,7 +27,7 @@ from pipeline.decoding.containers import (
     video_packets,
 )
 from pipeline.decoding.errors import Cause, DecodeError
-from pipeline.decoding.filters import cropped, deinterlaced
+from pipeline.decoding.filters import cropped, deinterlaced, with_scalable_fields
 from pipeline.decoding.frame_index import frame_index
 from pipeline.decoding.pictures import NumberedPictures, check_size, on_white
 
@@ -35,6 +35,9 @@ SEEK_DISTANCE = 250  # Over fewer frames than this, reading and dropping packets
 MAX_LOST_SECONDS = 1.0  # A frame that does not decode is replaced by the next, or by one this near.
 # Without these, colour is scaled at half the width and the picture comes out a level or so too dark.
 SCALER_FLAGS = Interpolation.FULL_CHR_H_INT | Interpolation.ACCURATE_RND
+SHRINKING_MARGIN = 1.5  # Halving leaves the scaler at least this factor, so that it can smooth the result.
+# Deblocking is a fifth of decoding. Where no other frame refers to a frame, its lack does not spread.
+ROUGH_OPTIONS = {"skip_loop_filter": "noref"}
 # Screen recorders write 32-bit RGB with these codecs, and leave the fourth byte at zero.
 PADDED_RGB_CODECS = ("rawvideo", "huffyuv")
 
@@ -64,6 +67,14 @@ class PyAVPicture:
             height, width = width, height
         pixels = self._rgb(height, width, interpolation)
         return (pixels.swapaxes(0, 1) if turn.transposed else pixels)[:: turn.row_step, :: turn.column_step]
+
+    def shrunk(self, side: int) -> "PyAVPicture":
+        times = math.floor(math.log2(max(self.size) / (SHRINKING_MARGIN * side)))
+        if times < 1 or min(self.size) >> times < 2:
+            return self
+        from pipeline.decoding.halving import halved  # It imports OpenCV, which is slow.
+
+        return replace(self, frame=halved(self.frame, times))
 
     def opaque(self, codec: str) -> "PyAVPicture":
         """Return the picture on white. Do this before resizing, or hidden colours bleed into the edges."""
@@ -108,11 +119,13 @@ class PyAVReader:
         self._open()
         self._aspects = [(-math.inf, pixel_aspect(self._stream))]  # Each pair is a first label and an aspect.
 
-    def pictures(self, numbers: Sequence[int], deinterlace: bool = False) -> NumberedPictures:
+    def pictures(
+        self, numbers: Sequence[int], deinterlace: bool = False, rough: bool = False
+    ) -> NumberedPictures:
         scalers: Scalers = defaultdict(lambda: (VideoReformatter(), VideoReformatter()))
         orientation, sides = None, margins(self._container, self._stream)
         previous, is_ycgco = None, False
-        frames = self._frames(numbers)
+        frames = self._frames(numbers, rough)
         for number, frame in deinterlaced(frames) if deinterlace else frames:
             check_size(frame.height, frame.width)  # The size can change in mid-stream.
             orientation = orientation or Orientation.of(frame)
@@ -121,7 +134,8 @@ class PyAVReader:
             if frame is not previous:  # A frame that stands in for a lost one comes twice.
                 previous, is_ycgco = frame, frame.colorspace == YCGCO
                 frame.colorspace = scaler_matrix(frame)
-            picture = PyAVPicture(cropped(frame, sides), orientation, aspect, is_ycgco, scalers)
+            shown = with_scalable_fields(cropped(frame, sides))
+            picture = PyAVPicture(shown, orientation, aspect, is_ycgco, scalers)
             yield number, picture.opaque(self._codec.name) if has_alpha(frame) else picture
 
     def close(self) -> None:
@@ -147,14 +161,17 @@ class PyAVReader:
                 packet.pts = int(labels[min(place, len(labels) - 1)])
             yield packet
 
-    def _frames(self, numbers: Sequence[int]) -> Iterator[tuple[int, av.VideoFrame]]:
+    def _frames(self, numbers: Sequence[int], rough: bool) -> Iterator[tuple[int, av.VideoFrame]]:
         wanted = set(self._index.labels[list(numbers)].tolist())
         decoded: Iterator[tuple[int, av.VideoFrame]] = iter(())
         reached, frame = -1, None
         for number in numbers:
             key = self._index.start_for(number)
             if self._furthest is None or key > self._furthest:
-                decoded = self._index.numbered(self._decode(self._packets_from(key, reached), wanted))
+                packets = self._packets_from(key, reached)
+                if rough and not self._codec.is_open:
+                    self._codec.options = ROUGH_OPTIONS
+                decoded = self._index.numbered(self._decode(packets, wanted))
             while reached < number and (following := next(decoded, None)):
                 reached, frame = following
             time, found_time = self.timeline.times[[number, reached]]

@@ -61,11 +61,15 @@ def open_scan(source: Source, side: int, playback: bool, decoder: str, threads: 
     with closing(open_reader(Path(source.path), decoder, threads)) as reader:
         first, timeline = _cut(reader, source, PLAYBACK_OVERLAP if playback else MIN_OVERLAP)
         numbers = range(first, first + len(timeline.times))
-        pictures = (picture for _, picture in reader.pictures(numbers, deinterlace=playback))
+        pictures = (
+            picture for _, picture in reader.pictures(numbers, deinterlace=playback, rough=not playback)
+        )
         opening = next(pictures)
         size = opening.size[0], round(opening.size[1] * opening.pixel_aspect)
         height, width = (max(1, round(length * side / max(size))) for length in size)
-        frames = (picture.resized(height, width, "bilinear") for picture in chain([opening], pictures))
+        frames = (
+            picture.shrunk(side).resized(height, width, "bilinear") for picture in chain([opening], pictures)
+        )
         blocks = iter(lambda: list(islice(frames, 1 + BLOCK_PIXELS // (height * width))), [])
         yield Scan(
             timeline.times, timeline.end, size, map(np.stack, blocks), recording_time(Path(source.path))

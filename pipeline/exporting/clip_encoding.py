@@ -64,11 +64,11 @@ def _write_streams(
     video = container.add_stream(
         "libx264", Fraction(max(fps, 1)).limit_denominator(1001), quality.x264_options
     )
-    video.height, video.width = (max(2, side // 2 * 2) for side in scan.size)
-    video.pix_fmt, video.codec_context.time_base = "yuv420p", Fraction(1, TICKS)
-    # A player that ignores the tag assumes this same matrix.
-    video.codec_context.colorspace = default_matrix(video.width, video.height)
-    matrix = "ITU709" if video.codec_context.colorspace == BT_709 else "ITU601"
+    codec = video.codec_context
+    codec.height, codec.width = (max(2, side // 2 * 2) for side in scan.size)
+    codec.pix_fmt, codec.time_base = "yuv420p", Fraction(1, TICKS)
+    codec.colorspace = default_matrix(codec.width, codec.height)  # A player that ignores the tag assumes it.
+    matrix = "ITU709" if codec.colorspace == BT_709 else "ITU601"
     tracks = sound_tracks(source)
     audio = container.add_stream("aac", SOUND_RATE, AAC_OPTIONS, layout="stereo") if tracks else None
     sound = _sound_frames(source, tracks, start, scan.end)
@@ -82,7 +82,7 @@ def _write_streams(
             container.mux(packet)
 
     for pixels, tick, duration in _timed_frames(scan, start):
-        rgb = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels[: video.height, : video.width]), "rgb24")
+        rgb = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels[: codec.height, : codec.width]), "rgb24")
         frame = rgb.reformat(format="yuv420p", dst_colorspace=matrix)
         frame.pts, frame.time_base, durations[tick] = tick, Fraction(1, TICKS), duration
         write_frame(frame)

@@ -16,7 +16,7 @@ from pipeline.decoding.views import Scan, Source
 from pipeline.runtime.processes import cores
 from pipeline.settings.general import General
 
-VERSION = 4  # Raise this when the same video would give other shots.
+VERSION = 5  # Raise this when the same video would give other shots.
 SIDE = 192  # The long side of a scanned frame, and so of a thumbnail, in pixels.
 MAX_THREADS = 8  # With more decoder threads, the detector cannot keep up.
 DIGITS = 4  # Lengths that are equal to this many decimals count as equal.

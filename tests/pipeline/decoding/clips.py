@@ -6,6 +6,7 @@ import av
 import numpy as np
 
 from pipeline.decoding.views import View
+from pipeline.exporting.clip_encoding import AAC_OPTIONS
 
 BITS = 20  # a frame's number is a grid of 4 by 5 black or white blocks
 CORNERS = np.array([[[255, 0, 0], [0, 255, 0]], [[0, 0, 255], [255, 255, 255]]], np.uint8)
@@ -82,7 +83,7 @@ def write_with_sound(path, wave, codec="aac", rate=16000, layout="mono"):
     """Numbered frames, five a second, for as long as the wave lasts."""
     with av.open(str(path), "w") as container:
         video = container.add_stream("libx264", 5, options=H264, width=80, height=48)
-        audio = container.add_stream(codec, rate, layout=layout)
+        audio = container.add_stream(codec, rate, AAC_OPTIONS if codec == "aac" else {}, layout=layout)
         channels = av.AudioLayout(layout).nb_channels
         for number, picture in enumerate(numbered(5 * len(wave) // rate)):
             frame = av.VideoFrame.from_ndarray(picture, "rgb24")

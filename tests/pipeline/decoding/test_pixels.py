@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from benchmarks.footage import pan
 from pipeline.decoding.views import Source, View
 
 RED_IN_709, RED_IN_601 = (63, 102, 240), (81, 90, 240)
@@ -47,6 +48,33 @@ def test_the_matrix_of_untagged_video_follows_its_size(decoder, tmp_path, width,
     )
     [samples] = decoder.decode(Source(path), [WHOLE])
     assert samples.pixels[0, 0, 4, 4].tolist() == pytest.approx([255, 0, 0], abs=4)
+
+
+@pytest.mark.parametrize(
+    ("pixel_format", "size", "tags"),
+    [
+        ("yuv420p", (720, 1280), {}),
+        ("yuv420p", (1278, 718), {"color_range": 2}),
+        ("yuv444p", (481, 853), {"colorspace": 1}),
+        ("yuv420p10le", (720, 1280), {"colorspace": 9, "color_primaries": 9, "color_trc": 18}),
+        ("bgr0", (720, 1280), {}),
+    ],
+)
+def test_a_scan_of_large_frames_shows_what_a_view_does(decoder, tmp_path, pixel_format, size, tags):
+    frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(next(pan(0, 1, size))), "rgb24")
+    source = Source(write_frames(tmp_path / "a.mkv", frame, "ffv1", pixel_format, **tags))
+    scanned = decoder.scan(source, 192, lambda scan: list(scan.blocks))[0][0]
+    [samples] = decoder.decode(source, [View(1, scanned.shape[:2], scanned.shape[:2])])
+    assert np.abs(samples.pixels[0, 0] - scanned.astype(int)).mean() < 1.5
+
+
+def test_interlaced_video_with_an_odd_number_of_chroma_rows_is_scaled(decoder, tmp_path):
+    frame = av.VideoFrame.from_ndarray(np.full((486, 720, 3), (200, 40, 40), np.uint8), "rgb24")
+    path = write_frames(tmp_path / "a.ts", frame, "mpeg2video", "yuv420p", {"flags": "+ildct+ilme"})
+    with av.open(path) as file:
+        assert next(file.decode()).interlaced_frame
+    [samples] = decoder.decode(Source(path), [WHOLE])
+    assert samples.pixels[0, 0, 4, 4].tolist() == pytest.approx([200, 40, 40], abs=4)
 
 
 def overlay():
