@@ -9,6 +9,7 @@ from statistics import mean
 from typing import NamedTuple
 
 from data.corpus import Corpus
+from models.captioners.spec import GROUNDING_STREAM
 from pipeline.corpus.catalogue import Catalogue, keys_of
 from pipeline.corpus.user_files import media_of
 from pipeline.features.extraction import extract_store
@@ -46,7 +47,7 @@ def embedded(corpus: Corpus, work_dir: Path, settings: str = "") -> Iterator[tup
         Purpose(reads_captions=False, prefers_int8=True),
     )
     config = RunConfig("score", flags, purpose, config_sections(), invocation=uuid.uuid4().hex)
-    [extraction] = extraction_stages(config, [StoreSpec(config.settings.index.grounding_stream)])
+    [extraction] = extraction_stages(config, [StoreSpec(GROUNDING_STREAM)])
     weights, text_tower = extraction.weights, TextTowerStage(config=config)
     for stage in (text_tower, weights):
         if not stage.is_done():

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import luigi
 
 from models.captioners.server_spec import SERVER
-from models.captioners.spec import EMBEDDING_BACKBONE, Stream
+from models.captioners.spec import EMBEDDING_BACKBONE, GROUNDING_STREAM, Stream
 from pipeline.captioning.files import CAPTIONS_FILE
 from pipeline.corpus.left_out import LEFT_OUT_FILE
 from pipeline.grounding import score
@@ -105,7 +105,7 @@ class CaptionsLayer(EmbeddedLayer):
 
     @property
     def stream(self) -> Stream:
-        return self.config.settings.index.grounding_stream
+        return GROUNDING_STREAM
 
     @property
     def captions(self) -> CaptionsStage:

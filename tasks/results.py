@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from models.captioners.clip_spec import ClipSpec
 from models.captioners.server_spec import ServerSpec
-from models.captioners.spec import EMBEDDING_STREAM
+from models.captioners.spec import GROUNDING_STREAM
 from pipeline.captioning.files import caption_clips, clip_fingerprint
 from pipeline.captioning.predict import SHARDS, predict, write_clip_predictions
 from pipeline.corpus.text import TRIPLES_FILE
@@ -42,12 +42,12 @@ class PredictionStage(CaptionerStage):
 
     def make(self, folder: Path) -> Outcome:
         from pipeline.captioning.stored import StoreCaptioner
-        from pipeline.features.engines import EngineOptions
 
         stores = {name: store.folder for name, store in self.stores().items()}
         card, general = self.model.card, self.config.settings.general
-        precision = EngineOptions.for_stage(general).precision_for(card.precision)
-        captioner = StoreCaptioner(self.spec, card.folder, stores, card.pretrained, general.device, precision)
+        captioner = StoreCaptioner(
+            self.spec, card.folder, stores, card.pretrained, general.device, card.precision, general.engine
+        )
         variants = {variant: self.phases()[phase].folder for variant, phase in self.spec.variants().items()}
         work = partial(predict, captioner, variants, self.corpus, folder)
         return self.execute("train", work, progress=lambda: sorted(folder.glob(f"{SHARDS}/*/*")))
@@ -162,8 +162,8 @@ class ScoreStage(ReadsCorpus):
         config = self.config
         if not config.scores_grounding:
             return None
-        [own_store] = extraction_stages(config, [StoreSpec(EMBEDDING_STREAM, is_test_only=True)])
-        store = store_stages(config, config.streams).get(EMBEDDING_STREAM, own_store)
+        [own_store] = extraction_stages(config, [StoreSpec(GROUNDING_STREAM, is_test_only=True)])
+        store = store_stages(config, config.streams).get(GROUNDING_STREAM, own_store)
         return store, TextTowerStage(config=config)
 
     def baseline_store(self) -> StoreStage | None:

@@ -83,6 +83,7 @@ class StageTask(Stage, InnerTask):
             if self.config.flags.retry_failed:
                 outcome = replace(outcome, details={**outcome.details, "retried": self.config.invocation})
             self._record = record = draft.publish(self.command, self.fingerprint, outcome)
+            self._is_verified = True  # Its checksums were taken just now.
         if not is_resumed:
             save_rate(rate_name(self), workload, record.seconds, sum(record.sizes.values()))
         log.info("%s: %s (%.0f s)", self.title, self.summary, record.seconds)

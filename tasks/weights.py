@@ -14,8 +14,8 @@ from models.captioners.spec import EMBEDDING_BACKBONE, EMBEDDINGS, Spec
 from pipeline.corpus.user_files import UserFiles, bytes_of, files_at
 from pipeline.features.recipes import folder_name
 from pipeline.features.weights import check_obtainable, fetch_weights, is_downloaded
+from pipeline.grounding import text_export
 from pipeline.grounding.query_bank import QUERY_BANK
-from pipeline.grounding.text_export import write_text_encoder
 from pipeline.planning.config import RunConfig
 from pipeline.planning.costs import Workload
 from pipeline.planning.flags import Purpose
@@ -84,7 +84,7 @@ class WeightsStage(ReadsUserFiles):
 class TextTowerStage(WeightsStage):
     """The half of SigLIP that embeds queries and captions. It has the same source as the image half."""
 
-    version = 2
+    version = text_export.VERSION
 
     backbone: Any = luigi.Parameter(EMBEDDING_BACKBONE)
 
@@ -98,7 +98,7 @@ class TextTowerStage(WeightsStage):
         return Workload()
 
     def make(self, folder: Path) -> Outcome:
-        return write_text_encoder(self.source, folder, self.backbone)
+        return text_export.write_text_encoder(self.source, folder, self.backbone)
 
 
 def text_tower_for(config: RunConfig, spec: Spec) -> TextTowerStage | None:

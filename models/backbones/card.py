@@ -80,10 +80,28 @@ class BackboneCard:
             raise ModelError(f"{file} is damaged: its SHA-256 is not the one in {CARD_FILE}. {HOW_TO_FIX}")
         return file
 
+    def check_language(self, folder: Path) -> None:
+        """Check a vision-language model's configuration and language half against the card's digest."""
+        try:
+            actual = language_digest(folder)
+        except OSError as error:
+            raise ModelError(f"{error.filename} cannot be read ({error.strerror}). {HOW_TO_FIX}") from error
+        if actual != self.language:
+            raise ModelError(f"A file in {folder / LANGUAGE_FOLDER} is missing or damaged. {HOW_TO_FIX}")
+
+
+def _sha256(file: Path) -> bytes:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").digest()
+
 
 def weights_digest(folder: Path) -> str:
-    with (folder / WEIGHTS_FILE).open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
+    return _sha256(folder / WEIGHTS_FILE).hex()
+
+
+def language_digest(folder: Path) -> str:
+    files = [folder / CONFIG_FILE, *sorted((folder / LANGUAGE_FOLDER).glob("[!.]*"))]
+    return hashlib.sha256(b"".join(map(_sha256, files))).hexdigest()
 
 
 def _with_tuples(saved: dict[str, Any]) -> dict[str, Any]:

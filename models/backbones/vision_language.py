@@ -4,7 +4,6 @@ The vision half is a backbone like any other. The language half is stored in the
 causal language model that `transformers` loads, for the captioner `vlm`.
 """
 
-import hashlib
 import json
 import re
 import shutil
@@ -14,7 +13,7 @@ from typing import Any, ClassVar
 
 from safetensors.torch import save_file
 
-from models.backbones.card import CONFIG_FILE, LANGUAGE_FOLDER
+from models.backbones.card import CONFIG_FILE, LANGUAGE_FOLDER, language_digest
 from models.backbones.checkpoints import Checkpoint, rename_keys
 from models.backbones.family import Network
 from models.backbones.registry import BackboneSpec
@@ -97,15 +96,12 @@ def write_language_half(family: type[VisionHalf], checkpoint: Checkpoint, folder
     assert checkpoint.folder
     language = folder / LANGUAGE_FOLDER
     if checkpoint.card:
+        checkpoint.card.check_language(checkpoint.folder)
         shutil.copyfile(checkpoint.folder / CONFIG_FILE, folder / CONFIG_FILE)
         shutil.copytree(checkpoint.folder / LANGUAGE_FOLDER, language, copy_function=shutil.copyfile)
     else:
         _split(family, checkpoint, folder)
-    digest = hashlib.sha256()
-    for file in [folder / CONFIG_FILE, *sorted(language.iterdir())]:
-        with file.open("rb") as stream:
-            digest.update(hashlib.file_digest(stream, "sha256").digest())
-    return digest.hexdigest()
+    return language_digest(folder)
 
 
 def _split(family: type[VisionHalf], checkpoint: Checkpoint, folder: Path) -> None:

@@ -73,9 +73,9 @@ class Stream:
     merging: float = 0.0  # The share of a frame's patches that a vision half merges with similar ones.
 
 
-# SigLIP's embeddings of frames, which the index searches and which captions are grounded in.
+# SigLIP's embeddings of frames, which captions are grounded in. With 8 frames, they are no truer.
 EMBEDDING_BACKBONE = "siglip-base"
-EMBEDDING_STREAM = Stream(EMBEDDING_BACKBONE, "pooled", count=8, rate=0.5)
+GROUNDING_STREAM = Stream(EMBEDDING_BACKBONE, "pooled", count=4, rate=0.5)
 EMBEDDINGS = "grounding embeddings"  # A captioner's input of this name serves its decoding, not its network.
 
 

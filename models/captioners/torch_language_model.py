@@ -11,6 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AutoModelForCausalLM, DynamicCache
 from transformers.utils import logging as transformers_logging
 
+from models.backbones.card import BackboneCard
 from models.captioners.language_model import LanguageModel, loading
 
 # Before this release, the fused attention of MPS misread a mask that all heads share (pytorch#184180).
@@ -29,6 +30,7 @@ class TorchLanguageModel(LanguageModel):
 
     def __init__(self, backbone: str, folder: Path) -> None:
         super().__init__(backbone, folder)
+        BackboneCard.load(folder).check_language(folder)
         self.attention = "sdpa"
         transformers_logging.disable_progress_bar()
         with loading(self.folder):

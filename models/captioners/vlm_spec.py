@@ -6,8 +6,8 @@ from typing import Any, Self
 
 from models.backbones.registry import known_backbone
 from models.captioners.spec import (
-    EMBEDDING_STREAM,
     EMBEDDINGS,
+    GROUNDING_STREAM,
     MAX_RATE,
     MAX_SAMPLES,
     MBR_PHASE,
@@ -90,7 +90,7 @@ class VlmSpec(Spec):
         most=100,
     )
     grounding_frames: int = setting(
-        EMBEDDING_STREAM.count,
+        GROUNDING_STREAM.count,
         "Most frames that the choice by grounding looks at",
         phase=MBR_PHASE,
         least=1,
@@ -123,7 +123,7 @@ class VlmSpec(Spec):
 
     def inputs(self) -> dict[str, Stream]:
         frames = {"frames": Stream(self.family, "grid", self.frames, self.frame_rate, merging=self.merging)}
-        embeddings = replace(EMBEDDING_STREAM, count=self.grounding_frames)
+        embeddings = replace(GROUNDING_STREAM, count=self.grounding_frames)
         return frames | ({EMBEDDINGS: embeddings} if self.is_grounded else {})
 
     @property

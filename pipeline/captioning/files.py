@@ -153,8 +153,7 @@ def caption_features(
     Only the items that have no caption yet need features, so those of the others may have been freed.
     Their stores are written into `scratch`, which is removed at the end.
     """
-    from pipeline.captioning.stored import StoreCaptioner  # These import torch, which planning does not need.
-    from pipeline.features.engines import EngineOptions
+    from pipeline.captioning.stored import StoreCaptioner  # It imports torch, which planning does not need.
 
     categories = Metadata.load(card.spec, card.folder).categories
     requests = {
@@ -178,10 +177,17 @@ def caption_features(
         )
         failures, decoded = failures | causes, max(decoded, filled.computed)
 
-    device = executor_config.general.device
-    precision = EngineOptions.for_stage(executor_config.general).precision_for(card.precision)
+    general = executor_config.general
     captioner = StoreCaptioner(
-        card.spec, card.folder, stores, card.pretrained, device, precision, SMALL_BATCH, fingerprint
+        card.spec,
+        card.folder,
+        stores,
+        card.pretrained,
+        general.device,
+        card.precision,
+        general.engine,
+        SMALL_BATCH,
+        fingerprint,
     )
     readable = {
         item: request for item, request in requests.items() if catalogue.keys[item.id] not in failures

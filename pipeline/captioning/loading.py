@@ -21,7 +21,7 @@ def find_model(folder: Path | str | None, prompt: str = "", settings: str = "") 
     """Return the model in a folder, or else the pretrained captioner. `settings` are as for --set."""
     if folder is None:
         return with_prompt(cached_pretrained(resolve({"--set": parse_assignments(settings)}, INT8)), prompt)
-    if settings:
+    if parse_assignments(settings).keys() - {"engine"}:  # The engine is the machine's choice, and no model's.
         raise PipelineError(
             f"The model in {folder} has its own settings. Give a model or settings, not both."
         )
@@ -50,4 +50,4 @@ def load_model(
         check = thread.submit(check_model, card)
         from pipeline.captioning.model import TrainedModel
     check.result()
-    return TrainedModel(card, device)
+    return TrainedModel(card, device, resolve({"--set": parse_assignments(settings)}).general.engine)

@@ -47,12 +47,12 @@ log = logging.getLogger("reelcap")
 class TrainedModel:
     """A captioner with its backbones. It samples and preprocesses as its training did."""
 
-    def __init__(self, card: ModelCard, device: str = "auto") -> None:
+    def __init__(self, card: ModelCard, device: str = "auto", engine: str = "auto") -> None:
         """Use `load_model`, which checks the model's files first."""
         self.card = card
         self.device = choose_device(device)
         self.network, self.metadata = load_for_captioning(
-            card.spec, card.folder, card.pretrained, self.device, card.precision
+            card.spec, card.folder, card.pretrained, self.device, card.precision, engine
         )
         self.datastore = load_datastore(card.spec, card.folder)
         self.reranker = load_reranker(card.spec, text_tower_folder(card.folder))
@@ -63,7 +63,7 @@ class TrainedModel:
         self.streams = card.spec.inputs()
         self.recipes = {name: card.recipe(stream, self.precision) for name, stream in self.streams.items()}
         self.views = {name: recipe.view for name, recipe in self.recipes.items()}
-        self.extractor = Extractor(self.recipes.values(), self.device, EngineOptions())
+        self.extractor = Extractor(self.recipes.values(), self.device, EngineOptions(engine))
         self.decoder = DecoderProcess(card.decoder)
         self.warning = card.warning
         if self.warning:

@@ -29,6 +29,7 @@ class StoreCaptioner:
     pretrained: Mapping[str, Path]  # The folders of the backbones that the network itself reads.
     device: str
     precision: str = "float32"
+    engine: str = "auto"
     cpu_batch_size: int = 0  # If this is set, it replaces the spec's `search_batch` on a CPU.
     fingerprint: str = ""  # It tells apart the models that a long-lived worker finds in one folder.
     variant: str = ""
@@ -51,7 +52,7 @@ class StoreCaptioner:
     def _load(self) -> tuple[Captioner, Metadata, Datastore | None, Reranker | None]:
         weights, device = self.variant_weights or self.model, choose_device(self.device)
         network, metadata = load_for_captioning(
-            self.spec, weights, self.pretrained, device, self.precision, self.variant
+            self.spec, weights, self.pretrained, device, self.precision, self.engine, self.variant
         )
         datastore = None if self.variant == ZERO_SHOT else load_datastore(self.spec, self.model)
         return network, metadata, datastore, load_reranker(self.spec, text_tower_folder(self.model))

@@ -1,11 +1,9 @@
 """Chooses the engine that runs a backbone. Timing never decides, so that results can be repeated.
 
-Opening a cached export neither builds the backbone nor imports timm.
+Opening a cached export neither reads the backbone's weights nor imports timm.
 """
 
-import logging
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
@@ -15,18 +13,16 @@ from models.backbones.registry import find_backbone
 from pipeline.features.engines import Engine, EngineOptions, TorchEngine
 from pipeline.features.export_cache import CachedExport
 from pipeline.features.onnx_engine import OnnxEngine
-from pipeline.features.onnx_export import ENGINE_FILE, ExportError, write_export
+from pipeline.features.onnx_export import ENGINE_FILE, write_export
 from pipeline.features.recipes import Recipe
 from pipeline.features.weights import hash_weights
 from pipeline.runtime.devices import move_to_device
-from pipeline.storage.outputs import Outcome
+from pipeline.storage.outputs import Outcome, Record
 
 # For each precision that is asked for, these exports are tried in order.
 ONNX_PRECISIONS = {"int8": ("int8", "float32"), "float32": ("float32",)}
 
 Load = Callable[[Path, float], Backbone]
-
-log = logging.getLogger("reelcap")
 
 
 def _onnx_engine(recipe: Recipe, precision: str, options: EngineOptions, load: Load) -> OnnxEngine | None:
@@ -51,16 +47,11 @@ def _onnx_engine(recipe: Recipe, precision: str, options: EngineOptions, load: L
         backbone = (load_backbone if precision == "int8" else load)(*network)
         return write_export(backbone, shape, precision, folder)
 
-    try:
-        with export.opened(write) as (folder, record):
-            if ENGINE_FILE in record.sizes:
-                return OnnxEngine(card.name, folder / ENGINE_FILE)
-            cause = record.summary
-    except ExportError as error:
-        cause = f"it does not export ({error}). The next run tries again, unless engine=torch"
+    def read(folder: Path, record: Record) -> OnnxEngine:
+        return OnnxEngine(card.name, folder / ENGINE_FILE)
+
     instead = "float32, not int8" if precision == "int8" else "PyTorch, not ONNX Runtime"
-    log.warning("%s runs in %s: %s.", card.name, instead, cause)
-    return None
+    return export.load(write, read, f"{card.name} runs in {instead}")
 
 
 def choose_engine(
@@ -69,12 +60,7 @@ def choose_engine(
     """Return the engine for a recipe. `load` may share one backbone among several engines."""
     has_onnx = device.type == "cpu" and options.engine != "torch"
     for precision in ONNX_PRECISIONS.get(recipe.precision, ()) if has_onnx else ():
-        # An export never reads the weights, so damage to them would otherwise go unnoticed on this machine.
-        with ThreadPoolExecutor(1) as thread:
-            check = thread.submit(recipe.card.checked_weights, recipe.weights)
-            engine = _onnx_engine(recipe, precision, options, load)
-        check.result()
-        if engine:
+        if engine := _onnx_engine(recipe, precision, options, load):
             return engine
     backbone = load(recipe.weights, recipe.stream.merging)
     return TorchEngine(move_to_device(backbone, device, recipe.card.name), recipe.precision)

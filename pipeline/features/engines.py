@@ -39,10 +39,6 @@ class EngineOptions:
     def for_stage(cls, settings: General) -> "EngineOptions":
         return cls(settings.engine, batch_size=settings.extraction_batch, pad=True)
 
-    def precision_for(self, precision: str) -> str:
-        """Return the precision, as far as these options allow it. Only ONNX Runtime has int8."""
-        return "float32" if precision == "int8" and self.engine == "torch" else precision
-
 
 class Engine:
     name: str  # This is the backbone's name.

@@ -8,23 +8,38 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, TypeVar
 
 from pipeline.features.recipes import VERSION, folder_name
 from pipeline.runtime.errors import PipelineError
 from pipeline.storage.checksums import damaged_files
-from pipeline.storage.files import digest
+from pipeline.storage.files import digest, file_sizes
 from pipeline.storage.locks import locked
-from pipeline.storage.outputs import RECORD_FILE, Draft, Outcome, Record, load_record, read_record
+from pipeline.storage.outputs import (
+    BOOKKEEPING,
+    RECORD_FILE,
+    Draft,
+    Outcome,
+    Record,
+    load_record,
+    read_record,
+)
+from pipeline.storage.ownership import remove_files
 from pipeline.storage.user_cache import user_cache
 
 LIBRARIES = ("reelcap", "torch", "timm", "onnxscript", "onnxruntime")
 MAX_IDLE_DAYS = 30  # An export that has not been opened for this long is outdated.
 MOVE_THE_CACHE = "Set the variable REELCAP_ENGINES to another folder."
 
-Write = Callable[[Path], Outcome]  # It writes an export's files into a folder.
+# It writes an export's files into a folder. If they should not be used, its outcome has no details.
+Write = Callable[[Path], Outcome]
+T = TypeVar("T")
 
 log = logging.getLogger("reelcap")
+
+
+class ExportError(Exception):
+    """An export failed. The cause may be temporary, so this error must never be stored."""
 
 
 def exports_folder() -> Path:
@@ -72,12 +87,27 @@ class CachedExport:
                 (folder / RECORD_FILE).touch()  # Its time is that of the last use.
             yield folder, record
 
+    def load(self, write: Write, read: Callable[[Path, Record], T], fallback: str) -> T | None:
+        """Return what `read` makes of the export. If it is unusable, warn with `fallback` and return None."""
+        try:
+            with self.opened(write) as (folder, record):
+                if record.details:
+                    return read(folder, record)
+                cause = record.summary
+        except ExportError as error:
+            cause = f"it does not export ({error}). The next run tries again, unless engine=torch"
+        log.warning("%s: %s.", fallback, cause)
+        return None
+
     def _write(self, folder: Path, write: Write) -> Record:
         with locked(folder):
             if record := _intact_record(folder):  # Another process made it while this one waited.
                 return record
             draft = Draft(folder, resumable=False, rerun_token="")
-            return draft.publish("FetchWeights", self.made_from, write(draft.path))
+            outcome = write(draft.path)
+            if not outcome.details:  # Only the record is kept, so that no later run exports again.
+                remove_files(draft.path, sorted(file_sizes(draft.path).keys() - BOOKKEEPING))
+            return draft.publish("FetchWeights", self.made_from, outcome)
 
 
 def _intact_record(folder: Path) -> Record | None:

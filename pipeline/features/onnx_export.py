@@ -12,18 +12,14 @@ from torch import Tensor, nn
 
 from models.backbones.calibration import generated_samples
 from models.backbones.network import Backbone
+from pipeline.features.export_cache import ExportError
 from pipeline.features.onnx_engine import OnnxEngine
 from pipeline.storage.outputs import Outcome
 
 ENGINE_FILE = "network.onnx"
-WEIGHTS_FILE = f"{ENGINE_FILE}.data"  # The exporter chooses this name.
 # Each output of an export must have at least this cosine similarity with PyTorch's float32 output.
 LEAST_COSINE = {"float32": 0.9999, "int8": 0.95}
 CALIBRATION_BYTES, MAX_CALIBRATION_SAMPLES = 8 * 224 * 224 * 3, 32
-
-
-class ExportError(Exception):
-    """An export failed. The cause may be temporary, so this error must never be stored."""
 
 
 @contextmanager
@@ -86,7 +82,7 @@ def quantise(backbone: Backbone, shape: tuple[int, ...]) -> None:
 
 @torch.no_grad()
 def write_export(backbone: Backbone, shape: tuple[int, ...], precision: str, folder: Path) -> Outcome:
-    """Export the backbone into the folder, or write no file if the export disagrees with PyTorch.
+    """Export the backbone into the folder. The outcome has details only if the export agrees with PyTorch.
 
     With int8, the backbone is quantised in place.
     """
@@ -104,6 +100,4 @@ def write_export(backbone: Backbone, shape: tuple[int, ...], precision: str, fol
         cosine = least_cosine((actual[layer], values) for layer, values in expected.items())
     if cosine >= LEAST_COSINE[precision]:
         return Outcome(f"cosine {cosine:.7f} with PyTorch", {"cosine": cosine})
-    for name in (ENGINE_FILE, WEIGHTS_FILE):
-        (folder / name).unlink(missing_ok=True)
     return Outcome(f"its export has a cosine of only {cosine:.5f} with PyTorch")

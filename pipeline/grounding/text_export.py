@@ -12,7 +12,7 @@ from tokenizers import Tokenizer
 from models.captioners.spec import EMBEDDING_BACKBONE
 from models.errors import ModelError
 from pipeline.corpus.user_files import files_at
-from pipeline.features.export_cache import CachedExport
+from pipeline.features.export_cache import CachedExport, ExportError
 from pipeline.grounding.query_bank import QUERY_BANK
 from pipeline.grounding.text_encoder import (
     BANK_FILE,
@@ -28,6 +28,7 @@ from pipeline.runtime.errors import PipelineError
 from pipeline.storage.files import digest
 from pipeline.storage.outputs import Outcome
 
+VERSION = 2  # Raise this when the same weights would give another export.
 TOKENIZER_CONFIG = "tokenizer_config.json"
 TEST_QUERIES = QUERY_BANK[:4]
 
@@ -36,10 +37,7 @@ log = logging.getLogger("reelcap")
 
 def write_text_encoder(source: str, folder: Path, backbone: str = EMBEDDING_BACKBONE) -> Outcome:
     """Put the text tower of a hub repository, or of a copy of one, into the folder."""
-    from models.backbones.sources import (
-        repository_folder,  # These import torch, which planning does not need.
-    )
-    from pipeline.features.onnx_export import ExportError
+    from models.backbones.sources import repository_folder  # Planning does without torch.
 
     if (exported := Path(source, TEXT_FOLDER)).is_dir():  # The source is the backbone of a trained model.
         link_text_encoder(exported, folder)
@@ -49,7 +47,9 @@ def write_text_encoder(source: str, folder: Path, backbone: str = EMBEDDING_BACK
         if not (repository / TOKENIZER_FILE).is_file():
             raise ModelError(f"it has no {TOKENIZER_FILE}.")
         inputs = {"folder": str(repository.absolute()), "files": files_at(repository, repository).stats}
-        export = CachedExport(f"{backbone}-text", {**inputs, "queries": digest(QUERY_BANK)})
+        export = CachedExport(
+            f"{backbone}-text", {**inputs, "version": VERSION, "queries": digest(QUERY_BANK)}
+        )
         with export.opened(partial(_write_export, repository)) as (exported, record):
             for name in FILES:  # They are copied, so that damage in one work folder reaches no other.
                 shutil.copyfile(exported / name, folder / name)

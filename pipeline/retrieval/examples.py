@@ -8,7 +8,6 @@ import numpy as np
 import torch
 
 from models.backbones.card import BackboneCard
-from models.captioners.spec import EMBEDDING_STREAM
 from pipeline.captioning.clips import naming
 from pipeline.decoding.process import DecoderProcess
 from pipeline.decoding.views import Source
@@ -16,6 +15,7 @@ from pipeline.features.engines import EngineOptions
 from pipeline.features.extractor import Extractor
 from pipeline.features.recipes import Recipe
 from pipeline.grounding.embeddings import pooled
+from pipeline.settings.index import SEARCH_STREAM
 
 
 @lru_cache(maxsize=1)
@@ -24,7 +24,7 @@ def _extractor(recipe: Recipe) -> Extractor:
 
 
 def embed_example(file: Path, weights: Path, precision: str) -> np.ndarray:
-    stream = replace(EMBEDDING_STREAM, backbone=BackboneCard.load(weights).name)
+    stream = replace(SEARCH_STREAM, backbone=BackboneCard.load(weights).name)
     recipe = Recipe(stream, weights, precision=precision)
     with naming(source := Source(str(file.expanduser()))), DecoderProcess() as decoder:
         [samples] = decoder.decode(source, [recipe.view])

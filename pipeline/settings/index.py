@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from models.captioners.spec import (
     EMBEDDING_BACKBONE,
-    EMBEDDING_STREAM,
     MAX_RATE,
     MAX_SAMPLES,
     Stream,
@@ -12,6 +11,7 @@ from models.captioners.spec import (
 )
 
 SEARCH_BACKBONE = "siglip2-base"
+SEARCH_STREAM = Stream(SEARCH_BACKBONE, "pooled", count=8, rate=0.5)
 # What the index and DetectShots start from. Footage is cut, and no number of bad files stops them.
 INDEXING = {"shots": True, "max_failures": 1}
 
@@ -43,14 +43,10 @@ class IndexSettings:
         choices=("auto", SEARCH_BACKBONE, EMBEDDING_BACKBONE),
     )
     index_rate: float = setting(
-        EMBEDDING_STREAM.rate,
+        SEARCH_STREAM.rate,
         "Frames a second that a shot's embedding is made of; 0 always takes index_frames",
         most=MAX_RATE,
     )
     index_frames: int = setting(
-        EMBEDDING_STREAM.count, "Most frames that a shot's embedding is made of", least=1, most=MAX_SAMPLES
+        SEARCH_STREAM.count, "Most frames that a shot's embedding is made of", least=1, most=MAX_SAMPLES
     )
-
-    @property
-    def grounding_stream(self) -> Stream:
-        return Stream(EMBEDDING_BACKBONE, "pooled", self.index_frames, self.index_rate)

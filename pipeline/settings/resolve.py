@@ -23,7 +23,7 @@ from models.errors import suggest
 from pipeline.runtime.errors import PipelineError
 from pipeline.settings.cluster import SECTIONS, Cluster, resolve_cluster
 from pipeline.settings.general import General
-from pipeline.settings.index import SEARCH_BACKBONE, IndexSettings
+from pipeline.settings.index import SEARCH_BACKBONE, SEARCH_STREAM, IndexSettings
 from pipeline.settings.values import parse_value
 
 # A layer maps names to values. `marn.epochs` is one captioner's; a bare `epochs` is every captioner's.
@@ -68,7 +68,9 @@ class Settings:
         if backbone == "auto":  # Weights that the user supplies are used, rather than a download.
             has_only_first = EMBEDDING_BACKBONE in self.weights and SEARCH_BACKBONE not in self.weights
             backbone = EMBEDDING_BACKBONE if has_only_first else SEARCH_BACKBONE
-        return replace(self.index.grounding_stream, backbone=backbone)
+        return replace(
+            SEARCH_STREAM, backbone=backbone, count=self.index.index_frames, rate=self.index.index_rate
+        )
 
     def check_captioner(self, name: str) -> None:
         """Refuse a captioner whose settings conflict, or whose features cannot be made."""

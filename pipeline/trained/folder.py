@@ -40,7 +40,7 @@ from pipeline.trained.metadata import HISTORY_FILE, MEMORY_STORE, METADATA_FILE,
 
 MODEL_FILE, BACKBONES = "model.json", "backbones"
 # The first two are not published, and a backbone's weights are checked as they are loaded.
-UNCHECKED = re.compile(rf"{RECORD_FILE}|{TOKEN_FILE}|{BACKBONES}/.+/{WEIGHTS_FILE}")
+UNCHECKED = re.compile(rf"{RECORD_FILE}|{TOKEN_FILE}|{BACKBONES}/.+\.safetensors")
 NOT_THE_NETWORK = (*BOOKKEEPING, TOKEN_FILE, HISTORY_FILE, TENSORBOARD_FOLDER, MEMORY_STORE, BACKBONES)
 
 log = logging.getLogger("reelcap")

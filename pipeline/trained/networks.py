@@ -59,10 +59,11 @@ def load_for_captioning(
     pretrained: Mapping[str, Path],
     device: torch.device,
     precision: str,
+    engine: str = "auto",
     variant: str = "",
 ) -> tuple[Captioner, Metadata]:
     """Load a network that only generates onto the device. On a CPU, `vlm` computes in int8 if asked to."""
-    if isinstance(spec, VlmSpec) and device.type == "cpu" and precision == "int8":
+    if isinstance(spec, VlmSpec) and device.type == "cpu" and precision == "int8" and engine != "torch":
         from pipeline.trained.onnx_language import open_exported
 
         metadata = Metadata.load(spec, folder)

@@ -1,6 +1,5 @@
 """The language half in int8 in ONNX Runtime, for captioning on a CPU. Opening it needs no `transformers`."""
 
-import logging
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -18,18 +17,16 @@ from models.captioners.spec import WEIGHTS_FILE
 from models.captioners.vlm import Vlm
 from models.captioners.vlm_spec import VlmSpec
 from pipeline.features.export_cache import CachedExport
-from pipeline.features.onnx_export import ExportError, as_export_error
+from pipeline.features.onnx_export import as_export_error
 from pipeline.runtime.onnx import open_session
 from pipeline.runtime.processes import cores, reuse_freed_memory
 from pipeline.storage.files import file_digest
-from pipeline.storage.outputs import Outcome
+from pipeline.storage.outputs import Outcome, Record
 
 LAYERS_FILE, OUTPUT_FILE, EMBEDDINGS_FILE = "layers.onnx", "output.onnx", "embeddings.npy"
 MAX_THREADS = 8  # A step has too little work for more.
 MAX_DIVERGENCE = 0.05  # The largest mean KL divergence, in nats a token, of an export from PyTorch.
 TEST_CAPTION = "Two people walk a brown dog along a beach, while a boat passes behind them."
-
-log = logging.getLogger("reelcap")
 
 
 @dataclass
@@ -116,13 +113,10 @@ def open_exported(spec: VlmSpec, dims: Dims, adapter: Path | None) -> Vlm | None
         "language": BackboneCard.load(backbone).language,
         "adapter": adapter and file_digest(adapter / WEIGHTS_FILE),
     }
+
+    def read(folder: Path, record: Record) -> Vlm:
+        return Vlm(spec, dims, OnnxLanguageModel(spec.family, backbone, folder, **record.details))
+
+    fallback = f"The language half of {spec.family} runs in float32, not int8"
     export = CachedExport(f"{spec.family}-language", inputs)
-    try:
-        with export.opened(partial(_write_export, spec, dims, adapter)) as (folder, record):
-            if record.details:
-                return Vlm(spec, dims, OnnxLanguageModel(spec.family, backbone, folder, **record.details))
-            cause = record.summary
-    except ExportError as error:
-        cause = f"it does not export ({error}). The next run tries again, unless engine=torch"
-    log.warning("The language half of %s runs in float32, not int8: %s.", spec.family, cause)
-    return None
+    return export.load(partial(_write_export, spec, dims, adapter), read, fallback)

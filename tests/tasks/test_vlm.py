@@ -86,8 +86,10 @@ def test_fine_tuning_publishes_a_model_that_needs_nothing_else(pictures, run, tm
     assert captions == [f"A {shade} picture" for shade in SHADES]
 
     damage(moved / base)
-    with pytest.raises(PipelineError, match="model.safetensors is missing or damaged"):
-        load_model(moved)
+    with load_model(moved) as loaded:  # It reads its export, and not these weights.
+        assert loaded.caption(pictures.dataset / "p12.bmp") == captions[0]
+    with pytest.raises(ModelError, match="language is missing or damaged"):
+        load_model(moved, settings="engine=torch")
 
 
 def test_frames_are_encoded_once_for_every_prompt_seed_and_copy_of_the_model(run, tiny_vlm, tmp_path):

@@ -19,7 +19,7 @@ from models.backbones.network import load_backbone
 from models.backbones.weights import fetch_backbone
 from models.captioners.spec import Stream
 from models.errors import ModelError
-from pipeline.features import engine_choice, onnx_export
+from pipeline.features import engine_choice, export_cache, onnx_export
 from pipeline.features.engine_choice import choose_engine
 from pipeline.features.engines import EngineOptions, TorchEngine
 from pipeline.features.onnx_engine import OnnxEngine
@@ -50,7 +50,7 @@ def exports(tmp_path, monkeypatch):
 @pytest.fixture
 def warnings(monkeypatch):
     lines = []
-    monkeypatch.setattr(engine_choice.log, "warning", lambda line, *parts: lines.append(line % parts))
+    monkeypatch.setattr(export_cache.log, "warning", lambda line, *parts: lines.append(line % parts))
     return lines
 
 
@@ -180,14 +180,14 @@ def test_an_export_that_fails_is_tried_again_by_the_next_run(weights, warnings, 
 
 def test_files_in_the_current_folder_do_not_affect_an_export(weights, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    files = [tmp_path / name for name in ("weights.bin", onnx_export.WEIGHTS_FILE)]
+    files = [tmp_path / name for name in ("weights.bin", "network.onnx.data")]
     for file in files:
         file.write_text("the user's")
     assert isinstance(engine_of(weights), OnnxEngine)
     assert [file.read_text() for file in files] == ["the user's"] * 2
 
 
-@pytest.mark.parametrize("file", [onnx_export.ENGINE_FILE, onnx_export.WEIGHTS_FILE])
+@pytest.mark.parametrize("file", [onnx_export.ENGINE_FILE, "network.onnx.data"])
 def test_a_damaged_export_is_made_again(weights, exports, file):
     engine_of(weights)
     [export] = exports.glob(f"*/{file}")
@@ -197,11 +197,14 @@ def test_a_damaged_export_is_made_again(weights, exports, file):
     assert export.read_bytes() == whole
 
 
-def test_a_copy_of_the_weights_shares_the_export_unless_it_is_damaged(weights, tmp_path):
+def test_a_copy_of_the_weights_shares_the_export_and_is_checked_when_it_is_read(weights, exports, tmp_path):
     engine_of(weights)
     copy = shutil.copytree(weights, tmp_path / "copy")
     assert isinstance(engine_of(copy, load=None), OnnxEngine)
     damage(copy / "weights.safetensors")
+    with pytest.raises(ModelError, match="is damaged"):
+        engine_of(copy, engine="torch")
+    shutil.rmtree(exports)
     with pytest.raises(ModelError, match="is damaged"):
         engine_of(copy)
 

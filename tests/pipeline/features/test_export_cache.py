@@ -19,7 +19,7 @@ def exports(tmp_path, monkeypatch):
 
 def write(folder):
     (folder / "network.onnx").write_text("a network")
-    return Outcome("written")
+    return Outcome("written", {"cosine": 1.0})
 
 
 def used(label, days_ago=0):

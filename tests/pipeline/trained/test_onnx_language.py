@@ -4,18 +4,23 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 import torch
 
+from models.backbones.card import BackboneCard, language_digest
 from models.backbones.weights import fetch_backbone
 from models.captioners.spec import ZERO_SHOT
 from models.captioners.torch_language_model import TorchLanguageModel
-from pipeline.trained import llama_graph, onnx_language
+from models.errors import ModelError
+from pipeline.features import export_cache
+from pipeline.trained import llama_graph
 from pipeline.trained.metadata import Metadata
 from pipeline.trained.networks import load_for_captioning, save_network
 from pipeline.trained.onnx_language import OnnxLanguageModel
 from tests.models.captioners.test_vlm import CAPTIONS, alone, batch_of, network_of, train, videos_of, written
+from tests.tasks.pictures import damage
 from tests.tiny_vlm import WIDTH
 
 CPU = torch.device("cpu")
@@ -32,13 +37,13 @@ def fetched(tiny_vlm, tmp_path_factory):
 def warnings(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("REELCAP_ENGINES", str(tmp_path_factory.mktemp("exports")))
     lines = []
-    monkeypatch.setattr(onnx_language.log, "warning", lambda line, *parts: lines.append(line % parts))
+    monkeypatch.setattr(export_cache.log, "warning", lambda line, *parts: lines.append(line % parts))
     return lines
 
 
-def reloaded(network, folder, precision="int8", variant=""):
+def reloaded(network, folder, precision="int8", **options):
     save_network(network, Metadata(None, (), {}), folder)
-    return load_for_captioning(network.spec, folder, network.dims.pretrained, CPU, precision, variant)[0]
+    return load_for_captioning(network.spec, folder, network.dims.pretrained, CPU, precision, **options)[0]
 
 
 @torch.no_grad()
@@ -79,8 +84,9 @@ def test_a_video_has_the_same_captions_alone_and_in_a_batch(fetched, tmp_path):
     assert written(network, videos) == [written(network, alone(videos, row))[0] for row in range(3)]
 
 
-def test_float32_stays_in_pytorch(fetched, tmp_path, warnings):
-    assert isinstance(reloaded(network_of(fetched), tmp_path, "float32").language, TorchLanguageModel)
+@pytest.mark.parametrize("options", [{"precision": "float32"}, {"engine": "torch"}])
+def test_it_stays_in_pytorch_when_asked_to(fetched, tmp_path, warnings, options):
+    assert isinstance(reloaded(network_of(fetched), tmp_path, **options).language, TorchLanguageModel)
     assert not warnings
 
 
@@ -88,13 +94,27 @@ def test_a_model_that_int8_spoils_runs_in_pytorch(fetched, tmp_path, warnings, m
     monkeypatch.setattr(llama_graph, "LARGEST", 1)
     assert isinstance(reloaded(network_of(fetched), tmp_path).language, TorchLanguageModel)
     assert ["in float32, not int8: its export diverges" in line for line in warnings] == [True]
+    assert not list(export_cache.exports_folder().glob("*/*.onnx*"))
 
 
 def test_another_architecture_runs_in_pytorch(fetched, tmp_path, warnings):
     config = shutil.copytree(fetched, tmp_path / "backbone") / "language" / "config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | {"model_type": "mistral"}))
+    card = BackboneCard.load(fetched)
+    replace(card, language=language_digest(tmp_path / "backbone")).save(tmp_path / "backbone")
     assert isinstance(reloaded(network_of(tmp_path / "backbone"), tmp_path).language, TorchLanguageModel)
     assert ["this is a mistral" in line for line in warnings] == [True]
+
+
+def test_damaged_weights_are_neither_exported_nor_copied(fetched, tmp_path):
+    network = network_of(copy := shutil.copytree(fetched, tmp_path / "backbone"))
+    (copy / "language/.DS_Store").touch()
+    network_of(copy)
+    damage(copy / "language/model.safetensors")
+    with pytest.raises(ModelError, match="language is missing or damaged"):
+        reloaded(network, tmp_path)
+    with pytest.raises(ModelError, match="language is missing or damaged"):
+        fetch_backbone("smolvlm", str(copy), tmp_path)
 
 
 @pytest.mark.slow
