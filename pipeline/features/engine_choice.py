@@ -9,15 +9,13 @@ from pathlib import Path
 import torch
 
 from models.backbones.network import Backbone, load_backbone
-from models.backbones.registry import find_backbone
+from pipeline.features.backbone_export import backbone_export, is_forced, read_backbone
 from pipeline.features.engines import Engine, EngineOptions, TorchEngine
-from pipeline.features.export_cache import CachedExport
 from pipeline.features.onnx_engine import OnnxEngine
-from pipeline.features.onnx_export import ENGINE_FILE, write_export
+from pipeline.features.onnx_export import write_export
 from pipeline.features.recipes import Recipe
-from pipeline.features.weights import hash_weights
 from pipeline.runtime.devices import move_to_device
-from pipeline.storage.outputs import Outcome, Record
+from pipeline.storage.outputs import Outcome
 
 # For each precision that is asked for, these exports are tried in order.
 ONNX_PRECISIONS = {"int8": ("int8", "float32"), "float32": ("float32",)}
@@ -27,31 +25,21 @@ Load = Callable[[Path, float], Backbone]
 
 def _onnx_engine(recipe: Recipe, precision: str, options: EngineOptions, load: Load) -> OnnxEngine | None:
     """Open the backbone's export, making it if necessary. Return None if it should not be used."""
-    card, shape, plugin = recipe.card, recipe.view.shape[1:], find_backbone(recipe.card.name).plugin
-    is_forced = precision == "int8" or options.engine == "onnx"
-    inputs = {
-        "card": hash_weights(card),
-        "plugin": plugin and plugin.source,
-        "shape": shape,
-        "merging": recipe.stream.merging,
-        "precision": precision,
-        "is_forced": is_forced,
-    }
-    network = (recipe.weights, recipe.stream.merging)
-    export = CachedExport(f"{card.name}-{precision}", inputs, options.exports)
-    if not (is_forced or export.exists() or load(*network).network.is_faster_in_onnx):
+    name, network = recipe.card.name, (recipe.weights, recipe.stream.merging)
+    export = backbone_export(recipe, precision, options.engine, options.exports)
+    if not (
+        is_forced(precision, options.engine) or export.exists() or load(*network).network.is_faster_in_onnx
+    ):
         return None
 
     def write(folder: Path) -> Outcome:
         # Quantising changes a backbone in place, so int8 cannot use the shared one.
         backbone = (load_backbone if precision == "int8" else load)(*network)
-        return write_export(backbone, shape, precision, folder)
-
-    def read(folder: Path, record: Record) -> OnnxEngine:
-        return OnnxEngine(card.name, folder / ENGINE_FILE)
+        return write_export(backbone, recipe.view.shape[1:], precision, folder)
 
     instead = "float32, not int8" if precision == "int8" else "PyTorch, not ONNX Runtime"
-    return export.load(write, read, f"{card.name} runs in {instead}")
+    session = export.load(write, read_backbone, f"{name} runs in {instead}")
+    return OnnxEngine(name, session) if session else None
 
 
 def choose_engine(

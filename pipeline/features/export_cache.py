@@ -34,6 +34,9 @@ MOVE_THE_CACHE = "Set the variable REELCAP_ENGINES to another folder."
 # It writes an export's files into a folder. If they should not be used, its outcome has no details.
 Write = Callable[[Path], Outcome]
 T = TypeVar("T")
+Read = Callable[[Path, Mapping[str, Any]], T]  # It opens an export from its folder and those details.
+
+_loaded_ahead: dict[Path, Any] = {}
 
 log = logging.getLogger("reelcap")
 
@@ -83,21 +86,29 @@ class CachedExport:
                 )
                 folder = Path(stack.enter_context(TemporaryDirectory(prefix="reelcap-")), folder.name)
                 record = self._write(folder, write)
-            with suppress(OSError):
-                (folder / RECORD_FILE).touch()  # Its time is that of the last use.
+            _mark_used(folder)
             yield folder, record
 
-    def load(self, write: Write, read: Callable[[Path, Record], T], fallback: str) -> T | None:
+    def load(self, write: Write, read: Read[T], fallback: str) -> T | None:
         """Return what `read` makes of the export. If it is unusable, warn with `fallback` and return None."""
+        if loaded := _loaded_ahead.pop(self.folder, None):
+            return loaded
         try:
             with self.opened(write) as (folder, record):
                 if record.details:
-                    return read(folder, record)
+                    return read(folder, record.details)
                 cause = record.summary
         except ExportError as error:
             cause = f"it does not export ({error}). The next run tries again, unless engine=torch"
         log.warning("%s: %s.", fallback, cause)
         return None
+
+    def load_ahead(self, read: Read[Any]) -> None:
+        """Do the work of the next `load` now, if the export is there and usable."""
+        with suppress(OSError, PipelineError):  # `load` meets the same error, and deals with it.
+            if (record := _intact_record(self.folder)) and record.details:
+                _loaded_ahead[self.folder] = read(self.folder, record.details)
+                _mark_used(self.folder)
 
     def _write(self, folder: Path, write: Write) -> Record:
         with locked(folder):
@@ -108,6 +119,15 @@ class CachedExport:
             if not outcome.details:  # Only the record is kept, so that no later run exports again.
                 remove_files(draft.path, sorted(file_sizes(draft.path).keys() - BOOKKEEPING))
             return draft.publish("FetchWeights", self.made_from, outcome)
+
+
+def drop_loaded_ahead() -> None:
+    _loaded_ahead.clear()
+
+
+def _mark_used(folder: Path) -> None:
+    with suppress(OSError):
+        (folder / RECORD_FILE).touch()  # Its time is that of the last use.
 
 
 def _intact_record(folder: Path) -> Record | None:

@@ -98,12 +98,11 @@ class Batcher:
         self._samples += [(video, samples.pixels[index]) for index in real]
         while len(self._samples) >= self.batch.size:
             self.batch.run(self._launch)
-            yield from self._collect(leave=1)
+            yield from self.collect(leave=1)
 
-    def finish(self) -> Iterator[tuple[Any, Recipe, Row]]:
+    def launch_rest(self) -> None:
         while self._samples:
             self.batch.run(self._launch)
-        yield from self._collect(leave=0)
 
     def _launch(self, size: int) -> None:
         videos, pixels = zip(*self._samples[:size], strict=True)
@@ -115,7 +114,8 @@ class Batcher:
         self._launched.append((list(videos), pending))
         del self._samples[:size]
 
-    def _collect(self, leave: int) -> Iterator[tuple[Any, Recipe, Row]]:
+    def collect(self, leave: int = 0) -> Iterator[tuple[Any, Recipe, Row]]:
+        """Wait for all but the last `leave` batches, and yield the rows that are now finished."""
         while len(self._launched) > leave:
             videos, pending = self._launched.popleft()
             layers = {
@@ -160,5 +160,7 @@ class Extractor:
         for key, wanted in videos:
             for batcher in batchers:
                 yield from batcher.add(key, wanted)
+        for batcher in batchers:  # All are launched first, so that no core waits for another's last sample.
+            batcher.launch_rest()
         for batcher in batchers:
-            yield from batcher.finish()
+            yield from batcher.collect()

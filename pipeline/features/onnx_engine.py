@@ -4,14 +4,13 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
 from pipeline.decoding.views import View
 from pipeline.features.engines import Engine, Outputs, Pending, Reader
-from pipeline.runtime.onnx import open_session
 from pipeline.runtime.processes import cores
 
 
@@ -28,8 +27,8 @@ class OnnxEngine(Engine):
     cache, and the results do not depend on the number of threads.
     """
 
-    def __init__(self, name: str, network: Path) -> None:
-        self.name, self.session = name, open_session(network)
+    def __init__(self, name: str, session: Any) -> None:
+        self.name, self.session = name, session
         self.layers = [output.name for output in self.session.get_outputs()]
 
     def batch_size(self, view: View) -> int:

@@ -12,11 +12,12 @@ from torch import Tensor, nn
 
 from models.backbones.calibration import generated_samples
 from models.backbones.network import Backbone
+from pipeline.features.backbone_export import ENGINE_FILE
 from pipeline.features.export_cache import ExportError
 from pipeline.features.onnx_engine import OnnxEngine
+from pipeline.runtime.onnx import open_session
 from pipeline.storage.outputs import Outcome
 
-ENGINE_FILE = "network.onnx"
 # Each output of an export must have at least this cosine similarity with PyTorch's float32 output.
 LEAST_COSINE = {"float32": 0.9999, "int8": 0.95}
 CALIBRATION_BYTES, MAX_CALIBRATION_SAMPLES = 8 * 224 * 224 * 3, 32
@@ -95,7 +96,7 @@ def write_export(backbone: Backbone, shape: tuple[int, ...], precision: str, fol
         export(backbone, example, "pixels", backbone.spec.layers).save(
             folder / ENGINE_FILE, external_data=True
         )
-        engine = OnnxEngine(backbone.card.name, folder / ENGINE_FILE)
+        engine = OnnxEngine(backbone.card.name, open_session(folder / ENGINE_FILE))
         [actual] = engine.launch(list(test_sample.numpy()), 1, lambda layers: [layers])()
         cosine = least_cosine((actual[layer], values) for layer, values in expected.items())
     if cosine >= LEAST_COSINE[precision]:

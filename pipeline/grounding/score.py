@@ -1,5 +1,6 @@
 """Grounding and self-retrieval: scores of captions that need no references."""
 
+from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -13,23 +14,36 @@ from pipeline.grounding.embeddings import pooled, unit
 from pipeline.grounding.phrases import phrases_of
 from pipeline.grounding.text_encoder import BANK_FILE, MAX_CHARACTERS, TextEncoder
 from pipeline.runtime.progress import progress
+from pipeline.storage.files import file_digest
 
 VERSION = 1  # Raise this when the same caption and frames would get another score.
 GROUNDING, SELF_RETRIEVAL, DISTINCT = "grounding", "self-retrieval", "distinct"
 BIAS_WEIGHT = 0.5  # This was tuned on validation images of Flickr8k.
-CACHED_TEXTS = 10_000  # Captions share many phrases.
+CACHED_TEXTS = 30_000  # These take 100 MB, and are the candidates and phrases of about 3,000 shots.
 BLOCK = 1024  # This many captions are compared with all items at a time.
+
+
+@lru_cache(maxsize=1)
+def _recent_embeddings(tower_digest: str) -> OrderedDict[str, np.ndarray]:
+    """Return this process's embeddings by text. The index scores the captions that it has just chosen."""
+    return OrderedDict()
 
 
 class Grounding:
     """Scores captions against frames. `frames` always holds one item's SigLIP vectors, as (frame, width)."""
 
     def __init__(self, text_tower: Path) -> None:
-        self._encode = lru_cache(CACHED_TEXTS)(TextEncoder(text_tower))
+        self._encode = TextEncoder(text_tower)
+        self._embeddings = _recent_embeddings(file_digest(text_tower / BANK_FILE))
         self._mean_query = np.load(text_tower / BANK_FILE).mean(0)
 
     def embed(self, text: str) -> np.ndarray:
-        return self._encode(text[:MAX_CHARACTERS].lower().encode(errors="replace").decode())
+        text = text[:MAX_CHARACTERS].lower().encode(errors="replace").decode()
+        if text not in self._embeddings:
+            if len(self._embeddings) >= CACHED_TEXTS:
+                self._embeddings.popitem(last=False)
+            self._embeddings[text] = self._encode(text)
+        return self._embeddings[text]
 
     def cosines(self, caption: str, frames: np.ndarray) -> tuple[float, np.ndarray]:
         """Return the whole caption's cosine with the item, and each phrase's with its best frame.

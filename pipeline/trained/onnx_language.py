@@ -10,21 +10,22 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from models.backbones.card import BackboneCard
 from models.captioners.batch import Dims
 from models.captioners.language_model import LanguageModel
-from models.captioners.spec import WEIGHTS_FILE
 from models.captioners.vlm import Vlm
 from models.captioners.vlm_spec import VlmSpec
-from pipeline.features.export_cache import CachedExport
 from pipeline.features.onnx_export import as_export_error
-from pipeline.runtime.onnx import open_session
-from pipeline.runtime.processes import cores, reuse_freed_memory
-from pipeline.storage.files import file_digest
-from pipeline.storage.outputs import Outcome, Record
+from pipeline.runtime.processes import reuse_freed_memory
+from pipeline.storage.outputs import Outcome
+from pipeline.trained.language_export import (
+    EMBEDDINGS_FILE,
+    LAYERS_FILE,
+    OUTPUT_FILE,
+    ExportedLanguage,
+    language_export,
+    read_language,
+)
 
-LAYERS_FILE, OUTPUT_FILE, EMBEDDINGS_FILE = "layers.onnx", "output.onnx", "embeddings.npy"
-MAX_THREADS = 8  # A step has too little work for more.
 MAX_DIVERGENCE = 0.05  # The largest mean KL divergence, in nats a token, of an export from PyTorch.
 TEST_CAPTION = "Two people walk a brown dog along a beach, while a boat passes behind them."
 
@@ -38,16 +39,13 @@ class Cache:
 
 
 class OnnxLanguageModel(LanguageModel):
-    def __init__(self, backbone: str, folder: Path, export: Path, context: int, has_adapter: bool) -> None:
-        """`folder` is the fetched backbone's, and `export` has the graphs."""
+    def __init__(self, backbone: str, folder: Path, exported: ExportedLanguage) -> None:
+        """`folder` is the fetched backbone's."""
         super().__init__(backbone, folder)
         reuse_freed_memory()  # Each step makes several arrays the size of the vocabulary.
-        threads = min(cores(), MAX_THREADS)
-        self.layers = open_session(export / LAYERS_FILE, threads)
-        self.output = open_session(export / OUTPUT_FILE, threads)
-        self.embeddings = np.load(export / EMBEDDINGS_FILE, mmap_mode="r")
-        self.inputs = self.layers.get_inputs()
-        self.context, self.has_adapter, self.vocabulary_size = context, has_adapter, len(self.embeddings)
+        self.layers, self.output, self.embeddings = exported.layers, exported.output, exported.embeddings
+        self.context, self.has_adapter = exported.context, exported.has_adapter
+        self.inputs, self.vocabulary_size = self.layers.get_inputs(), len(self.embeddings)
 
     @property
     def device(self) -> torch.device:
@@ -96,7 +94,9 @@ def _write_export(spec: VlmSpec, dims: Dims, adapter: Path | None, folder: Path)
         llama_graph.write_layers(language.model, folder / LAYERS_FILE)
         llama_graph.write_output_layer(language.model, folder / OUTPUT_FILE)
         llama_graph.write_embeddings(language.model, folder / EMBEDDINGS_FILE)
-        exported = OnnxLanguageModel(spec.family, dims.pretrained[spec.family], folder, **details)
+        exported = OnnxLanguageModel(
+            spec.family, dims.pretrained[spec.family], read_language(folder, details)
+        )
         found, expected = _test_predictions(exported), _test_predictions(language)
     divergence = float(functional.kl_div(found, expected, reduction="batchmean", log_target=True))
     summary = f"its export diverges from PyTorch by {divergence:.4f} nats a token"
@@ -109,14 +109,7 @@ def open_exported(spec: VlmSpec, dims: Dims, adapter: Path | None) -> Vlm | None
     `adapter` is the folder of the model or the phase whose adapter is merged into the weights.
     """
     backbone = dims.pretrained[spec.family]
-    inputs = {
-        "language": BackboneCard.load(backbone).language,
-        "adapter": adapter and file_digest(adapter / WEIGHTS_FILE),
-    }
-
-    def read(folder: Path, record: Record) -> Vlm:
-        return Vlm(spec, dims, OnnxLanguageModel(spec.family, backbone, folder, **record.details))
-
     fallback = f"The language half of {spec.family} runs in float32, not int8"
-    export = CachedExport(f"{spec.family}-language", inputs)
-    return export.load(partial(_write_export, spec, dims, adapter), read, fallback)
+    write = partial(_write_export, spec, dims, adapter)
+    exported = language_export(backbone, adapter).load(write, read_language, fallback)
+    return Vlm(spec, dims, OnnxLanguageModel(spec.family, backbone, exported)) if exported else None

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from models.backbones.registry import find_backbone
-from models.captioners.spec import EMBEDDING_BACKBONE, EMBEDDINGS
+from models.captioners.spec import EMBEDDING_BACKBONE, EMBEDDINGS, WEIGHTS_FILE
 from models.captioners.vlm_spec import VlmSpec
 from pipeline.corpus.user_files import files_at
 from pipeline.features.weights import fetch_weights
@@ -33,10 +33,10 @@ def pretrained_card(settings: Settings, folder: Path) -> ModelCard:
 
 def write_pretrained(card: ModelCard) -> None:
     """Complete a model's folder that holds only its backbones."""
-    from pipeline.trained.networks import new_network, save_network
+    from models.tensors import serialise  # It imports torch.
 
-    metadata = Metadata(None, (), {})
-    save_network(new_network(card.spec, metadata, (), card.pretrained), metadata, card.folder)
+    (card.folder / WEIGHTS_FILE).write_bytes(serialise({}))  # There is no adapter.
+    Metadata(None, (), {}).save(card.folder)
     save_card(card)
 
 

@@ -10,7 +10,7 @@ from pipeline.captioning.files import CAPTIONS_FILE
 from pipeline.corpus.left_out import read_left_out
 from pipeline.decoding.errors import Cause, DecodeError
 from pipeline.decoding.process import DecoderProcess
-from pipeline.features.onnx_export import ENGINE_FILE
+from pipeline.features.backbone_export import ENGINE_FILE
 from pipeline.runtime.errors import PipelineError
 from pipeline.trained import generation
 from tasks import CaptionFiles

@@ -19,7 +19,7 @@ from models.backbones.network import load_backbone
 from models.backbones.weights import fetch_backbone
 from models.captioners.spec import Stream
 from models.errors import ModelError
-from pipeline.features import engine_choice, export_cache, onnx_export
+from pipeline.features import engine_choice, export_cache
 from pipeline.features.engine_choice import choose_engine
 from pipeline.features.engines import EngineOptions, TorchEngine
 from pipeline.features.onnx_engine import OnnxEngine
@@ -187,7 +187,7 @@ def test_files_in_the_current_folder_do_not_affect_an_export(weights, tmp_path, 
     assert [file.read_text() for file in files] == ["the user's"] * 2
 
 
-@pytest.mark.parametrize("file", [onnx_export.ENGINE_FILE, "network.onnx.data"])
+@pytest.mark.parametrize("file", ["network.onnx", "network.onnx.data"])
 def test_a_damaged_export_is_made_again(weights, exports, file):
     engine_of(weights)
     [export] = exports.glob(f"*/{file}")

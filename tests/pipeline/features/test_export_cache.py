@@ -42,3 +42,20 @@ def test_clean_removes_the_exports_of_other_versions_and_those_long_unused(expor
         remove(work.parent, find_unused(work.parent))
     assert set(exports.glob("[!.]*")) == kept
     assert all((folder / "network.onnx").exists() for folder in kept)
+
+
+def test_what_was_loaded_ahead_serves_one_load_and_damage_is_never_loaded():
+    export, texts = CachedExport("ahead", {}), []
+
+    def read(folder, details):
+        texts.append((folder / "network.onnx").read_text())
+        return len(texts)
+
+    export.load_ahead(read)
+    assert not texts and not export.exists()
+    used("ahead")
+    export.load_ahead(read)
+    assert [export.load(write, read, "") for _ in range(2)] == [1, 2]
+    (export.folder / "network.onnx").write_text("a NETWORK")
+    export.load_ahead(read)
+    assert export.load(write, read, "") == 3 and set(texts) == {"a network"}

@@ -36,7 +36,8 @@ def rows_of(batcher, items):
     """For each item, a row for each of the batcher's recipes."""
     wanted = {key: dict.fromkeys(batcher.recipes, samples) for key, samples in items.items()}
     finished = [result for key in items for result in batcher.add(key, wanted[key])]
-    rows = {(key, recipe): row for key, recipe, row in [*finished, *batcher.finish()]}
+    batcher.launch_rest()
+    rows = {(key, recipe): row for key, recipe, row in [*finished, *batcher.collect()]}
     return {key: [rows[key, recipe] for recipe in batcher.recipes] for key in items}
 
 

@@ -25,7 +25,16 @@ def frames(*texts):
 def grounding(monkeypatch, tmp_path):
     np.save(tmp_path / BANK_FILE, frames("people") / 7)
     monkeypatch.setattr("pipeline.grounding.score.TextEncoder", lambda _: embedding)
+    monkeypatch.setattr("pipeline.grounding.score.CACHED_TEXTS", 2)
     return Grounding(tmp_path)
+
+
+def test_a_text_is_embedded_once_for_each_tower(grounding, monkeypatch, tmp_path):
+    known = grounding.embed("a dog")
+    monkeypatch.setattr("pipeline.grounding.score.TextEncoder", lambda _: lambda text: -embedding(text))
+    assert Grounding(tmp_path).embed("A dog") is known
+    np.save(tmp_path / BANK_FILE, frames("cat"))
+    np.testing.assert_array_equal(Grounding(tmp_path).embed("a dog"), -known)
 
 
 @pytest.mark.parametrize(
