@@ -61,10 +61,16 @@ def test_a_page_of_shots_exists_at_a_time(tab):
 
 def test_captions_and_names_stay_text_and_a_click_plays_the_shot(tab):
     assert shown(tab, "CAFE onerror") == [[f"{HOSTILE}<i>footage/{NAME}, 0:01.0 to 0:01.5", 35]]
+    # Chromium counts `played` from 0 if the start is set before the video loads, so the events are watched.
+    tab.value("""
+        window.times = [];
+        for (const name of ["loadedmetadata", "playing", "timeupdate"])
+            addEventListener(name, event => times.push(event.target.currentTime), true);
+    """)
     tab.value(f"{CARDS}[0].click()")
     video = "document.querySelector('video')"
     tab.wait_for(f"{video}.paused && {video}.played.length && !{video}.seeking")
-    assert tab.value(f"{video}.played.start(0)") == pytest.approx(1, abs=0.05)
+    assert min(tab.value("times")) == pytest.approx(1, abs=0.05)
     assert 1.5 - 1 / 25 < tab.value(f"{video}.currentTime") < 1.5
     assert tab.value("document.title") == "Shots of <i>footage, b"
     assert tab.value("document.querySelectorAll('b, i, [onerror]').length") == 0
