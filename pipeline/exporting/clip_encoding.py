@@ -25,7 +25,7 @@ VERSION = 1  # Raise this when the same shot would give another clip.
 TICKS = 120_000  # A second has this many, so that a frame at any common rate lasts a whole number of them.
 HELD_TICKS = TICKS // 10  # Only a frame that lasts longer than this can count as held.
 SOUND_RATE = 48_000
-AAC_OPTIONS = {"aac_coder": "twoloop"}  # The default coder of PyAV 19.1 can hang on digital silence.
+AAC_OPTIONS = {"aac_coder": "fast"}  # The other coders of PyAV 19.1 can hang on sound with digital silence.
 MAX_LEVEL = 0.89  # This is -1 dB, which leaves headroom for the peaks that AAC adds.
 # With B-frames, an MP4 file of uneven frames states the wrong duration.
 EXPORT = Quality({"crf": "18", "preset": "veryfast", "bf": "0"}, {})
