@@ -3,7 +3,8 @@
 import hashlib
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -72,22 +73,28 @@ class BackboneCard:
     def checked_weights(self, folder: Path) -> Path:
         """Return the folder's weights file, after checking it against the card's SHA-256."""
         file = folder / WEIGHTS_FILE
-        try:
+        with _reading(file):
             actual = weights_digest(folder)
-        except OSError as error:
-            raise ModelError(f"{file} cannot be read ({error.strerror}). {HOW_TO_FIX}") from error
         if actual != self.weights_sha256:
             raise ModelError(f"{file} is damaged: its SHA-256 is not the one in {CARD_FILE}. {HOW_TO_FIX}")
         return file
 
     def check_language(self, folder: Path) -> None:
         """Check a vision-language model's configuration and language half against the card's digest."""
-        try:
+        with _reading(folder / LANGUAGE_FOLDER):
             actual = language_digest(folder)
-        except OSError as error:
-            raise ModelError(f"{error.filename} cannot be read ({error.strerror}). {HOW_TO_FIX}") from error
         if actual != self.language:
             raise ModelError(f"A file in {folder / LANGUAGE_FOLDER} is missing or damaged. {HOW_TO_FIX}")
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    """Explain an OSError. `path` is named if the error names no file."""
+    try:
+        yield
+    except OSError as error:
+        cause = f"{error.filename or path} cannot be read ({error.strerror})."
+        raise ModelError(f"{cause} {HOW_TO_FIX}") from error
 
 
 def _sha256(file: Path) -> bytes:

@@ -23,14 +23,18 @@ def _graph(frame: av.VideoFrame, name: str, arguments: str) -> av.filter.Graph:
     return graph
 
 
+def _filtered(frame: av.VideoFrame, name: str, arguments: str) -> av.VideoFrame:
+    graph = _graph(frame, name, arguments)
+    graph.vpush(frame)
+    return graph.vpull()
+
+
 def cropped(frame: av.VideoFrame, margins: Sequence[int]) -> av.VideoFrame:
     """Return the frame without its left, right, top and bottom margins."""
     if not margins:
         return frame
     left, right, top, bottom = margins
-    graph = _graph(frame, "crop", f"iw-{left + right}:ih-{top + bottom}:{left}:{top}:exact=1")
-    graph.vpush(frame)
-    return graph.vpull()
+    return _filtered(frame, "crop", f"iw-{left + right}:ih-{top + bottom}:{left}:{top}:exact=1")
 
 
 def with_scalable_fields(frame: av.VideoFrame) -> av.VideoFrame:
@@ -40,9 +44,7 @@ def with_scalable_fields(frame: av.VideoFrame) -> av.VideoFrame:
     """
     if not (frame.interlaced_frame and frame.format.chroma_height(frame.height) % 2):
         return frame
-    graph = _graph(frame, "setfield", "prog")
-    graph.vpush(frame)
-    return graph.vpull()
+    return _filtered(frame, "setfield", "prog")
 
 
 def deinterlaced(frames: NumberedFrames) -> NumberedFrames:
